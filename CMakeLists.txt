@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25)
+project(minirt VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A small dataflow executor for ONNX models")
+
+option(MINIRT_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# Includes point one way: tools -> runtime -> optimizer -> graph -> core, and
+# runtime -> kernels -> core.
+add_subdirectory(core)
+add_subdirectory(graph)
+add_subdirectory(optimizer)
+add_subdirectory(kernels)
+add_subdirectory(runtime)
+add_subdirectory(tools)
+
+if(MINIRT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,72 @@
+# Finds each library on the machine, and takes from conda-forge those that are not there.
+
+include(${CMAKE_CURRENT_LIST_DIR}/Provision.cmake)
+
+set(conda_prefix ${MINIRT_DEPS_DIR}/libraries)
+set(conda_packages)
+set(missing_packages)
+
+# A macro, as find_package sets variables that must reach this file's scope.
+macro(minirt_want package oldest_version)
+  string(FIND "${${package}_DIR}" ${conda_prefix} found_in_prefix)
+  if(NOT found_in_prefix EQUAL 0)
+    find_package(${package} ${oldest_version} CONFIG QUIET)
+  endif()
+  if(found_in_prefix EQUAL 0 OR NOT ${package}_FOUND)
+    list(APPEND missing_packages ${package})
+    list(APPEND conda_packages ${ARGN})
+  endif()
+endmacro()
+
+# The pinned builds are the newest that load with GCC 12's libstdc++.
+minirt_want(TBB 2021.8 tbb=2022.1.0 tbb-devel=2022.1.0)
+minirt_want(hwy 1.4.0 libhwy=1.4.0)
+minirt_want(fmt 11 fmt=12.0.0)
+minirt_want(spdlog 1.15 spdlog=1.17.0)
+minirt_want(CLI11 2.4 cli11=2.6.2)
+minirt_want(nlohmann_json 3.11 nlohmann_json=3.12.0)
+minirt_want(miniz 3 miniz=3.1.1)
+if(MINIRT_BUILD_TESTS)
+  minirt_want(GTest 1.12 gtest=1.16.0)
+endif()
+
+# Only a static protobuf can be kept private, so a system's copy is not picked up by accident.
+set(MINIRT_PROTOBUF_DIR "" CACHE PATH "Prefix of a static, position-independent protobuf")
+if(MINIRT_PROTOBUF_DIR)
+  set(protobuf_prefix ${MINIRT_PROTOBUF_DIR})
+  set(MINIRT_PROTOC ${MINIRT_PROTOBUF_DIR}/bin/protoc)
+else()
+  list(APPEND conda_packages libprotobuf=6.33.5 libprotobuf-static=6.33.5 libabseil=20260107.1)
+  set(protobuf_prefix ${conda_prefix})
+  # protoc needs a newer libstdc++ than the libraries do, so it lives apart.
+  minirt_conda_install(protoc --with-dependencies libprotobuf=6.33.5)
+  set(MINIRT_PROTOC ${MINIRT_DEPS_DIR}/protoc/bin/protoc)
+endif()
+
+if(conda_packages)
+  minirt_conda_install(libraries ${conda_packages})
+endif()
+list(PREPEND CMAKE_PREFIX_PATH ${protobuf_prefix} ${conda_prefix})
+foreach(package IN LISTS missing_packages)
+  find_package(${package} CONFIG REQUIRED)
+endforeach()
+
+# protobuf's own package file insists on zlib, which the lite runtime does not use.
+find_package(absl CONFIG REQUIRED)
+find_library(MINIRT_PROTOBUF_LITE libprotobuf-lite.a HINTS ${protobuf_prefix}/lib REQUIRED)
+find_library(MINIRT_UTF8_VALIDITY libutf8_validity.a HINTS ${protobuf_prefix}/lib REQUIRED)
+add_library(minirt_protobuf INTERFACE)
+target_include_directories(minirt_protobuf SYSTEM INTERFACE ${protobuf_prefix}/include)
+target_link_libraries(minirt_protobuf INTERFACE
+  ${MINIRT_PROTOBUF_LITE} ${MINIRT_UTF8_VALIDITY} absl::absl_check absl::absl_log absl::cord
+  absl::die_if_null absl::flat_hash_map absl::status absl::statusor absl::synchronization)
+
+# ONNX's Python package carries its C++ sources and the backend test suite.
+set(MINIRT_ONNX_DIR "" CACHE PATH "Folder that holds onnx/, from ONNX 1.22's sources or wheel")
+if(MINIRT_ONNX_DIR)
+  set(MINIRT_ONNX_ROOT ${MINIRT_ONNX_DIR})
+else()
+  minirt_pip_unpack(onnx onnx==1.22.0)
+  set(MINIRT_ONNX_ROOT ${MINIRT_DEPS_DIR}/onnx)
+endif()
+include(${CMAKE_CURRENT_LIST_DIR}/Onnx.cmake)

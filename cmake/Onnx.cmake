@@ -1,0 +1,37 @@
+# ONNX's schemas, function bodies and text format, built small and on protobuf-lite.
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(proto_files)
+set(proto_sources)
+foreach(name onnx-ml onnx-operators-ml onnx-data)
+  list(APPEND proto_files ${MINIRT_ONNX_ROOT}/onnx/${name}.proto)
+  list(APPEND proto_sources ${generated}/onnx/${name}.pb.cc)
+endforeach()
+# At configure time, so that linters and editors find the headers before anything is built.
+if(NOT EXISTS ${generated}/onnx/onnx-data.pb.cc)
+  file(MAKE_DIRECTORY ${generated})
+  execute_process(
+    COMMAND ${MINIRT_PROTOC} -I ${MINIRT_ONNX_ROOT} --cpp_out=lite:${generated} ${proto_files}
+    COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
+file(GLOB_RECURSE schema_sources ${MINIRT_ONNX_ROOT}/onnx/defs/*.cc)
+add_library(minirt_onnx STATIC
+  ${proto_sources} ${schema_sources}
+  ${MINIRT_ONNX_ROOT}/onnx/common/assertions.cc
+  ${MINIRT_ONNX_ROOT}/onnx/common/interned_strings.cc
+  ${MINIRT_ONNX_ROOT}/onnx/common/status.cc
+  ${MINIRT_ONNX_ROOT}/onnx/shape_inference/implementation.cc)
+target_include_directories(minirt_onnx SYSTEM PUBLIC ${generated} ${MINIRT_ONNX_ROOT})
+target_compile_definitions(minirt_onnx PUBLIC
+  ONNX_ML ONNX_NAMESPACE=onnx ONNX_USE_LITE_PROTO __ONNX_NO_DOC_STRINGS
+  __ONNX_DISABLE_STATIC_REGISTRATION)
+target_compile_features(minirt_onnx PUBLIC cxx_std_17)
+target_compile_options(minirt_onnx PRIVATE -Os -w -ffunction-sections -fdata-sections)
+target_link_libraries(minirt_onnx PUBLIC minirt_protobuf)
+set_target_properties(minirt_onnx PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+  EXPORT_COMPILE_COMMANDS OFF)
+# Every source starts by parsing the same 200,000 lines of protobuf and the standard library.
+target_precompile_headers(minirt_onnx PRIVATE <onnx/onnx_pb.h>)
+set_source_files_properties(${proto_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

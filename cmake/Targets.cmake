@@ -1,0 +1,18 @@
+# The settings that all of minirt's own code is compiled with.
+function(minirt_configure_target target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow $<$<CONFIG:Release>:-O2>)
+  # GCC 12 reports this falsely inside std::optional and std::stop_source.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--gc-sections)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+# Makes the library minirt_<name> from the sources that match the remaining arguments.
+function(minirt_add_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(minirt_${name} STATIC ${sources})
+  minirt_configure_target(minirt_${name})
+endfunction()

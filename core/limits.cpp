@@ -1,0 +1,53 @@
+#include "core/limits.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/format.h"
+
+namespace minirt {
+namespace {
+
+thread_local const Limits* active_limits = nullptr;
+
+}  // namespace
+
+void MemoryBudget::charge(std::size_t bytes) {
+  const std::size_t before = used_.fetch_add(bytes);
+  if (before + bytes <= limit_) return;
+  used_ -= bytes;
+  fail(ErrorKind::OutOfMemory, "{} more on top of {} would exceed the memory limit of {}",
+       bytes_text(static_cast<double>(bytes)), bytes_text(static_cast<double>(before)),
+       bytes_text(static_cast<double>(limit_)));
+}
+
+void Limits::set_timeout(std::optional<std::chrono::duration<double>> timeout) {
+  using Clock = std::chrono::steady_clock;
+  if (!timeout) return;
+  if (!(timeout->count() >= 0)) {
+    fail(ErrorKind::InvalidArgument, "a timeout must be 0 or more, not {}", timeout->count());
+  }
+  constexpr std::chrono::duration<double> kForever = std::chrono::years(100);
+  deadline = Clock::now() + duration_cast<Clock::duration>(std::min(*timeout, kForever));
+}
+
+LimitScope::LimitScope(const Limits* limits) : outer_(std::exchange(active_limits, limits)) {}
+
+LimitScope::~LimitScope() {
+  active_limits = outer_;
+}
+
+const Limits* current_limits() {
+  return active_limits;
+}
+
+void check_interrupt() {
+  const Limits* limits = active_limits;
+  if (limits == nullptr) return;
+  if (limits->stop.stop_requested()) fail(ErrorKind::Cancelled, "stopped at the caller's request");
+  if (limits->deadline && std::chrono::steady_clock::now() >= *limits->deadline) {
+    fail(ErrorKind::Timeout, "the time limit was reached");
+  }
+}
+
+}  // namespace minirt

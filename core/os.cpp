@@ -1,0 +1,153 @@
+#include "core/os.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <fstream>
+#include <string>
+#include <system_error>
+#include <vector>
+
+namespace minirt::os {
+namespace {
+
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+[[noreturn]] void throw_system_error(int code) {
+  throw std::system_error(code, std::generic_category());
+}
+
+/// The folders of this process's cgroups and of all their ancestors, whose limits apply too.
+std::vector<std::filesystem::path> cgroup_folders() {
+  std::vector<std::filesystem::path> folders;
+  std::ifstream list("/proc/self/cgroup");
+  std::string id;
+  std::string controllers;  // Empty in version 2.
+  std::string group;
+  while (std::getline(list, id, ':') && std::getline(list, controllers, ':') &&
+         std::getline(list, group)) {
+    folders.push_back(std::filesystem::path("/sys/fs/cgroup") / controllers);
+    for (const auto& part : std::filesystem::path(group).relative_path()) {
+      folders.push_back(folders.back() / part);
+    }
+  }
+  return folders;
+}
+
+/// The first two numbers in a file. One that is missing, or is "max", reads as 0.
+std::array<double, 2> read_numbers(const std::filesystem::path& path) {
+  std::array<double, 2> numbers = {};
+  std::ifstream file(path);
+  file.imbue(std::locale::classic());
+  file >> numbers[0] >> numbers[1];
+  return numbers;
+}
+
+std::size_t page_size() {
+  return sysconf(_SC_PAGESIZE);
+}
+
+}  // namespace
+
+int usable_cores() {
+  cpu_set_t mask;
+  const bool has_mask = sched_getaffinity(0, sizeof(mask), &mask) == 0;
+  double cores = has_mask ? CPU_COUNT(&mask) : static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN));
+  for (const auto& folder : cgroup_folders()) {
+    auto [quota, period] = read_numbers(folder / "cpu.max");
+    if (period == 0) {
+      quota = read_numbers(folder / "cpu.cfs_quota_us")[0];
+      period = read_numbers(folder / "cpu.cfs_period_us")[0];
+    }
+    if (quota > 0 && period > 0) cores = std::min(cores, std::ceil(quota / period));
+  }
+  return std::max(1, static_cast<int>(cores));
+}
+
+std::size_t usable_memory() {
+  auto bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES) * page_size());
+  for (const auto& folder : cgroup_folders()) {
+    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+      const double limit = read_numbers(folder / name)[0];
+      if (limit > 0) bytes = std::min(bytes, limit);
+    }
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
+std::size_t cache_size(int level) {
+  static const std::array<std::size_t, 3> sizes = [] {
+    std::array<std::size_t, 3> found = {32 << 10, 512 << 10, 8 << 20};
+    // sysconf reports a whole socket's last level, where a core may reach only a part of it.
+    for (int index = 0; index < 4; ++index) {
+      const std::filesystem::path folder =
+          "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+      const auto its_level = static_cast<std::size_t>(read_numbers(folder / "level")[0]);
+      const auto kibibytes = static_cast<std::size_t>(read_numbers(folder / "size")[0]);
+      const bool holds_data = std::ifstream(folder / "type").get() != 'I';
+      if (holds_data && kibibytes > 0 && its_level >= 1 && its_level <= found.size()) {
+        found[its_level - 1] = kibibytes << 10;
+      }
+    }
+    return found;
+  }();
+  return sizes.at(level - 1);
+}
+
+void* allocate_pages(std::size_t bytes) {
+  // Huge pages need an aligned start, so ask for more and return the ends.
+  const std::size_t slack = bytes >= kHugePage ? kHugePage : 0;
+  const std::size_t length = (bytes + page_size() - 1) / page_size() * page_size();
+  void* mapping =
+      mmap(nullptr, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  if (slack == 0) return mapping;
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(mapping) % kHugePage;
+  char* pages = static_cast<char*>(mapping) + head;
+  if (head > 0) munmap(mapping, head);
+  munmap(pages + length, slack - head);
+  madvise(pages, length, MADV_HUGEPAGE);
+  return pages;
+}
+
+void free_pages(void* pages, std::size_t bytes) {
+  munmap(pages, bytes);
+}
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  const std::size_t size = std::filesystem::file_size(path);  // Refuses folders and pipes too.
+  descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor_ < 0) throw_system_error(errno);
+  if (size == 0) return;
+  void* mapping = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+  if (mapping == MAP_FAILED) {
+    const int code = errno;
+    close(descriptor_);
+    throw_system_error(code);
+  }
+  bytes_ = {static_cast<const std::byte*>(mapping), size};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  close(descriptor_);
+}
+
+void MappedFile::read(std::size_t offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    const ssize_t count =
+        pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) throw_system_error(count < 0 ? errno : ENODATA);
+    target = target.subspan(count);
+    offset += count;
+  }
+}
+
+}  // namespace minirt::os

@@ -1,0 +1,19 @@
+#include "minirt/value_info.h"
+
+#include "core/format.h"
+
+namespace minirt {
+
+std::string type_text(const ValueInfo& info) {
+  const auto dimension_text = [](const Dimension& dimension) {
+    if (dimension.extent) return std::to_string(*dimension.extent);
+    return dimension.name.empty() ? "?" : dimension.name;
+  };
+  std::string text = info.is_optional ? "optional " : "";
+  if (info.is_sequence) text += "sequence of ";
+  text += dtype_name(info.dtype);
+  if (info.shape) text += " (" + join(*info.shape, ",", dimension_text) + ")";
+  return text;
+}
+
+}  // namespace minirt

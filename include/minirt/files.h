@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "minirt/export.h"
+#include "minirt/tensor.h"
+#include "minirt/value_info.h"
+
+namespace minirt {
+
+/// What a model file holds, before any rewrite.
+struct ModelSummary {
+  std::int64_t ir_version = 0;
+  std::string producer;
+  /// By domain; ONNX's default one is "ai.onnx".
+  std::map<std::string, std::int64_t> opsets;
+  std::map<std::string, std::string> metadata;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  /// Nodes per operator, those in subgraphs included.
+  std::map<std::string, std::int64_t> operator_counts;
+  std::int64_t weight_bytes = 0;
+  /// The operators that make Model::load refuse this model.
+  std::vector<std::string> unsupported_operators;
+};
+
+/// Describes a model without preparing to run it, even if it has unsupported operators.
+MINIRT_API ModelSummary summarize_model(const std::filesystem::path& path);
+
+/// Reads a `.pb` file as ONNX's test data has them. The bytes do not say whether they are a tensor,
+/// a sequence or an optional, so `expected` does. The name is empty if the file has none.
+MINIRT_API TensorMap::Entry read_onnx_value(const std::filesystem::path& path,
+                                            const ValueInfo& expected = {});
+
+}  // namespace minirt

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+namespace minirt {
+
+using Seconds = std::chrono::duration<double>;
+
+// Later versions add members at the end of these structs, so set them by name.
+
+struct LoadOptions {
+  /// The most threads that one run uses. 0 means the cores that this process may use.
+  int threads = 0;
+  /// "cpu", "cuda" or "cuda:N".
+  std::string device = "cpu";
+  /// The values to compute, which may be any of the original graph's. Empty means its outputs.
+  std::vector<std::string> outputs = {};
+  /// False switches off every optional rewrite.
+  bool optimize = true;
+  std::vector<std::string> disabled_rules = {};
+  /// A limit on the time that loading takes.
+  std::optional<Seconds> timeout = {};
+  /// A limit in bytes on the weights plus the memory of any one run.
+  std::optional<std::size_t> max_memory = {};
+  /// Where external data lies. The default is the model's folder; a model in memory has none.
+  std::filesystem::path external_data_folder = {};
+};
+
+/// One execution of one kernel.
+struct StepProfile {
+  /// The operator, after rewriting.
+  std::string op;
+  std::string kernel;
+  /// The nodes of the original graph whose work this step does.
+  std::vector<std::string> nodes;
+  /// Counted from the start of the run.
+  Seconds start = {};
+  Seconds duration = {};
+  int thread = 0;
+  double flops = 0;
+  /// The least that the step must read and write.
+  double bytes = 0;
+};
+
+struct RunOptions {
+  std::optional<Seconds> timeout = {};
+  /// Ends the run with ErrorKind::Cancelled when a stop is requested.
+  std::stop_token stop = {};
+  /// If set, every step is timed, and this is called for each on the caller's thread at the end.
+  std::function<void(const StepProfile&)> profile = {};
+};
+
+}  // namespace minirt

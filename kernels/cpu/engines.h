@@ -1,0 +1,28 @@
+#pragma once
+
+// The CPU's kernel for each problem. The instruction set is chosen when a kernel is prepared.
+// Work is cut by shape and never by thread count, so results do not depend on the threads.
+
+#include <memory>
+
+#include "kernels/kernel.h"
+#include "kernels/problems.h"
+
+namespace minirt::cpu {
+
+Kernel prepare(const CopyProblem& problem);
+Kernel prepare(const MapProblem& problem);
+Kernel prepare(const ReduceProblem& problem);
+Kernel prepare(const ScanProblem& problem);
+Kernel prepare(const GatherProblem& problem);
+Kernel prepare(const SoftmaxProblem& problem);
+Kernel prepare(const NormalizeProblem& problem);
+Kernel prepare(const GemmProblem& problem);
+Kernel prepare(const ConvProblem& problem);
+Kernel prepare(const PoolProblem& problem);
+Kernel prepare(const AttentionProblem& problem);
+
+std::shared_ptr<const PackedWeights> pack(const GemmWeights& weights);
+std::shared_ptr<const PackedWeights> pack(const ConvWeights& weights);
+
+}  // namespace minirt::cpu

@@ -1,0 +1,147 @@
+#include "kernels/cpu/parallel.h"
+
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_group.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "core/limits.h"
+#include "core/memory.h"
+
+namespace minirt::cpu {
+
+struct Team::State {
+  int threads = 1;
+  tbb::task_arena arena;
+};
+
+namespace {
+
+thread_local Team::State* active_team = nullptr;
+
+class TeamScope {
+ public:
+  explicit TeamScope(Team::State* team) : outer_(std::exchange(active_team, team)) {}
+  ~TeamScope() { active_team = outer_; }
+  TeamScope(const TeamScope&) = delete;
+  TeamScope& operator=(const TeamScope&) = delete;
+
+ private:
+  Team::State* outer_;
+};
+
+/// Tasks that inherit the team, the limits and the floating-point mode of the thread that made the
+/// group. It is isolated: a cancellation among the host's own tasks must not cut our loops short.
+class TaskGroup {
+ public:
+  template <typename Work>
+  void spawn(Work work) {
+    group_.run([this, work] {
+      const TeamScope team(team_);
+      const LimitScope limits(limits_);
+      work();
+    });
+  }
+
+  /// Calls `work` here, then helps with the spawned tasks. Rethrows the first error of any.
+  void run_and_wait(FunctionRef<void()> work) { group_.run_and_wait(work); }
+
+  bool has_failed() { return context_.is_group_execution_cancelled(); }
+
+ private:
+  Team::State* team_ = active_team;
+  const Limits* limits_ = current_limits();
+  tbb::task_group_context context_{tbb::task_group_context::isolated,
+                                   tbb::task_group_context::fp_settings};
+  tbb::task_group group_{context_};
+};
+
+/// Free when this thread is in the arena already.
+void in_arena(FunctionRef<void()> work) {
+  active_team->arena.execute(work);
+}
+
+}  // namespace
+
+Team::Team(int threads) {
+  // oneTBB prints a warning if an arena asks for more threads than the process allows.
+  const auto allowed = static_cast<int>(
+      tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
+  state_ = std::make_unique<State>();
+  state_->threads = threads;
+  state_->arena.initialize(std::min(threads, allowed));
+}
+
+Team::~Team() = default;
+
+void Team::run(FunctionRef<void()> work) {
+  const TeamScope team(state_.get());
+  work();
+}
+
+int team_size() {
+  return active_team != nullptr ? active_team->threads : 1;
+}
+
+int thread_index() {
+  return std::max(0, tbb::this_task_arena::current_thread_index());
+}
+
+void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body) {
+  if (count == 1) return body(0);
+  const std::int64_t threads = std::min<std::int64_t>(count, team_size());
+  if (threads <= 1) {
+    for (std::int64_t task = 0; task < count; ++task) {
+      check_interrupt();
+      body(task);
+    }
+    return;
+  }
+  in_arena([&] {
+    TaskGroup group;
+    std::atomic<std::int64_t> next = 0;
+    const auto claim_tasks = [&] {
+      for (std::int64_t task = next++; task < count; task = next++) {
+        body(task);
+        if (group.has_failed()) return;
+        check_interrupt();  // Only here, so that a task which was claimed is always done.
+      }
+    };
+    group.run_and_wait([&] {
+      for (std::int64_t helper = 1; helper < threads; ++helper) group.spawn(claim_tasks);
+      claim_tasks();
+    });
+  });
+}
+
+void run_task_graph(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_t, Spawn)> body) {
+  struct Spawner {
+    TaskGroup* group;
+    FunctionRef<void(std::int32_t, Spawn)> body;
+
+    void operator()(std::int32_t task) const {
+      group->spawn([this, task] { body(task, *this); });
+    }
+  };
+  in_arena([&] {
+    TaskGroup group;
+    const Spawner spawner{&group, body};
+    group.run_and_wait([&] { start(spawner); });
+  });
+}
+
+std::byte* thread_scratch(std::size_t bytes) {
+  thread_local std::shared_ptr<std::byte> scratch;
+  thread_local std::size_t capacity = 0;
+  if (bytes > capacity) {
+    const LimitScope unlimited(nullptr);  // It outlives the run.
+    scratch = allocate(bytes);
+    capacity = bytes;
+  }
+  return scratch.get();
+}
+
+}  // namespace minirt::cpu

@@ -1,0 +1,53 @@
+#pragma once
+
+// The only code that talks to oneTBB.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "core/function_ref.h"
+
+namespace minirt::cpu {
+
+/// The threads of one run. Concurrent runs each have a team, whose workers come from the one pool
+/// of the process.
+class Team {
+ public:
+  explicit Team(int threads);
+  ~Team();
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  /// Calls `work` on this thread. Within it, parallel_for and run_task_graph use the team.
+  void run(FunctionRef<void()> work);
+
+  struct State;
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// The size of the current team, or 1 outside any. It may steer who does a task, but never where a
+/// sum is cut.
+int team_size();
+
+/// This thread's place in the current team.
+int thread_index();
+
+/// Calls `body(task)` for every task in [0, count), on the current team or else on this thread.
+/// Tasks are started in ascending order. The run's deadline is checked between them, so each should
+/// take between some 10 microseconds and a few milliseconds.
+void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body);
+
+/// Hands a task to the team.
+using Spawn = FunctionRef<void(std::int32_t)>;
+
+/// Calls `start`, and `body` for each task that either of them spawns, until none is left.
+void run_task_graph(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_t, Spawn)> body);
+
+/// This thread's scratch memory, aligned to 64 bytes and bounded by cache sizes, not by the input.
+/// It is valid until the thread next calls this function or parallel_for.
+std::byte* thread_scratch(std::size_t bytes);
+
+}  // namespace minirt::cpu

@@ -1,0 +1,12 @@
+# One program per folder, so that working on a layer builds only what lies beneath it.
+function(minirt_add_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${folder}_tests ${sources})
+  minirt_configure_target(${folder}_tests)
+  # Tests compile several times faster this way, and the code under test is built as shipped.
+  target_compile_options(${folder}_tests PRIVATE -Og)
+  target_link_libraries(${folder}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
+endfunction()
+
+minirt_add_tests(kernels minirt_kernels)
