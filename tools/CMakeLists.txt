@@ -1,0 +1,18 @@
+if(NOT TARGET minirt)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(minirt_command ${sources})
+minirt_configure_target(minirt_command)
+set_target_properties(minirt_command PROPERTIES OUTPUT_NAME minirt)
+target_include_directories(minirt_command PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(minirt_command PRIVATE
+  minirt CLI11::CLI11 nlohmann_json::nlohmann_json miniz::miniz)
+
+# fmt is compiled in from its headers, once.
+target_include_directories(minirt_command SYSTEM PRIVATE
+  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+set_source_files_properties(console.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+# Optimizing CLI11 and nlohmann_json takes long and gains nothing.
+set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,108 @@
+"""Time whole models beside ONNX Runtime and OpenVINO, after checking minirt's outputs."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from bench import harness
+from bench.harness import Case, Figures
+from bench.peers import PEERS, onnxruntime_outputs, onnxruntime_session
+from models import fetch, samples
+from models.samples import Feed
+
+Results = dict[str, dict[str, Figures]]
+"""By case, and then by contender."""
+
+
+def first_sample(model: str, batch: int = 1) -> Feed:
+    """Return a model's first sample, repeated to fill a batch."""
+    return {name: array.repeat(batch, 0) for name, array in samples.SAMPLES[model]()[0].items()}
+
+
+def tokens(model: str, length: int, batch: int = 1) -> Feed:
+    """Return the start of a text model's longest sample, repeated to fill a batch."""
+    longest = samples.SAMPLES[model]()[-1]
+    return {name: array[:, :length].repeat(batch, 0) for name, array in longest.items()}
+
+
+# Each case is a model that fetch.py knows, and a function from that name to its inputs.
+CASES: dict[str, tuple[str, Callable[[str], Feed]]] = {
+    "minilm": ("minilm", partial(tokens, length=128)),
+    "distilgpt2": ("distilgpt2", partial(tokens, length=128)),
+    "resnet50": ("resnet50", first_sample),
+    "mobilenetv3": ("mobilenetv3-seeded", first_sample),
+    "vit": ("vit", first_sample),
+    "whisper-encoder": ("whisper-encoder", first_sample),
+}
+# These run only when they are named.
+EXTRA_CASES: dict[str, tuple[str, Callable[[str], Feed]]] = {
+    "minilm-batch32": ("minilm", partial(tokens, length=128, batch=32)),
+    "resnet50-batch8": ("resnet50", partial(first_sample, batch=8)),
+    "minilm-torchscript": ("minilm-torchscript", partial(tokens, length=128)),
+    "minilm-dynamo": ("minilm-dynamo", partial(tokens, length=128)),
+    "resnet50-dynamo": ("resnet50-dynamo", first_sample),
+}
+
+
+def prepare(name: str, folder: Path, settings: harness.Settings) -> Case:
+    """Write a case's inputs, and check minirt against ONNX Runtime on them."""
+    model, make_feed = (CASES | EXTRA_CASES)[name]
+    case = Case(name, fetch.obtain(model).absolute(), folder / f"{name}.npz")
+    feed = make_feed(model)
+    np.savez(case.inputs, **feed)  # type: ignore[arg-type]
+    harness.check(case, settings, onnxruntime_outputs(onnxruntime_session(case.model), feed))
+    return case
+
+
+def table(results: Results, key: str, peers: list[str]) -> str:
+    """Show one figure, and each peer's divided by minirt's."""
+    ratios = {
+        name: [figures[peer][key] / figures["minirt"][key] for peer in peers]
+        for name, figures in results.items()
+    }
+    rows = [
+        [name, *(f"{taken[key]:.2f}" for taken in figures.values())]
+        for name, figures in results.items()
+    ]
+    rows.append(["geometric mean", *[""] * (1 + len(peers))])
+    means = [statistics.geometric_mean(column) for column in zip(*ratios.values(), strict=True)]
+    for row, values in zip(rows, [*ratios.values(), means], strict=True):
+        row += [f"{ratio:.2f}x" for ratio in values]
+    header = [key, "minirt", *peers, *(f"{peer} / minirt" for peer in peers)]
+    return harness.markdown_table(header, rows)
+
+
+def main() -> None:
+    """Run the command."""
+    parser = harness.make_parser(__doc__, seconds=2)
+    names = list(CASES | EXTRA_CASES)
+    parser.add_argument("--cases", nargs="+", choices=names, default=list(CASES))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    args = parser.parse_args()
+    settings = harness.settings_from(args)
+    contenders = {"minirt": harness.minirt} | {name: harness.peer(name) for name in args.peers}
+
+    results: Results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in args.cases:
+            print(f"Timing {name}", file=sys.stderr)
+            case = prepare(name, Path(folder), settings)
+            results[name] = harness.measure(case, contenders, settings)
+
+    print(harness.describe_machine(settings))
+    print(", ".join(f"{name} {version(name)}" for name in args.peers))
+    print("A ratio above 1 is in minirt's favour.")
+    for key in ("median_ms", "load_ms", "peak_rss_mb"):
+        print(f"\n{table(results, key, args.peers)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,216 @@
+"""Obtain real models by name from Hugging Face, exporting them to ONNX where needed.
+
+Each lands in models/downloads/NAME.onnx. Downloads need huggingface_hub; exports also need
+PyTorch, timm, transformers and onnxscript. `make models MODELS="NAME..."` sets those up.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+DOWNLOADS = Path(__file__).parent / "downloads"
+TEXT_AXES = {0: "batch", 1: "length"}
+BATCH_AXIS = {0: "batch"}
+
+Writer = Callable[[Path], None]
+
+
+@dataclass(frozen=True)
+class Network:
+    """A PyTorch module with one output, and what an exporter must know about it."""
+
+    module: Any
+    examples: dict[str, Any]
+    output: str
+    dynamic_axes: dict[int, str] = field(default_factory=BATCH_AXIS.copy)
+
+
+def download(repository: str, file: str) -> Writer:
+    """Take an ONNX file as the hub has it."""
+
+    def write(path: Path) -> None:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download(repository, file), path)
+
+    return write
+
+
+def export(build: Callable[[], Network], *, dynamo: bool = False) -> Writer:
+    """Export a network by the TorchScript route or by the dynamo route."""
+
+    def write(path: Path) -> None:
+        import torch
+
+        network = build()
+        if dynamo:
+            axes = {axis: torch.export.Dim(name) for axis, name in network.dynamic_axes.items()}
+            route = {"dynamic_shapes": (tuple(axes for _ in network.examples),)}
+            options: dict[str, Any] = {**route, "external_data": False, "verbose": False}
+        else:
+            names = [*network.examples, network.output]
+            options = {"dynamic_axes": dict.fromkeys(names, network.dynamic_axes)}
+            options["opset_version"] = 17
+        with torch.no_grad():
+            torch.onnx.export(
+                network.module.eval(),
+                tuple(network.examples.values()),
+                path,
+                input_names=list(network.examples),
+                output_names=[network.output],
+                dynamo=dynamo,
+                **options,
+            )
+
+    return write
+
+
+def wrap(model: Any, call: Callable[..., Any]) -> Any:
+    """Make a module that takes its inputs by position and returns `call(model, *inputs)`."""
+    import torch
+
+    class Wrapper(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs: Any) -> Any:
+            return call(self.model, *inputs)
+
+    return Wrapper()
+
+
+def transformer(
+    model: Any,
+    examples: dict[str, Any],
+    output: str,
+    dynamic_axes: dict[int, str],
+    **settings: Any,
+) -> Network:
+    """Adapt a model of the transformers library, which takes keywords and returns a record."""
+
+    def call(inner: Any, *inputs: Any) -> Any:
+        return inner(**dict(zip(examples, inputs, strict=True)), **settings)[output]
+
+    return Network(wrap(model, call), examples, output, dynamic_axes)
+
+
+def text_examples(*names: str) -> dict[str, Any]:
+    """Make token inputs with padding, so that tracing keeps the mask."""
+    import torch
+
+    examples = {name: torch.ones(2, 9, dtype=torch.int64) for name in names}
+    examples["attention_mask"][1, 6:] = 0
+    return examples
+
+
+def minilm() -> Network:
+    """Load the MiniLM sentence encoder."""
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    examples = text_examples("input_ids", "attention_mask", "token_type_ids")
+    return transformer(model, examples, "last_hidden_state", TEXT_AXES)
+
+
+def distilgpt2() -> Network:
+    """Load distilgpt2, to be run with no key-value cache."""
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    examples = text_examples("input_ids", "attention_mask")
+    return transformer(model, examples, "logits", TEXT_AXES, use_cache=False)
+
+
+def vit() -> Network:
+    """Load ViT-B/16."""
+    import torch
+    from transformers import AutoModelForImageClassification
+
+    model = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    return transformer(model, {"pixel_values": torch.zeros(2, 3, 224, 224)}, "logits", BATCH_AXIS)
+
+
+def whisper_encoder() -> Network:
+    """Load the encoder of whisper-tiny."""
+    import torch
+    from transformers import WhisperModel
+
+    model = WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    examples = {"input_features": torch.zeros(2, 80, 3000)}
+    return transformer(model, examples, "last_hidden_state", BATCH_AXIS)
+
+
+def classifier(model: Any) -> Network:
+    """Adapt an ImageNet classifier."""
+    import torch
+
+    module = wrap(model, lambda inner, image: inner(image))
+    return Network(module, {"image": torch.zeros(2, 3, 224, 224)}, "logits")
+
+
+def resnet50() -> Network:
+    """Load ResNet-50."""
+    import timm
+
+    return classifier(timm.create_model("resnet50.a1_in1k", pretrained=True))
+
+
+def mobilenetv3() -> Network:
+    """Make MobileNetV3-Large with seeded weights, which is for timing and classifies nothing."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    model = timm.create_model("mobilenetv3_large_100", pretrained=False)
+    # Measured statistics keep the activations near 1, as in a trained network.
+    torch.optim.swa_utils.update_bn([torch.randn(8, 3, 224, 224)], model)
+    return classifier(model)
+
+
+MODELS: dict[str, Writer] = {
+    "minilm": download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm-quantized": download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "minilm-torchscript": export(minilm),
+    "minilm-dynamo": export(minilm, dynamo=True),
+    "resnet50": export(resnet50),
+    "resnet50-dynamo": export(resnet50, dynamo=True),
+    "distilgpt2": export(distilgpt2),
+    "vit": export(vit),
+    "whisper-encoder": export(whisper_encoder),
+    "mobilenetv3-seeded": export(mobilenetv3),
+}
+
+
+def obtain(name: str) -> Path:
+    """Return the model's file, making it first if it is not there."""
+    path = DOWNLOADS / f"{name}.onnx"
+    if not path.exists():
+        print(f"Obtaining {name}", file=sys.stderr)
+        DOWNLOADS.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=DOWNLOADS) as folder:
+            MODELS[name](unfinished := Path(folder) / path.name)
+            unfinished.replace(path)
+    return path
+
+
+def main() -> None:
+    """Run the command."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="+", choices=[*MODELS, "all"], metavar="NAME", help="%(choices)s"
+    )
+    names = parser.parse_args().names
+    for name in MODELS if "all" in names else names:
+        print(obtain(name))
+
+
+if __name__ == "__main__":
+    main()

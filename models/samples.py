@@ -1,0 +1,87 @@
+"""Inputs for the models that fetch.py obtains: real sentences and photographs where there are any."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Feed = dict[str, NDArray[Any]]
+
+SENTENCES = [
+    "A man is playing the guitar on a street corner.",
+    "Someone plays music outside.",
+    "The committee postponed its vote on the budget until the spring.",
+    "Rain.",
+    "Before the railway reached the valley, the journey to the coast took four days by cart, and "
+    "most of the people who lived there had never seen the sea; within ten years of its opening, "
+    "fresh fish was on sale in the market square every Friday morning.",
+]
+# One short text, then other lengths and batch sizes with padding, then one long text.
+BATCHES = [SENTENCES[:1], SENTENCES[:3], SENTENCES[3:4], SENTENCES, [" ".join(SENTENCES * 2)]]
+
+
+def tokenize(repository: str, texts: Sequence[str], *, token_types: bool) -> Feed:
+    """Encode texts as one batch, padded on the right."""
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.enable_padding()
+    encodings = tokenizer.encode_batch(texts)
+    feed = {
+        "input_ids": np.array([text.ids for text in encodings], np.int64),
+        "attention_mask": np.array([text.attention_mask for text in encodings], np.int64),
+    }
+    if token_types:
+        feed["token_type_ids"] = np.zeros_like(feed["input_ids"])
+    return feed
+
+
+def sentences(repository: str, *, token_types: bool) -> list[Feed]:
+    """Return text in several lengths and batch sizes."""
+    return [tokenize(repository, texts, token_types=token_types) for texts in BATCHES]
+
+
+def photographs(name: str, **normalization: Any) -> list[Feed]:
+    """Return a cup of espresso, and then a cat and the cup as one batch.
+
+    Both ship with scikit-image under CC0: the cup by Rachel Michetti, the cat by Stefan van der
+    Walt.
+    """
+    import skimage.data
+    from PIL import Image
+
+    from examples.image_to_npy import to_array
+
+    cup, cat = (
+        to_array(Image.fromarray(photograph()), **normalization)
+        for photograph in (skimage.data.coffee, skimage.data.chelsea)
+    )
+    return [{name: cup}, {name: np.concatenate([cat, cup])}]
+
+
+def noise(name: str, *shape: int) -> list[Feed]:
+    """Return seeded values between -1 and 1."""
+    return [{name: np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)}]
+
+
+minilm_sentences = partial(sentences, "Xenova/all-MiniLM-L6-v2", token_types=True)
+imagenet_photographs = partial(photographs, "image")
+
+# The float32 models, each with inputs on which it must agree with ONNX Runtime.
+SAMPLES: dict[str, Callable[[], list[Feed]]] = {
+    "minilm": minilm_sentences,
+    "minilm-torchscript": minilm_sentences,
+    "minilm-dynamo": minilm_sentences,
+    "resnet50": imagenet_photographs,
+    "resnet50-dynamo": imagenet_photographs,
+    "distilgpt2": partial(sentences, "distilbert/distilgpt2", token_types=False),
+    "vit": partial(photographs, "pixel_values", mean=[0.5] * 3, std=[0.5] * 3),
+    "whisper-encoder": partial(noise, "input_features", 1, 80, 3000),
+    "mobilenetv3-seeded": imagenet_photographs,
+}

@@ -1,0 +1,200 @@
+#include "tools/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cmath>
+
+#include "minirt/version.h"
+#include "tools/commands.h"
+#include "tools/console.h"
+
+namespace minirt::tools {
+namespace {
+
+constexpr const char* kFooter =
+    R"(With no command, minirt runs MODEL. `minirt COMMAND --help` lists a command's options.
+
+Examples:
+  minirt model.onnx                             run on made-up inputs
+  minirt model.onnx -i photo.npy --top 5        run on your own, and print the best five
+  minirt model.onnx -i in.npz -o out.npz        save the outputs
+  minirt info model.onnx                        see what a model takes and contains
+  minirt bench model.onnx --dim length=128      time it
+  minirt test cases/                            check it against saved outputs
+
+Exit codes: 0 success, 1 outputs differ, 2 wrong usage or inputs, 3 bad or unsupported model,
+4 the run or a write failed, a limit was reached, or the device is missing.)";
+
+/// Accepts a finite number that is above zero, or that is at least zero.
+CLI::Validator number_check(bool allow_zero) {
+  const auto check = [allow_zero](const std::string& text) -> std::string {
+    char* end = nullptr;
+    const double value = std::strtod(text.c_str(), &end);
+    const bool is_number = !text.empty() && *end == '\0' && std::isfinite(value);
+    if (is_number && (value > 0 || (allow_zero && value == 0))) return {};
+    return format("expected a number {}, found '{}'", allow_zero ? "from 0 up" : "above 0", text);
+  };
+  return {check, ""};
+}
+
+/// A command and the groups of options that several commands share.
+class Command {
+ public:
+  Command(CLI::App& app, Arguments& arguments, const char* name, const char* description,
+          ExitCode (*function)(const Arguments&))
+      : app_(app.add_subcommand(name, description)), arguments_(arguments) {
+    app_->callback([&arguments, function] { arguments.command = function; });
+    flag("--json", arguments.json, "Print one JSON object instead of text");
+    flag("-v,--verbose", arguments.verbose, "Report progress on standard error");
+  }
+
+  template <typename Value>
+  CLI::Option* option(const char* names, const char* value_name, Value& value, const char* help) {
+    return app_->add_option(names, value, help)->type_name(value_name);
+  }
+
+  /// An option that takes one value each time, so that it never swallows MODEL.
+  CLI::Option* repeatable(const char* names, const char* value_name,
+                          std::vector<std::string>& values, const char* help) {
+    return option(names, value_name, values, help)->allow_extra_args(false);
+  }
+
+  CLI::Option* flag(const char* names, bool& value, const char* help) {
+    return app_->add_flag(names, value, help);
+  }
+
+  void examples(const std::string& lines) { app_->footer("Examples:\n" + lines); }
+
+  void add_model() {
+    option("MODEL", "", arguments_.model, "An .onnx file, or ONNX's text format")->required();
+  }
+
+  void add_input_options() {
+    InputArguments& inputs = arguments_.inputs;
+    repeatable("-i,--input", "[NAME=]FILE", inputs.given,
+               "An .npy, .npz or .pb file, or NAME=16000 for a scalar; repeatable. With none, "
+               "the inputs are made up");
+    repeatable("--dim", "NAME=N", inputs.dims, "A named dimension of the made-up inputs");
+    repeatable("--shape", "NAME=1x3x224x224", inputs.shapes, "The shape of a made-up input");
+    option("--seed", "N", inputs.seed, "The seed of the made-up values")->check(number_check(true));
+  }
+
+  void add_load_options() {
+    LoadOptions& load = arguments_.load;
+    option("--threads", "N", load.threads, "Default: the cores that this process may use")
+        ->check(number_check(false));
+    option("--device", "cpu|cuda[:N]", load.device, "Where to run");
+    flag("!--no-opt", load.optimize, "Switch off all optional rewrites");
+    repeatable("--disable", "RULE", load.disabled_rules, "Switch off one rewrite; repeatable");
+    app_->add_option_function<double>(
+            "--timeout", [&load](double seconds) { load.timeout = Seconds(seconds); },
+            "A limit on loading, and on each run")
+        ->type_name("SECONDS")
+        ->check(number_check(false));
+    option("--max-memory", "SIZE", load.max_memory, "A limit on memory, such as 512M")
+        ->transform(CLI::AsSizeValue(false).description(""));
+  }
+
+  void add_tolerances() {
+    option("--rtol", "X", arguments_.rtol, "The relative tolerance for floats")
+        ->check(number_check(true));
+    option("--atol", "X", arguments_.atol, "The absolute tolerance for floats")
+        ->check(number_check(true));
+  }
+
+  /// All that `run` and `bench` have in common.
+  void add_run_options() {
+    add_model();
+    add_input_options();
+    repeatable("--output", "TENSOR", arguments_.load.outputs,
+               "Return this value of the original graph; repeatable");
+    option("-o,--save", "FILE.npz", arguments_.save, "Save the outputs under their names");
+    option("--expect", "FILE.npz", arguments_.expect, "Compare the outputs with these");
+    add_tolerances();
+    flag("--profile", arguments_.profile, "Print each step's time, GB/s and GFLOP/s");
+    option("--trace", "FILE.json", arguments_.trace, "Write a trace that Perfetto opens");
+    add_load_options();
+  }
+
+ private:
+  CLI::App* app_;
+  Arguments& arguments_;
+};
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  Command run(app, arguments, "run", "Run a model once and show its outputs", run_command);
+  run.add_run_options();
+  run.option("--top", "K", arguments.top, "Print the K largest entries of each row")
+      ->check(number_check(false));
+  run.examples(
+      "  minirt run model.onnx -i photo.npy --top 5\n"
+      "  minirt run model.onnx -i audio=clip.npy -i sr=16000 -o out.npz\n"
+      "  minirt run model.onnx -i in.npz --expect out.npz --atol 1e-4");
+
+  Command info(app, arguments, "info", "Describe a model without running it", info_command);
+  info.add_model();
+  info.examples("  minirt info model.onnx");
+
+  Command bench(app, arguments, "bench", "Time a warmed-up run", bench_command);
+  bench.add_run_options();
+  CLI::Option* runs = bench.option("--runs", "N", arguments.runs, "Time this many runs")
+                          ->check(number_check(false));
+  bench.option("--seconds", "X", arguments.seconds, "Time runs for this long (default: 3)")
+      ->check(number_check(false))
+      ->excludes(runs);
+  bench.examples(
+      "  minirt bench model.onnx --dim batch=8 --threads 4\n"
+      "  minirt bench model.onnx --runs 100 --profile");
+
+  Command test(app, arguments, "test", "Run test cases laid out as ONNX's are", test_command);
+  test.option("DIR", "", arguments.folders,
+              "Folders to search for a model.onnx beside test_data_set_*/")
+      ->required();
+  test.repeatable("--filter", "TEXT", arguments.filters,
+                  "Run only the cases whose name contains this; repeatable");
+  test.option("--expected-failures", "FILE", arguments.expected_failures,
+              "Cases that must fail, as lines of `CASE: reason`");
+  test.add_tolerances();
+  test.add_load_options();
+  test.examples("  minirt test cases/\n  minirt test cases/ --filter conv --rtol 1e-2");
+}
+
+bool names_command(CLI::App& app, const std::string& word) {
+  const auto has_name = [&](const CLI::App* command) { return command->get_name() == word; };
+  return !app.get_subcommands(has_name).empty();
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
+  Arguments arguments;
+  CLI::App app("Runs ONNX models.", "minirt");
+  app.set_version_flag("--version", format("minirt {}", version()));
+  app.usage("Usage: minirt [COMMAND] MODEL [OPTIONS]");
+  app.get_formatter()->enable_footer_formatting(false);
+  app.get_formatter()->column_width(36);
+  app.require_subcommand(1);
+  add_commands(app, arguments);
+  app.footer(kFooter);
+
+  if (words.empty()) {
+    fail(ErrorKind::InvalidArgument, "no model was given. Try `minirt MODEL` or `minirt --help`");
+  }
+  const std::string& first = words.front();
+  const bool asks_about_minirt = first == "-h" || first == "--help" || first == "--version";
+  if (!asks_about_minirt && !names_command(app, first)) words.insert(words.begin(), "run");
+  const std::string command = words.front();
+  try {
+    std::ranges::reverse(words);  // As CLI11 takes them.
+    app.parse(words);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return {};
+  } catch (const CLI::ParseError& error) {
+    fail(ErrorKind::InvalidArgument, "{}. See `minirt --help` and `minirt {} --help`", error.what(),
+         command);
+  }
+  return arguments;
+}
+
+}  // namespace minirt::tools

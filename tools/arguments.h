@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "minirt/options.h"
+
+namespace minirt::tools {
+
+enum class ExitCode { Success = 0, Mismatch = 1, Usage = 2, BadModel = 3, Failed = 4 };
+
+/// Where a run's inputs come from, as written on the command line.
+struct InputArguments {
+  std::vector<std::string> given;
+  std::vector<std::string> dims;
+  std::vector<std::string> shapes;
+  std::uint64_t seed = 0;
+};
+
+struct Arguments {
+  ExitCode (*command)(const Arguments&) = nullptr;
+  std::filesystem::path model;
+  LoadOptions load;
+  InputArguments inputs;
+  bool json = false;
+  bool verbose = false;
+
+  // run and bench
+  std::filesystem::path save;
+  std::filesystem::path expect;
+  std::optional<double> rtol;
+  std::optional<double> atol;
+  std::int64_t top = 0;
+  bool profile = false;
+  std::filesystem::path trace;
+  std::optional<std::int64_t> runs;
+  double seconds = 3;
+
+  // test
+  std::vector<std::filesystem::path> folders;
+  std::vector<std::string> filters;
+  std::filesystem::path expected_failures;
+
+  RunOptions run_options() const { return {.timeout = load.timeout}; }
+};
+
+/// Returns nothing if it has printed the help or the version. Throws Error on wrong usage.
+std::optional<Arguments> parse_arguments(std::vector<std::string> words);
+
+}  // namespace minirt::tools

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tools/arguments.h"
+
+namespace minirt::tools {
+
+ExitCode run_command(const Arguments& arguments);
+ExitCode info_command(const Arguments& arguments);
+ExitCode bench_command(const Arguments& arguments);
+ExitCode test_command(const Arguments& arguments);
+
+}  // namespace minirt::tools

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "minirt/tensor.h"
+#include "minirt/value_info.h"
+#include "tools/arguments.h"
+
+namespace minirt::tools {
+
+/// The inputs that the command line gives, or made-up ones if it gives none.
+TensorMap gather_inputs(const std::vector<ValueInfo>& declared, const InputArguments& arguments);
+
+/// Seeded inputs that the model should be able to take. Each guess is reported in a note.
+TensorMap make_up_inputs(const std::vector<ValueInfo>& declared, const InputArguments& arguments);
+
+/// Throws an error that lists the inputs if there is none of this name.
+const ValueInfo& find_input(const std::vector<ValueInfo>& declared, std::string_view name);
+
+}  // namespace minirt::tools

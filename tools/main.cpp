@@ -1,0 +1,61 @@
+#include <cstdio>
+#include <exception>
+
+#include "minirt/log.h"
+#include "tools/arguments.h"
+#include "tools/console.h"
+#include "tools/json.h"
+
+namespace minirt::tools {
+namespace {
+
+ExitCode exit_code_for(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::InvalidArgument:
+    case ErrorKind::InvalidInput: return ExitCode::Usage;
+    case ErrorKind::InvalidModel:
+    case ErrorKind::Unsupported: return ExitCode::BadModel;
+    default: return ExitCode::Failed;
+  }
+}
+
+void show_library_log(bool verbose) {
+  const auto show = [](LogLevel level, std::string_view message) {
+    print_diagnostic(level == LogLevel::Warning ? "warning" : "log", message);
+  };
+  set_log_callback(show, verbose ? LogLevel::Debug : LogLevel::Warning);
+}
+
+ExitCode execute(std::vector<std::string> words) {
+  std::optional<Arguments> arguments;
+  const auto report = [&](ExitCode code, const std::string& message) {
+    print_diagnostic("error", message);
+    if (arguments && arguments->json) print_json_error(message);
+    return code;
+  };
+  try {
+    arguments = parse_arguments(std::move(words));
+    if (!arguments) return ExitCode::Success;
+    show_library_log(arguments->verbose);
+    return arguments->command(*arguments);
+  } catch (const Error& error) {
+    return report(exit_code_for(error.kind()), error.what());
+  } catch (const std::bad_alloc&) {
+    return report(ExitCode::Failed, "out of memory");
+  } catch (const std::exception& error) {
+    return report(ExitCode::Failed, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace minirt::tools
+
+int main(int argc, char** argv) {
+  using minirt::tools::ExitCode;
+  ExitCode code = minirt::tools::execute({argv + 1, argv + argc});
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    minirt::tools::print_diagnostic("error", "cannot write to standard output");
+    code = ExitCode::Failed;
+  }
+  return static_cast<int>(code);
+}

@@ -1,0 +1,52 @@
+#pragma once
+
+// What each command found, before it is printed as text or as JSON.
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/outputs.h"
+#include "tools/profile.h"
+
+namespace minirt::tools {
+
+class Stopwatch {
+ public:
+  Seconds elapsed() const { return std::chrono::steady_clock::now() - start_; }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+/// What `run` and `bench` both report.
+struct RunReport {
+  int threads = 0;
+  Seconds load{};
+  Seconds first_run{};
+  std::optional<Comparison> comparison;
+  std::optional<Profile> profile;
+};
+
+struct Timings {
+  std::int64_t runs = 0;
+  Seconds fastest{};
+  Seconds median{};
+  Seconds p90{};
+  Seconds p99{};
+  double peak_rss_bytes = 0;
+};
+
+struct CaseFailure {
+  std::string name;
+  std::string reason;
+};
+
+struct TestReport {
+  std::int64_t passed = 0;
+  std::vector<CaseFailure> failures;
+  std::vector<CaseFailure> expected_failures;
+};
+
+}  // namespace minirt::tools
