@@ -20,5 +20,7 @@ add_subdirectory(tools)
 
 if(MINIRT_BUILD_TESTS)
   enable_testing()
+  include(cmake/Tasks.cmake)
   add_subdirectory(tests)
+  add_subdirectory(tests/command)
 endif()

@@ -2,7 +2,7 @@ JOBS ?= $(shell nproc)
 BUILD = cmake --build --preset release --parallel $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all run test lint format bench clean
+.PHONY: all run test lint format bench models test-models clean
 
 all: build/Makefile
 	$(BUILD) minirt_command
@@ -11,7 +11,8 @@ test: build/Makefile
 	$(BUILD) all
 	ctest --preset release --parallel $(JOBS)
 
-run lint format bench: build/Makefile
+# All but `run` pass on ARGS, as in `make lint ARGS=core/axes.h`.
+run lint format bench models test-models: build/Makefile
 	$(BUILD) $@
 
 clean:

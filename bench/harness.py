@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = Path(__file__).parent.parent
+MINIRT = Path(os.environ.get("MINIRT", ROOT / "build/bin/minirt"))
 
 Figures = dict[str, float]
 """What `minirt bench --json` prints: median_ms, load_ms, peak_rss_mb and so on."""
@@ -52,7 +53,7 @@ Contender = Callable[[Case, Settings], Figures]
 def make_parser(description: str | None, seconds: float = 1) -> argparse.ArgumentParser:
     """Make a parser of the options that every benchmark has."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--minirt", type=Path, default=ROOT / "build/bin/minirt")
+    parser.add_argument("--minirt", type=Path, default=MINIRT)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=seconds, help="of timing in each round")

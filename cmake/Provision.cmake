@@ -9,7 +9,9 @@ endif()
 set(MINIRT_DEPS_DIR ${default_deps_dir} CACHE PATH "Where downloaded dependencies are kept")
 
 # Runs Python with the remaining arguments to fill `folder`, unless it already holds `contents`.
+# `PYTHON path` among them chooses the interpreter.
 function(minirt_fetch folder contents)
+  cmake_parse_arguments(PARSE_ARGV 2 fetch "" PYTHON "")
   set(stamp ${folder}/minirt-contents.txt)
   if(EXISTS ${stamp})
     file(READ ${stamp} present)
@@ -23,13 +25,15 @@ function(minirt_fetch folder contents)
                         "Supply them as docs/building.md describes.")
   endif()
   message(STATUS "Fetching ${names}")
-  find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-  set(python ${MINIRT_DEPS_DIR}/python/bin/python)
-  if(NOT EXISTS ${MINIRT_DEPS_DIR}/python/bin/pip)
-    execute_process(COMMAND ${Python3_EXECUTABLE} -m venv ${MINIRT_DEPS_DIR}/python
-                    COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT fetch_PYTHON)
+    set(fetch_PYTHON ${MINIRT_DEPS_DIR}/python/bin/python)
+    if(NOT EXISTS ${MINIRT_DEPS_DIR}/python/bin/pip)
+      find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+      execute_process(COMMAND ${Python3_EXECUTABLE} -m venv ${MINIRT_DEPS_DIR}/python
+                      COMMAND_ERROR_IS_FATAL ANY)
+    endif()
   endif()
-  execute_process(COMMAND ${python} ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${fetch_PYTHON} ${fetch_UNPARSED_ARGUMENTS} COMMAND_ERROR_IS_FATAL ANY)
   file(WRITE ${stamp} "${contents}")
 endfunction()
 

@@ -1,4 +1,4 @@
-"""Inputs for the models that fetch.py obtains: real sentences and photographs where there are any."""
+"""Inputs for the models that fetch.py obtains, mostly real sentences and photographs."""
 
 from __future__ import annotations
 

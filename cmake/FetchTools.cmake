@@ -1,0 +1,29 @@
+# A script that fetches development tools on their first use, so that a plain build needs none.
+# TOOLS names the set, which goes into a folder of that name in MINIRT_DEPS_DIR.
+
+cmake_minimum_required(VERSION 3.25)
+include(${CMAKE_CURRENT_LIST_DIR}/Provision.cmake)
+
+set(folder ${MINIRT_DEPS_DIR}/${TOOLS})
+
+# Installs a requirements file into the Python environment in `folder`.
+function(install_requirements file)
+  file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/../${file} packages REGEX "^[a-z]")
+  minirt_fetch(${folder}/lib "${packages}" PYTHON ${folder}/bin/python
+               -m pip install --quiet --disable-pip-version-check --no-compile ${packages})
+endfunction()
+
+if(TOOLS STREQUAL "testing")
+  minirt_fetch(${folder} "a Python environment for tests" -m venv ${folder})
+  install_requirements(tests/requirements.txt)
+elseif(TOOLS STREQUAL "lint")
+  # clang-21 has the built-in headers that clang-tidy needs.
+  minirt_conda_install(lint --with-dependencies clang-tools=21.1.8 clang-format=21.1.8
+                       clang-21=21.1.8)
+elseif(TOOLS STREQUAL "pytorch")
+  # PyPI's PyTorch brings gigabytes of CUDA.
+  minirt_conda_install(pytorch --with-dependencies python=3.11 pip pytorch-cpu=2.13 torchvision)
+  install_requirements(bench/requirements.txt)
+else()
+  message(FATAL_ERROR "There is no set of tools named '${TOOLS}'")
+endif()

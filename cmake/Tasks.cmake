@@ -1,0 +1,50 @@
+# The targets behind the Makefile's commands.
+
+# Sets <tools>_bin to the folder of a set of tools, and fetch_<tools> to the command that fills it.
+function(minirt_declare_tools tools option help)
+  set(${option} "" CACHE PATH "${help}")
+  if(${option})
+    set(${tools}_bin ${${option}}/bin PARENT_SCOPE)
+    set(fetch_${tools} ${CMAKE_COMMAND} -E true PARENT_SCOPE)
+  else()
+    set(${tools}_bin ${MINIRT_DEPS_DIR}/${tools}/bin PARENT_SCOPE)
+    set(fetch_${tools} ${CMAKE_COMMAND} -DTOOLS=${tools} -DMINIRT_DEPS_DIR=${MINIRT_DEPS_DIR}
+        -DMINIRT_OFFLINE=${MINIRT_OFFLINE} -P ${PROJECT_SOURCE_DIR}/cmake/FetchTools.cmake
+        PARENT_SCOPE)
+  endif()
+endfunction()
+
+minirt_declare_tools(testing MINIRT_TESTING_ENV "A Python environment with tests/requirements.txt")
+minirt_declare_tools(pytorch MINIRT_PYTORCH_ENV "A Python environment with bench/requirements.txt")
+minirt_declare_tools(lint MINIRT_CLANG_DIR "Prefix of clang-format and clang-tidy 21")
+
+# A target that fetches TOOLS, and then runs a command with the words of $ARGS after it.
+function(minirt_add_task name)
+  cmake_parse_arguments(PARSE_ARGV 1 task "" "" "TOOLS;DEPENDS;RUN")
+  set(fetch_commands)
+  foreach(tools IN LISTS task_TOOLS)
+    list(APPEND fetch_commands COMMAND ${fetch_${tools}})
+  endforeach()
+  add_custom_target(${name} ${fetch_commands}
+    COMMAND ${CMAKE_COMMAND} -E env MINIRT=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/minirt
+            sh -c [["$@" $ARGS]] sh ${task_RUN}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} USES_TERMINAL VERBATIM)
+  if(task_DEPENDS AND TARGET minirt_command)
+    add_dependencies(${name} ${task_DEPENDS})
+  endif()
+endfunction()
+
+set(lint_script ${testing_bin}/python cmake/lint.py --clang ${lint_bin} --build ${PROJECT_BINARY_DIR})
+minirt_add_task(lint TOOLS testing lint RUN ${lint_script})
+minirt_add_task(format TOOLS testing lint RUN ${lint_script} --format)
+minirt_add_task(models TOOLS pytorch RUN ${pytorch_bin}/python models/fetch.py)
+minirt_add_task(bench TOOLS pytorch DEPENDS minirt_command RUN ${pytorch_bin}/python -m bench)
+minirt_add_task(test-models TOOLS pytorch DEPENDS minirt_command
+  RUN ${pytorch_bin}/python -m pytest -v tests/real_models)
+
+if(TARGET minirt_command)
+  add_custom_target(run
+    COMMAND ${CMAKE_COMMAND} -E cat samples.txt
+    COMMAND minirt_command digits.onnx --input samples.npz --top 1
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/models/digits USES_TERMINAL VERBATIM)
+endif()

@@ -1,0 +1,128 @@
+"""Check the project's code, or format it. Findings fail the command only when CI is set."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+CPP_SUFFIXES = {".h", ".c", ".cpp", ".cu", ".cuh"}
+
+# What each folder may include besides itself. The public headers are included as "minirt/...".
+MAY_INCLUDE = {
+    "include": {"minirt"},
+    "core": {"minirt"},
+    "graph": {"minirt", "core"},
+    "optimizer": {"minirt", "core", "graph"},
+    "kernels": {"minirt", "core"},
+    "runtime": {"minirt", "core", "graph", "optimizer", "kernels"},
+    "tools": {"minirt"},
+    "examples": {"minirt"},
+}
+PROJECT_FOLDERS = {*MAY_INCLUDE, "minirt", "tests", "bench"}
+# Libraries that one folder keeps to itself.
+OWNERS = {"onnx": "graph/onnx", "google": "graph/onnx"}
+
+TIDY_FLAGS = [
+    "-Wno-error",
+    "-Wno-unknown-warning-option",
+    "-DHWY_COMPILE_ONLY_STATIC",  # The source is the same for every instruction set.
+]
+
+
+def project_files(folder: Path) -> Iterator[Path]:
+    """List the files under a folder, apart from hidden, built and downloaded ones."""
+    for path in sorted(folder.iterdir()):
+        if path.is_file():
+            yield path
+        elif not path.name.startswith((".", "build", "downloads", "__pycache__")):
+            yield from project_files(path)
+
+
+def run(command: Sequence[object], files: Sequence[Path]) -> str:
+    """Run a tool on the files, and return what it said if it objected."""
+    if not files:
+        return ""
+    words = [str(word) for word in [*command, *files]]
+    result = subprocess.run(words, capture_output=True, text=True, check=False)
+    return "" if result.returncode == 0 else f"{result.stdout}{result.stderr}" or words[0]
+
+
+def check_includes(file: Path) -> Iterator[str]:
+    """Report the includes that point the wrong way."""
+    layer = file.parts[0]
+    if layer not in MAY_INCLUDE:
+        return
+    for number, line in enumerate(file.read_text().splitlines(), 1):
+        if not (match := re.match(r'\s*#\s*include\s*["<]([^/">]+)/', line)):
+            continue
+        folder = match[1]
+        if folder in PROJECT_FOLDERS:
+            allowed = folder == layer or folder in MAY_INCLUDE[layer]
+        else:
+            is_owner = file.is_relative_to(OWNERS.get(folder, layer))
+            allowed = is_owner and folder != ".." and layer != "include"
+        if not allowed:
+            yield f"{file}:{number}: {file.parent}/ may not include {folder}/"
+
+
+def lint(cpp: list[Path], python: list[Path], clang: Path, build: Path) -> Iterator[str]:
+    """Yield each tool's findings, the quick tools first."""
+    yield run([clang / "clang-format", "--dry-run", "--Werror"], cpp)
+    for file in cpp:
+        yield from check_includes(file)
+    yield run([sys.executable, "-m", "ruff", "check", "--quiet"], python)
+    yield run([sys.executable, "-m", "ruff", "format", "--diff", "--quiet"], python)
+    yield run([sys.executable, "-m", "mypy"], [file for file in python if file.parts[0] != "tests"])
+
+    # Headers are checked through the sources that include them.
+    commands = json.loads((build / "compile_commands.json").read_text())
+    compiled = {Path(command["file"]).resolve() for command in commands}
+    sources = [file for file in cpp if file.suffix != ".cu" and file.resolve() in compiled]
+    tidy = [clang / "clang-tidy", "-p", build, "--quiet", "--warnings-as-errors=*"]
+    tidy += [f"--extra-arg={flag}" for flag in TIDY_FLAGS]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        yield from pool.map(lambda source: run(tidy, [source]), sources)
+
+
+def reformat(cpp: list[Path], python: list[Path], clang: Path) -> Iterator[str]:
+    """Format the files in place, and yield what prevented it."""
+    yield run([clang / "clang-format", "-i"], cpp)
+    yield run([sys.executable, "-m", "ruff", "check", "--quiet", "--select=I", "--fix"], python)
+    yield run([sys.executable, "-m", "ruff", "format", "--quiet"], python)
+
+
+def main() -> None:
+    """Run the command, from the project's root."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="*", type=Path, default=[Path()], help="files or folders")
+    parser.add_argument("--clang", type=Path, required=True, help="the folder of clang-tidy")
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--format", action="store_true")
+    args = parser.parse_args()
+
+    paths = [Path(os.path.relpath(path)) for path in args.paths]
+    files = [file for path in paths for file in (project_files(path) if path.is_dir() else [path])]
+    cpp = [file for file in files if file.suffix in CPP_SUFFIXES]
+    python = [file for file in files if file.suffix == ".py"]
+    if args.format:
+        findings = reformat(cpp, python, args.clang)
+    else:
+        findings = lint(cpp, python, args.clang, args.build)
+
+    count = 0
+    for finding in filter(None, findings):
+        print(finding.rstrip(), flush=True)
+        count += 1
+    print(f"{len(cpp)} C++ and {len(python)} Python files: {count or 'no'} reports")
+    sys.exit(1 if count and os.environ.get("CI") else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+# Tests that go through the minirt command.
+
+if(NOT TARGET minirt_command)
+  return()
+endif()
+
+# The wheel and the sources keep the suite in the same place.
+add_test(NAME onnx_backend
+  COMMAND minirt_command test ${MINIRT_ONNX_ROOT}/onnx/backend/test/data --timeout 60
+          --expected-failures ${PROJECT_SOURCE_DIR}/tests/onnx_expected_failures.txt)
+
+add_test(NAME python_environment COMMAND ${fetch_testing})
+set_tests_properties(python_environment PROPERTIES FIXTURES_SETUP python)
+
+function(minirt_add_pytest name)
+  add_test(NAME ${name} COMMAND ${testing_bin}/python -m pytest -q ${ARGN}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES
+    FIXTURES_REQUIRED python ENVIRONMENT MINIRT=$<TARGET_FILE:minirt_command>
+    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+endfunction()
+
+minirt_add_pytest(command tests/command)
+# It skips itself unless CI is set, since it needs the model hub.
+minirt_add_pytest(minilm tests/real_models --ci-models)
