@@ -1,0 +1,204 @@
+// Float32 functions on vectors, for any kernel. Unless noted, each is accurate to a few units in
+// the last place, passes NaN on, and gives its limit at an infinity. The coefficients are weighted
+// minimax fits over the ranges named beside them.
+
+#if defined(MINIRT_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MINIRT_VECTOR_MATH_INL_H
+#undef MINIRT_VECTOR_MATH_INL_H
+#else
+#define MINIRT_VECTOR_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <numbers>
+
+HWY_BEFORE_NAMESPACE();
+namespace minirt::cpu::HWY_NAMESPACE::math {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// The coefficients come in rising order.
+template <class D, class V, typename... Rest>
+HWY_INLINE V polynomial(D d, V x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return hn::Set(d, first);
+  } else {
+    return hn::MulAdd(polynomial(d, x, rest...), x, hn::Set(d, first));
+  }
+}
+
+// Highway's Min and Max treat NaN as each processor does. These two give NaN if `x` is, and `x`
+// if `limit` is, and take one instruction on x86. They serve any element type.
+template <class V>
+HWY_INLINE V at_least(V x, V limit) {
+  if constexpr (HWY_ARCH_X86) return hn::Max(limit, x);
+  return hn::IfThenElse(hn::Gt(limit, x), limit, x);
+}
+
+template <class V>
+HWY_INLINE V at_most(V x, V limit) {
+  if constexpr (HWY_ARCH_X86) return hn::Min(limit, x);
+  return hn::IfThenElse(hn::Lt(limit, x), limit, x);
+}
+
+/// Adding this to a float rounds it to an integer, which the low bits then hold with an
+/// exponent's bias.
+constexpr float kRounder = 0x1.8p23F + 127;
+
+/// 2^n, given n + kRounder for n in [-126, 127].
+template <class D, class V>
+HWY_INLINE V power_of_two(D d, V rounded) {
+  return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded)));
+}
+
+/// Splits e^x into 2^n * (1 + fraction). Returns the fraction, and sets `rounded` to n + kRounder.
+template <class D, class V>
+HWY_INLINE V split_exp(D d, V x, V& rounded) {
+  rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, kRounder));
+  const V n = hn::Sub(rounded, hn::Set(d, kRounder));
+  // ln 2 in two parts, the first short enough for its product to be exact.
+  constexpr float kHigh = 355.0F / 512;
+  constexpr auto kLow = static_cast<float>(std::numbers::ln2 - kHigh);
+  const V r = hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
+  // (e^r - 1 - r) / r^2, for |r| <= ln 2 / 2.
+  const V rest =
+      polynomial(d, r, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836661085F, 0.00138825411F);
+  return hn::MulAdd(hn::Mul(r, r), rest, r);
+}
+
+/// e^x for x in [-87, 88] or NaN.
+template <class D, class V>
+HWY_INLINE V exp_in_range(D d, V x) {
+  V rounded;
+  const V fraction = split_exp(d, x, rounded);
+  const V scale = power_of_two(d, rounded);
+  return hn::MulAdd(fraction, scale, scale);
+}
+
+/// e^x for x <= 88, and exactly 0 below -87, so that no slow subnormal arises. For softmax.
+template <class D, class V>
+HWY_INLINE V exp_flushed(D d, V x) {
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -87.0F)), exp_in_range(d, x));
+}
+
+/// e^x for any x, with subnormal results.
+template <class D, class V>
+HWY_INLINE V exp(D d, V x) {
+  const auto vanishes = hn::Lt(x, hn::Set(d, -104.0F));
+  V rounded;
+  const V fraction =
+      split_exp(d, at_most(hn::IfThenZeroElse(vanishes, x), hn::Set(d, 89.0F)), rounded);
+  // 2^n may be no float, but 2^(n - shift) is.
+  const V scale = power_of_two(d, hn::Sub(rounded, hn::CopySignToAbs(hn::Set(d, 64.0F), x)));
+  const V shift =
+      power_of_two(d, hn::Add(hn::Set(d, kRounder), hn::CopySign(hn::Set(d, 64.0F), x)));
+  return hn::IfThenZeroElse(vanishes, hn::Mul(hn::MulAdd(fraction, scale, scale), shift));
+}
+
+/// e^x - 1 for x <= 88.
+template <class D, class V>
+HWY_INLINE V expm1(D d, V x) {
+  V rounded;
+  const V fraction = split_exp(d, at_least(x, hn::Set(d, -20.0F)), rounded);
+  const V scale = power_of_two(d, rounded);
+  return hn::MulAdd(fraction, scale, hn::Sub(scale, hn::Set(d, 1.0F)));
+}
+
+/// log(1 + x) for x in [-0.5, 1], as 2 atanh(x / (2 + x)).
+template <class D, class V>
+HWY_INLINE V log1p_in_range(D d, V x) {
+  const V s = hn::Div(x, hn::MulAdd(x, hn::Set(d, 0.5F), hn::Set(d, 1.0F)));
+  const V square = hn::Mul(s, s);
+  const V series = polynomial(d, square, 1.0F / (3 * 4), 1.0F / (5 * 16), 1.0F / (7 * 64),
+                              1.0F / (9 * 256), 1.0F / (11 * 1024), 1.0F / (13 * 4096));
+  return hn::MulAdd(hn::Mul(s, square), series, s);
+}
+
+template <class D, class V>
+HWY_INLINE V log(D d, V x) {
+  const hn::RebindToSigned<D> di;
+  const auto is_subnormal = hn::Lt(x, hn::Set(d, 0x1p-126F));
+  const auto bits =
+      hn::BitCast(di, hn::IfThenElse(is_subnormal, hn::Mul(x, hn::Set(d, 0x1p23F)), x));
+  // x is 2^exponent * mantissa, with the mantissa in [0.7, 1.4).
+  const auto exponent = hn::ShiftRight<23>(hn::Sub(bits, hn::BitCast(di, hn::Set(d, 0.7F))));
+  const V mantissa = hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<23>(exponent)));
+  const V n =
+      hn::Sub(hn::ConvertTo(d, exponent), hn::IfThenElseZero(is_subnormal, hn::Set(d, 23.0F)));
+  V result = hn::MulAdd(n, hn::Set(d, std::numbers::ln2_v<float>),
+                        log1p_in_range(d, hn::Sub(mantissa, hn::Set(d, 1.0F))));
+  result = hn::IfThenElse(hn::Lt(x, hn::Inf(d)), result, x);
+  result = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(hn::Inf(d)), result);
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::NaN(d), result);
+}
+
+/// Exactly 0 below -87.
+template <class D, class V>
+HWY_INLINE V sigmoid(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  const V small = exp_flushed(d, hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfNegativeThenElse(x, small, one), hn::Add(one, small));
+}
+
+template <class D, class V>
+HWY_INLINE V tanh(D d, V x) {
+  const V e = expm1(d, hn::Mul(hn::Abs(x), hn::Set(d, -2.0F)));
+  return hn::CopySign(hn::Div(e, hn::Add(e, hn::Set(d, 2.0F))), x);
+}
+
+template <class D, class V>
+HWY_INLINE V erf(D d, V x) {
+  const V a = at_most(hn::Abs(x), hn::Set(d, 4.0F));
+  // log(erfc(a)) / a, for a in [0, 4].
+  const V slope = polynomial(d, a, -1.12837923F, -0.63661325F, -0.102849633F, 0.0194576494F,
+                             -0.000443084631F, -0.00104850461F, 0.000298231083F, -2.7962993e-05F);
+  return hn::CopySign(expm1(d, hn::Mul(a, slope)), x);
+}
+
+/// x * gate, where a gate of 0 also stops an infinity.
+template <class D, class V>
+HWY_INLINE V gated(D d, V x, V gate) {
+  return hn::IfThenZeroElse(hn::Eq(gate, hn::Zero(d)), hn::Mul(x, gate));
+}
+
+/// In the negative tail the error is small beside 1 (under 1e-7), but not beside the result.
+template <class D, class V>
+HWY_INLINE V gelu(D d, V x) {
+  const V a = hn::Abs(x);
+  // The logarithm of the normal distribution's tail beyond a, for a in [0, 6].
+  const V log_tail =
+      polynomial(d, a, -0.693147004F, -0.797894299F, -0.318222672F, -0.0366207696F, 0.00522927288F,
+                 -0.000342194107F, -3.14225836e-05F, 7.93149047e-06F, -4.52970568e-07F);
+  const V loss =
+      hn::IfThenZeroElse(hn::Gt(a, hn::Set(d, 6.0F)), hn::Mul(a, exp_in_range(d, log_tail)));
+  return hn::Sub(hn::Max(x, hn::Zero(d)), loss);
+}
+
+/// Uses (1 + tanh(u)) / 2 = sigmoid(2u).
+template <class D, class V>
+HWY_INLINE V gelu_tanh(D d, V x) {
+  constexpr auto kSlope = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  const V factor = polynomial(d, hn::Mul(x, x), kSlope, kSlope * 0.044715F);
+  return gated(d, x, sigmoid(d, hn::Mul(x, factor)));
+}
+
+template <class D, class V>
+HWY_INLINE V softplus(D d, V x) {
+  return hn::Add(hn::Max(x, hn::Zero(d)), log1p_in_range(d, exp_flushed(d, hn::Neg(hn::Abs(x)))));
+}
+
+/// Uses tanh(softplus(x)) = n / (n + 2), with n = e^x (e^x + 2).
+template <class D, class V>
+HWY_INLINE V mish(D d, V x) {
+  const V two = hn::Set(d, 2.0F);
+  const V e = exp_flushed(d, at_most(x, hn::Set(d, 20.0F)));
+  const V n = hn::Mul(e, hn::Add(e, two));
+  return gated(d, x, hn::Div(n, hn::Add(n, two)));
+}
+
+}  // namespace minirt::cpu::HWY_NAMESPACE::math
+HWY_AFTER_NAMESPACE();
+
+#endif
