@@ -1,0 +1,89 @@
+#include "kernels/cpu/stream.h"
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/os.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/stream.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace minirt::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+void stream_lines(const std::byte* source, std::byte* target, std::int64_t bytes) {
+  const hn::ScalableTag<std::uint8_t> d;
+  const auto* from = reinterpret_cast<const std::uint8_t*>(source);
+  auto* to = reinterpret_cast<std::uint8_t*>(target);
+  for (std::int64_t line = 0; line < bytes; line += kCacheLine) {
+#pragma GCC unroll 4
+    for (std::size_t at = 0; at < kCacheLine; at += hn::MaxLanes(d)) {
+      hn::Stream(hn::LoadU(d, from + line + at), d, to + line + at);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace minirt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace minirt::cpu {
+
+HWY_EXPORT(stream_lines);
+
+bool exceeds_cache(std::int64_t bytes) {
+  // A larger last level is shared with so many cores that little of it can be counted on.
+  constexpr std::size_t kLargestShare = std::size_t{32} << 20;
+  constexpr std::int64_t kAlwaysCached = 1 << 20;
+  if (bytes <= kAlwaysCached) return false;
+  return static_cast<std::size_t>(bytes) >= std::min(os::cache_size(3), kLargestShare);
+}
+
+namespace {
+
+void stream_bytes(const std::byte* source, std::byte* target, std::int64_t bytes) {
+  const auto to_boundary = -reinterpret_cast<std::uintptr_t>(target) % kCacheLine;
+  const std::int64_t head = std::min(bytes, static_cast<std::int64_t>(to_boundary));
+  const std::int64_t tail = (bytes - head) % kCacheLine;
+  // Partial lines take ordinary stores. They come last, so that no store waits behind their misses.
+  if (head > 0) hwy::Prefetch(target);
+  if (tail > 0) hwy::Prefetch(target + bytes - 1);
+  HWY_DYNAMIC_DISPATCH(stream_lines)(source + head, target + head, bytes - head - tail);
+  if (head > 0) std::memcpy(target, source, head);
+  if (tail > 0) std::memcpy(target + bytes - tail, source + bytes - tail, tail);
+}
+
+}  // namespace
+
+RunWriter::RunWriter(DType from, DType to, CastMode mode)
+    : cast_(from, to, mode),
+      converts_(from != to),
+      source_size_(static_cast<std::int64_t>(dtype_size(from))),
+      target_size_(static_cast<std::int64_t>(dtype_size(to))) {}
+
+void RunWriter::stream(const std::byte* source, std::byte* target, std::int64_t count) const {
+  if (!converts_) return stream_bytes(source, target, count * target_size_);
+  constexpr std::int64_t kPiece = 1024;
+  alignas(kCacheLine) std::array<std::byte, kPiece * sizeof(double)> converted;
+  for (std::int64_t done = 0; done < count; done += kPiece) {
+    const std::int64_t length = std::min(kPiece, count - done);
+    cast_(source + done * source_size_, converted.data(), length);
+    stream_bytes(converted.data(), target + done * target_size_, length * target_size_);
+  }
+}
+
+void finish_streaming() {
+  hwy::FlushStream();
+}
+
+}  // namespace minirt::cpu
+#endif
