@@ -84,7 +84,8 @@ class Command {
     option("--threads", "N", load.threads, "Default: the cores that this process may use")
         ->check(number_check(false));
     option("--device", "cpu|cuda[:N]", load.device, "Where to run");
-    flag("!--no-opt", load.optimize, "Switch off all optional rewrites");
+    app_->add_flag_callback(
+        "--no-opt", [&load] { load.optimize = false; }, "Switch off all optional rewrites");
     repeatable("--disable", "RULE", load.disabled_rules, "Switch off one rewrite; repeatable");
     app_->add_option_function<double>(
             "--timeout", [&load](double seconds) { load.timeout = Seconds(seconds); },
@@ -170,11 +171,12 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
   Arguments arguments;
   CLI::App app("Runs ONNX models.", "minirt");
   app.set_version_flag("--version", format("minirt {}", version()));
-  app.usage("Usage: minirt [COMMAND] MODEL [OPTIONS]");
   app.get_formatter()->enable_footer_formatting(false);
   app.get_formatter()->column_width(36);
   app.require_subcommand(1);
   add_commands(app, arguments);
+  // Set last, so that the commands do not inherit them.
+  app.usage("Usage: minirt [COMMAND] MODEL [OPTIONS]");
   app.footer(kFooter);
 
   if (words.empty()) {
