@@ -1,0 +1,205 @@
+#include "kernels/cpu/gemm_blocks.h"
+
+#include <algorithm>
+
+#include "core/limits.h"
+#include "core/memory.h"
+#include "core/os.h"
+#include "kernels/cpu/parallel.h"
+
+namespace minirt::cpu {
+namespace {
+
+constexpr std::int64_t kFloatsPerLine = 16;
+constexpr std::int64_t kMostDepth = 512;
+/// A large b that is read in place is walked along this many rows at once, which is about as many
+/// streams as the hardware prefetches.
+constexpr std::int64_t kStreamedDepth = 16;
+/// Multiply-adds of whole vectors: a few microseconds, and a few milliseconds.
+constexpr double kLeastTaskWork = 1 << 15;
+constexpr double kMostTaskWork = 1 << 24;
+constexpr std::int64_t kTasksPerThread = 4;
+/// A slice of a takes one such part of the second-level cache.
+constexpr std::int64_t kCacheShare = 2;
+
+std::int64_t cache_floats(int level) {
+  return static_cast<std::int64_t>(os::cache_size(level) / sizeof(float));
+}
+
+/// The start of one of `parts` nearly equal parts of `total`, which are made of whole units.
+std::int64_t part_start(std::int64_t total, std::int64_t unit, std::int64_t parts,
+                        std::int64_t part) {
+  return std::min(total, divide_up(total, unit) * part / parts * unit);
+}
+
+/// The time of a product, in multiply-adds of vectors. With few rows, reading b sets the pace.
+double work_of(const BlockedProduct::Shape& shape, std::int64_t lanes) {
+  constexpr std::int64_t kStoreCost = 8;
+  return static_cast<double>(shape.count) * static_cast<double>(shape.m + 4) *
+         static_cast<double>(divide_up(shape.n, lanes)) * static_cast<double>(shape.k + kStoreCost);
+}
+
+}  // namespace
+
+PackedFloats::PackedFloats(std::int64_t count) : memory(allocate(count * sizeof(float))) {}
+
+void pack_panels(const TileKernels& kernels, MatrixView b, std::int64_t k, std::int64_t n,
+                 float* target) {
+  // Where rows are contiguous, a few at a time go to all panels, so that b is read in order.
+  const std::int64_t band = b.column_stride == 1 ? kStreamedDepth : k;
+  for (std::int64_t step = 0; step < k; step += band) {
+    for (std::int64_t column = 0; column < n; column += kernels.panel_width) {
+      const std::int64_t columns = std::min(kernels.panel_width, n - column);
+      const std::int64_t width = (columns + kernels.lanes - 1) & -kernels.lanes;
+      kernels.copy(b.from(step, column), std::min(band, k - step), columns,
+                   target + column * k + step * width, width);
+    }
+  }
+}
+
+BlockedProduct::BlockedProduct(const TileKernels& kernels, const Shape& shape, Method method)
+    : kernels_(&kernels), shape_(shape), method_(method) {
+  const std::int64_t k = std::max<std::int64_t>(shape.k, 1);
+  const bool is_streamed = method == Method::InPlace && k * shape.n > cache_floats(1);
+  const bool is_one_pass = method == Method::Packed && shape.m <= kTileRows;
+  const std::int64_t most_depth = is_streamed ? kStreamedDepth : kMostDepth * (is_one_pass ? 8 : 1);
+  slice_depth_ = std::min(k, round_up(divide_up(k, divide_up(k, most_depth)), kFloatsPerLine));
+  const std::int64_t panels = cache_floats(1) / 2 / (slice_depth_ * kernels.panel_width);
+  strip_width_ = std::max<std::int64_t>(panels, 1) * kernels.panel_width;
+  // A slice of a stays in the second-level cache while the strips of b pass by.
+  most_rows_ =
+      std::clamp(cache_floats(2) / kCacheShare / slice_depth_, 4 * kTileRows, 64 * kTileRows);
+  const double tasks = std::min(work_of(shape, kernels.lanes) / kLeastTaskWork, 1e6);
+  most_tasks_ = std::max<std::int64_t>(1, static_cast<std::int64_t>(tasks));
+}
+
+double BlockedProduct::flops() const {
+  return 2 * static_cast<double>(shape_.count * shape_.m * shape_.n) *
+         static_cast<double>(shape_.k);
+}
+
+void BlockedProduct::for_each_block(FunctionRef<void(std::int64_t, const Block&)> body) const {
+  const auto [count, m, n, k] = shape_;
+  if (most_tasks_ == 1 && m <= most_rows_) {
+    for (std::int64_t product = 0; product < count; ++product) body(product, {0, m, 0, n});
+    return;
+  }
+  // The threads steer only where the result is cut, which changes no sum.
+  const std::int64_t threads = team_size();
+  const auto for_deadline =
+      static_cast<std::int64_t>(std::min(work_of(shape_, kernels_->lanes) / kMostTaskWork, 1e6));
+  const std::int64_t wanted =
+      std::min(most_tasks_, std::max(for_deadline, threads == 1 ? 1 : threads * kTasksPerThread));
+  const std::int64_t width = kernels_->panel_width;
+  const std::int64_t most_row_parts = std::max<std::int64_t>(1, m / (2 * kTileRows));
+  const std::int64_t most_column_parts = divide_up(n, width);
+  std::int64_t row_parts = divide_up(m, most_rows_);
+  // A block of results must still be in cache for the rest of its epilogue.
+  std::int64_t column_parts =
+      std::min(most_column_parts, divide_up(divide_up(m, row_parts) * n, cache_floats(2) / 2));
+  const auto is_enough = [&] {
+    const std::int64_t blocks = count * row_parts * column_parts;
+    return blocks >= 4 * wanted ||
+           (blocks >= wanted && (blocks % threads == 0 || wanted < threads));
+  };
+  while (!is_enough()) {
+    // Square blocks read the least.
+    const bool is_tall = m * column_parts > n * row_parts;
+    if (row_parts < most_row_parts && (is_tall || column_parts == most_column_parts)) {
+      ++row_parts;
+    } else if (column_parts < most_column_parts) {
+      ++column_parts;
+    } else {
+      break;
+    }
+  }
+  const std::int64_t count_parts = std::min(count, divide_up(4 * wanted, row_parts * column_parts));
+  parallel_for(row_parts * count_parts * column_parts, [&](std::int64_t task) {
+    const std::int64_t column_part = task % column_parts;
+    const std::int64_t count_part = task / column_parts % count_parts;
+    const std::int64_t row_part = task / column_parts / count_parts;
+    Block block = {};
+    block.row = part_start(m, 1, row_parts, row_part);
+    block.rows = part_start(m, 1, row_parts, row_part + 1) - block.row;
+    block.column = part_start(n, width, column_parts, column_part);
+    block.columns = part_start(n, width, column_parts, column_part + 1) - block.column;
+    const std::int64_t end = part_start(count, 1, count_parts, count_part + 1);
+    for (std::int64_t product = part_start(count, 1, count_parts, count_part); product < end;
+         ++product) {
+      body(product, block);
+    }
+  });
+}
+
+void BlockedProduct::multiply(const ProductOperands& operands, const Block& block) const {
+  const std::int64_t k = shape_.k;
+  if (method_ == Method::Dots) {
+    return kernels_->multiply_by_dots(operands.a.from(block.row, 0),
+                                      operands.b.from(0, block.column), block.rows, block.columns,
+                                      k, operands.output.from(block.row, block.column));
+  }
+  // An odd number of cache lines spreads the rows over all sets of the cache.
+  const std::int64_t gathered_stride =
+      ((divide_up(slice_depth_, kFloatsPerLine) + 1) | 1) * kFloatsPerLine;
+  const std::int64_t a_room = operands.gather_a != nullptr ? block.rows * gathered_stride : 0;
+  const std::int64_t b_room = method_ != Method::Packed ? slice_depth_ * strip_width_ : 0;
+  float* scratch = nullptr;
+  if (a_room + b_room != 0) {
+    scratch = reinterpret_cast<float*>(thread_scratch((a_room + b_room) * sizeof(float)));
+  }
+  for (std::int64_t step = 0; step == 0 || step < k; step += slice_depth_) {
+    TileProduct product = {.rows = block.rows,
+                           .columns = 0,
+                           .depth = std::min(slice_depth_, k - step),
+                           .a = {scratch, gathered_stride, 1},
+                           .b = nullptr};
+    if (operands.gather_a != nullptr) {
+      (*operands.gather_a)({block.row, block.rows, step, product.depth}, scratch, gathered_stride);
+    } else {
+      product.a = operands.a.from(block.row, step);
+    }
+    multiply_slice(operands, block, step, product, scratch + a_room);
+  }
+}
+
+void BlockedProduct::multiply_slice(const ProductOperands& operands, const Block& block,
+                                    std::int64_t first_step, TileProduct& product,
+                                    float* packing_room) const {
+  const std::int64_t k = shape_.k;
+  const std::int64_t next_step = first_step + product.depth;
+  TileOutput output = operands.output;
+  output.accumulate = first_step != 0;
+  if (next_step < k) {
+    output.addends = {};
+    output.activation = Activation::None;
+  }
+  const std::int64_t end = block.column + block.columns;
+  for (std::int64_t column = block.column; column < end; column += strip_width_) {
+    product.columns = std::min(strip_width_, end - column);
+    product.output = output.from(block.row, column);
+    if (method_ == Method::Packed) {
+      product.b = operands.b.data + column * k;
+      product.panel_depth = k;
+      product.first_step = first_step;
+      const bool is_last_strip = column + strip_width_ >= end;
+      const std::int64_t next_column = is_last_strip ? block.column : column + strip_width_;
+      const std::int64_t step = is_last_strip ? next_step : first_step;
+      const std::int64_t columns = std::min(strip_width_, end - next_column);
+      product.upcoming =
+          operands.b.data + next_column * k + step * std::min(kernels_->panel_width, columns);
+      product.upcoming_count = std::min(slice_depth_, k - step) * columns;
+    } else if (method_ == Method::InPlace && (product.columns & (kernels_->lanes - 1)) == 0) {
+      product.b = operands.b.from(first_step, column).data;
+      product.b_row_stride = operands.b.row_stride;
+      product.panel_depth = 0;
+    } else {
+      pack_panels(*kernels_, operands.b.from(first_step, column), product.depth, product.columns,
+                  packing_room);
+      product.b = packing_room;
+      product.panel_depth = product.depth;
+    }
+    kernels_->multiply(product);
+  }
+}
+
+}  // namespace minirt::cpu

@@ -1,0 +1,273 @@
+#include "kernels/cpu/gemm_tile.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/extents.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/gemm_tile.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/gemm_store-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace minirt::cpu::HWY_NAMESPACE::tile {
+namespace {
+
+constexpr std::int64_t kCacheLine = 64;
+
+/// Walks through the upcoming memory at the pace that ends with the product.
+struct Prefetcher {
+  const char* next;
+  std::int64_t pace;
+
+  HWY_INLINE void advance() {
+    __builtin_prefetch(next, 0, 2);
+    next += pace;
+  }
+};
+
+/// The operands of one tile, moving along the depth.
+struct Cursor {
+  const float* a;
+  std::int64_t a_row_stride;
+  std::int64_t a_step;
+  const float* b;
+  std::int64_t b_step;
+
+  template <int kRows, int kVectors>
+  HWY_INLINE void multiply_add(Sums<kRows, kVectors>& sums) {
+    Vector b_row[kVectors];
+    HWY_UNROLL(8)
+    for (int vector = 0; vector < kVectors; ++vector) {
+      b_row[vector] = WholeVector::load(b + vector * kLanes);
+    }
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      const Vector factor = hn::Set(kFloats, a[row * a_row_stride]);
+      HWY_UNROLL(8)
+      for (int vector = 0; vector < kVectors; ++vector) {
+        sums.at[row][vector] = hn::MulAdd(factor, b_row[vector], sums.at[row][vector]);
+      }
+    }
+    a += a_step;
+    b += b_step;
+  }
+};
+
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_tile(const float* corner, std::int64_t row_stride) {
+  HWY_UNROLL(8)
+  for (int row = 0; row < kRows; ++row, corner += row_stride) {
+    HWY_UNROLL(4)
+    for (int column = 0; column < kVectors * kLanes; column += kCacheLine / sizeof(float)) {
+      __builtin_prefetch(corner + column);
+    }
+  }
+}
+
+/// The micro-kernel: one register tile of the product, at (row, column).
+template <int kRows, int kVectors>
+void multiply_tile(const TileProduct& product, std::int64_t row, std::int64_t column,
+                   Prefetcher& shared_prefetcher) {
+  constexpr std::int64_t kWidth = kVectors * kLanes;
+  const MatrixView a = product.a.from(row, 0);
+  Cursor cursor = {a.data, a.row_stride, a.column_stride, product.b + column, product.b_row_stride};
+  if (product.panel_depth != 0) {
+    cursor.b = product.b + column * product.panel_depth + product.first_step * kWidth;
+    cursor.b_step = kWidth;
+  }
+  const TileOutput& output = product.output;
+  prefetch_tile<kRows, kVectors>(output.data + row * output.row_stride + column, output.row_stride);
+  if (const auto& [data, stride] = output.addends[1]; data != nullptr) {
+    prefetch_tile<kRows, kVectors>(data + row * stride + column, stride);
+  }
+
+  Sums<kRows, kVectors> sums;
+  sums.clear();
+  std::int64_t steps = product.depth;
+  if constexpr (kRows <= 2) {
+    // So few sums would wait for each other's results, so odd steps get their own.
+    Sums<kRows, kVectors> odd_sums;
+    odd_sums.clear();
+    for (; steps >= 2; steps -= 2) {
+      cursor.multiply_add(sums);
+      cursor.multiply_add(odd_sums);
+    }
+    if (steps != 0) cursor.multiply_add(sums);
+    HWY_UNROLL(8)
+    for (int index = 0; index < kRows * kVectors; ++index) {
+      sums[index] = hn::Add(sums[index], odd_sums[index]);
+    }
+  } else {
+    Prefetcher prefetcher = shared_prefetcher;
+    for (; steps != 0; --steps) {
+      prefetcher.advance();
+      cursor.multiply_add(sums);
+    }
+    shared_prefetcher.next = prefetcher.next;
+  }
+
+  if (HWY_LIKELY(column + kWidth <= product.columns)) return sums.finish(output, row, column);
+  HWY_ALIGN float spilled[kRows * kWidth];
+  sums.store(spilled, kWidth);
+  for (int index = 0; index < kRows; ++index) {
+    finish_row(spilled + index * kWidth, product.columns - column, output, row + index, column);
+  }
+}
+
+template <int... kIndex>
+constexpr auto list_tiles(std::integer_sequence<int, kIndex...> /*indices*/) {
+  return std::array{&multiply_tile<kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
+}
+
+void multiply(const TileProduct& product) {
+  static constexpr auto kTiles =
+      list_tiles(std::make_integer_sequence<int, kTileRows * kPanelVectors>());
+  const std::int64_t row_tiles = divide_up(product.rows, kTileRows);
+  Prefetcher prefetcher = {reinterpret_cast<const char*>(product.b), 0};
+  if (product.upcoming_count != 0) {
+    const std::int64_t chances =
+        row_tiles * divide_up(product.columns, kPanelWidth) * product.depth;
+    const std::int64_t pace = divide_up(product.upcoming_count * 4, chances + 1);
+    prefetcher = {reinterpret_cast<const char*>(product.upcoming), std::min(pace, kCacheLine)};
+  }
+  // Low tiles are slow, so the last few share the shortfall: 19 rows are 5 + 5 + 5 + 4.
+  std::int64_t row = 0;
+  for (std::int64_t tiles_left = row_tiles; tiles_left > 0; --tiles_left) {
+    const std::int64_t rows_left = product.rows - row;
+    std::int64_t rows = std::min(kTileRows, rows_left);
+    while ((rows - 1) * tiles_left >= rows_left) --rows;
+    for (std::int64_t column = 0; column < product.columns; column += kPanelWidth) {
+      const std::int64_t vectors =
+          divide_up(std::min(kPanelWidth, product.columns - column), kLanes);
+      kTiles[(rows - 1) * kPanelVectors + vectors - 1](product, row, column, prefetcher);
+    }
+    row += rows;
+  }
+}
+
+HWY_INLINE float dot(const float* left, const float* right, std::int64_t count) {
+  constexpr int kChains = 4;
+  const WholeVector whole;
+  Sums<1, kChains> sums;
+  sums.clear();
+  std::int64_t done = 0;
+  for (; done + kChains * kLanes <= count; done += kChains * kLanes) {
+    HWY_UNROLL(4)
+    for (int chain = 0; chain < kChains; ++chain) {
+      const std::int64_t at = done + chain * kLanes;
+      sums[chain] = hn::MulAdd(whole.load(left + at), whole.load(right + at), sums[chain]);
+    }
+  }
+  for (; done + kLanes <= count; done += kLanes) {
+    sums[0] = hn::MulAdd(whole.load(left + done), whole.load(right + done), sums[0]);
+  }
+  if (done < count) {
+    const FirstLanes rest = {count - done};
+    sums[1] = hn::MulAdd(rest.load(left + done), rest.load(right + done), sums[1]);
+  }
+  return hn::ReduceSum(kFloats, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
+}
+
+void multiply_by_dots(MatrixView a, MatrixView b, std::int64_t rows, std::int64_t columns,
+                      std::int64_t depth, const TileOutput& output) {
+  constexpr std::int64_t kBatch = 16;
+  HWY_ALIGN float sums[kBatch] = {};
+  for (std::int64_t column = 0; column < columns; column += kBatch) {
+    const std::int64_t count = std::min(kBatch, columns - column);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t index = 0; index < count; ++index) {
+        sums[index] = dot(a.from(row, 0).data, b.from(0, column + index).data, depth);
+      }
+      finish_row(sums, count, output, row, column);
+    }
+  }
+}
+
+/// Transposes 4 x 4 elements.
+HWY_INLINE void transpose_square(const float* source, std::int64_t source_stride, float* target,
+                                 std::int64_t target_stride) {
+  const hn::CappedTag<float, 4> four;
+  const auto row0 = hn::LoadU(four, source);
+  const auto row1 = hn::LoadU(four, source + source_stride);
+  const auto row2 = hn::LoadU(four, source + 2 * source_stride);
+  const auto row3 = hn::LoadU(four, source + 3 * source_stride);
+  const auto low02 = hn::InterleaveLower(four, row0, row2);
+  const auto low13 = hn::InterleaveLower(four, row1, row3);
+  const auto high02 = hn::InterleaveUpper(four, row0, row2);
+  const auto high13 = hn::InterleaveUpper(four, row1, row3);
+  hn::StoreU(hn::InterleaveLower(four, low02, low13), four, target);
+  hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, target + target_stride);
+  hn::StoreU(hn::InterleaveLower(four, high02, high13), four, target + 2 * target_stride);
+  hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, target + 3 * target_stride);
+}
+
+void copy_rows(MatrixView source, std::int64_t rows, std::int64_t columns, float* target,
+               std::int64_t target_stride) {
+  const std::int64_t whole = columns / kLanes * kLanes;
+  const FirstLanes rest = {columns - whole};
+  for (std::int64_t row = 0; row < rows; ++row, target += target_stride) {
+    const float* from = source.from(row, 0).data;
+    for (std::int64_t column = 0; column < whole; column += kLanes) {
+      WholeVector::store(WholeVector::load(from + column), target + column);
+    }
+    if (rest.count != 0) WholeVector::store(rest.load(from + whole), target + whole);
+  }
+}
+
+void copy(MatrixView source, std::int64_t rows, std::int64_t columns, float* target,
+          std::int64_t target_stride) {
+  if (source.column_stride == 1) return copy_rows(source, rows, columns, target, target_stride);
+  constexpr std::int64_t kBand = 16;  // A cache line of each source column.
+  for (std::int64_t first = 0; first < rows; first += kBand) {
+    const std::int64_t end = std::min(rows, first + kBand);
+    for (std::int64_t row = first; row < end && columns % kLanes != 0; ++row) {
+      WholeVector::store(hn::Zero(kFloats),
+                         target + row * target_stride + columns / kLanes * kLanes);
+    }
+    for (std::int64_t column = 0; column < columns; column += 4) {
+      const std::int64_t width = std::min<std::int64_t>(4, columns - column);
+      std::int64_t row = first;
+      for (; source.row_stride == 1 && width == 4 && row + 4 <= end; row += 4) {
+        transpose_square(source.from(row, column).data, source.column_stride,
+                         target + row * target_stride + column, target_stride);
+      }
+      for (; row < end; ++row) {
+        for (std::int64_t index = column; index < column + width; ++index) {
+          target[row * target_stride + index] = *source.from(row, index).data;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace minirt::cpu::HWY_NAMESPACE::tile
+
+namespace minirt::cpu::HWY_NAMESPACE {
+namespace {
+
+const TileKernels* tile_table() {
+  static constexpr TileKernels kTable = {tile::kLanes, tile::kPanelWidth, tile::multiply,
+                                         tile::multiply_by_dots, tile::copy};
+  return &kTable;
+}
+
+}  // namespace
+}  // namespace minirt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace minirt::cpu {
+
+HWY_EXPORT(tile_table);
+
+const TileKernels& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(tile_table)();
+}
+
+}  // namespace minirt::cpu
+#endif
