@@ -15,7 +15,18 @@ if(NOT EXISTS ${generated}/onnx/onnx-data.pb.cc)
     COMMAND_ERROR_IS_FATAL ANY)
 endif()
 
+# A list of ONNX's schemas, so that a process builds only those that its models use.
+set(schema_list "")
+foreach(header operator_sets.h operator_sets_ml.h)
+  file(READ ${MINIRT_ONNX_ROOT}/onnx/defs/${header} text)
+  string(REGEX MATCHALL "GetOpSchema<ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME\\([^)]*\\)" uses "${text}")
+  list(TRANSFORM uses REPLACE "^[^(]+(.+)$" "MINIRT_SCHEMA\\1\n")
+  string(APPEND schema_list ${uses})
+endforeach()
+file(CONFIGURE OUTPUT ${generated}/onnx_schemas.inc CONTENT "${schema_list}")
+
 file(GLOB_RECURSE schema_sources ${MINIRT_ONNX_ROOT}/onnx/defs/*.cc)
+list(FILTER schema_sources EXCLUDE REGEX "/defs/(preview/|training/)")
 add_library(minirt_onnx STATIC
   ${proto_sources} ${schema_sources}
   ${MINIRT_ONNX_ROOT}/onnx/common/assertions.cc

@@ -53,7 +53,31 @@ std::size_t page_size() {
   return sysconf(_SC_PAGESIZE);
 }
 
+#if defined(__x86_64__)
+constexpr std::size_t kKernelFloatMode = 0x9fc0;  // MXCSR: all traps masked, FTZ and DAZ.
+
+std::size_t exchange_float_mode(std::size_t mode) {
+  const unsigned before = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(mode);
+  return before;
+}
+#elif defined(__aarch64__)
+constexpr std::size_t kKernelFloatMode = 1 << 24;  // FPCR: FZ.
+
+std::size_t exchange_float_mode(std::size_t mode) {
+  std::size_t before = 0;
+  asm volatile("mrs %0, fpcr\n msr fpcr, %1" : "=&r"(before) : "r"(mode));
+  return before;
+}
+#endif
+
 }  // namespace
+
+FloatModeScope::FloatModeScope() : outer_(exchange_float_mode(kKernelFloatMode)) {}
+
+FloatModeScope::~FloatModeScope() {
+  exchange_float_mode(outer_);
+}
 
 int usable_cores() {
   cpu_set_t mask;
@@ -148,6 +172,33 @@ void MappedFile::read(std::size_t offset, std::span<std::byte> target) const {
     target = target.subspan(count);
     offset += count;
   }
+}
+
+AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
+  for (int attempt = 0; descriptor_ < 0; ++attempt) {
+    temporary_ = path.string() + ".part" + std::to_string(attempt);
+    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor_ < 0 && errno != EEXIST) throw_system_error(errno);
+  }
+}
+
+AtomicFile::~AtomicFile() {
+  close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) throw_system_error(errno);
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+}
+
+void AtomicFile::commit() {
+  if (fsync(descriptor_) != 0) throw_system_error(errno);
+  std::filesystem::rename(temporary_, path_);
+  temporary_.clear();
 }
 
 }  // namespace minirt::os

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
+#include <string_view>
 
 namespace minirt::os {
 
@@ -20,6 +21,19 @@ std::size_t cache_size(int level);
 /// Zeroed pages straight from the system, huge ones where it has them. Null if it has none left.
 void* allocate_pages(std::size_t bytes);
 void free_pages(void* pages, std::size_t bytes);
+
+/// Rounds to nearest, masks floating-point traps and flushes denormals, which can slow a kernel a
+/// hundredfold, until the scope ends.
+class FloatModeScope {
+ public:
+  FloatModeScope();
+  ~FloatModeScope();
+  FloatModeScope(const FloatModeScope&) = delete;
+  FloatModeScope& operator=(const FloatModeScope&) = delete;
+
+ private:
+  std::size_t outer_;
+};
 
 /// A file's contents, read-only.
 class MappedFile {
@@ -39,6 +53,25 @@ class MappedFile {
  private:
   int descriptor_;
   std::span<const std::byte> bytes_;
+};
+
+/// Writes a file under a temporary name, so that an earlier one stays whole until the new one is.
+/// All of it throws std::system_error.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path);
+  /// Removes what was written, unless it was committed.
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(std::string_view bytes) const;
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  int descriptor_ = -1;
 };
 
 }  // namespace minirt::os

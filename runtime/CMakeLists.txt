@@ -1,0 +1,13 @@
+minirt_add_layer(runtime *.cpp ops/*.cpp)
+target_link_libraries(minirt_runtime PUBLIC minirt_optimizer minirt_kernels)
+
+# The API is implemented in core and runtime, so those two go in whole.
+add_library(minirt SHARED $<TARGET_OBJECTS:minirt_core> $<TARGET_OBJECTS:minirt_runtime>)
+add_library(minirt::minirt ALIAS minirt)
+minirt_configure_target(minirt)
+target_link_libraries(minirt PRIVATE minirt_optimizer minirt_kernels)
+target_include_directories(minirt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set(export_list ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(minirt PRIVATE LINKER:--version-script=${export_list} LINKER:--no-undefined)
+set_target_properties(minirt PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${export_list})

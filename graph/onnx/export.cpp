@@ -1,0 +1,217 @@
+#include "graph/onnx/export.h"
+
+#include <algorithm>
+#include <system_error>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/format.h"
+#include "graph/onnx/export_versions.h"
+#include "graph/onnx/protos.h"
+
+namespace minirt {
+namespace {
+
+/// The first IR version of the ONNX release that brought an opset. Before version 4, every
+/// initializer had to be an input too.
+std::int64_t ir_version_for(int opset) {
+  constexpr std::array kLastOpsets = {9, 10, 11, 14, 18, 20, 22, 23, 24};
+  return 4 + (std::ranges::lower_bound(kLastOpsets, opset) - kLastOpsets.begin());
+}
+
+class Exporter {
+ public:
+  explicit Exporter(const std::map<std::string, int>& opsets) : opsets_(opsets) {}
+
+  /// All constants go to the outermost graph, where subgraphs can share them.
+  const std::vector<std::pair<std::string, Tensor>>& constants() const { return constants_; }
+
+  void export_main(const Graph& graph, onnx::GraphProto& proto) {
+    std::vector<onnx::ValueInfoProto> declared(proto.input().begin(), proto.input().end());
+    proto.clear_input();
+    for (const Value* input : graph.inputs()) {
+      *proto.add_input() = *std::ranges::find(declared, input->name, &onnx::ValueInfoProto::name);
+      taken_.insert(names_[input] = input->name);
+    }
+    declared.assign(proto.output().begin(), proto.output().end());
+    proto.clear_output();
+    std::vector<std::string> output_names;
+    for (const ValueInfo& info : graph.declared_outputs()) {
+      const auto found = std::ranges::find(declared, info.name, &onnx::ValueInfoProto::name);
+      if (found != declared.end()) {
+        *proto.add_output() = *found;
+      } else {
+        declare(info.name, info, *proto.add_output());
+      }
+      taken_.insert(output_names.emplace_back(info.name));
+    }
+    export_nodes(graph, output_names, proto);
+  }
+
+ private:
+  static void declare(const std::string& name, const ValueInfo& info, onnx::ValueInfoProto& proto) {
+    proto.set_name(name);
+    if (info.dtype != DType::Undefined) export_type(info, *proto.mutable_type());
+  }
+
+  std::string unique_name(const std::string& wish) {
+    std::string name = wish.empty() ? "value" : wish;
+    const std::size_t stem = name.size();
+    while (!taken_.insert(name).second) name.replace(stem, name.size(), format("_{}", ++suffix_));
+    return name;
+  }
+
+  const std::string& name_of(const Value* value) {
+    const auto [entry, is_new] = names_.try_emplace(value);
+    if (!is_new || value == nullptr || value->is_omitted) return entry->second;
+    if (!value->is_constant()) return entry->second = unique_name(value->name);
+    std::string& shared = constant_names_[tensor_key(value->constant())];
+    if (shared.empty())
+      constants_.emplace_back(shared = unique_name(value->name), value->constant());
+    return entry->second = shared;
+  }
+
+  /// An output takes the name that it must have from its node, or else from an Identity.
+  void export_nodes(const Graph& graph, const std::vector<std::string>& output_names,
+                    onnx::GraphProto& proto) {
+    for (std::size_t index = 0; index < output_names.size(); ++index) {
+      const Value* output = graph.outputs()[index];
+      if (output->producer != nullptr) names_.try_emplace(output, output_names[index]);
+    }
+    std::unordered_set<std::string> node_names;
+    for (const Node* node : graph.sorted_nodes()) {
+      onnx::NodeProto& exported = *proto.add_node();
+      export_node(*node, exported);
+      const bool is_first = node_names.insert(node->name).second;
+      exported.set_name(is_first ? node->name : format("{}_{}", node->name, ++suffix_));
+    }
+    for (std::size_t index = 0; index < output_names.size(); ++index) {
+      const std::string& source = name_of(graph.outputs()[index]);
+      if (source == output_names[index]) continue;
+      onnx::NodeProto& identity = *proto.add_node();
+      identity.set_op_type("Identity");
+      identity.add_input(source);
+      identity.add_output(output_names[index]);
+    }
+  }
+
+  void export_node(const Node& node, onnx::NodeProto& proto) {
+    const auto [domain, op_type] = split_op(node.op);
+    proto.set_op_type(op_type);
+    if (!domain.empty()) proto.set_domain(domain);
+    const NodeSpelling spelling = spell_node(node, opsets_.at(domain));
+    for (const Value* input : spelling.inputs) proto.add_input(name_of(input));
+    for (const Value* output : node.outputs) proto.add_output(name_of(output));
+    for (const Attribute& attribute : spelling.attributes) {
+      onnx::AttributeProto& exported = *proto.add_attribute();
+      const auto* subgraph = std::get_if<std::shared_ptr<Graph>>(&attribute.value);
+      if (subgraph == nullptr) {
+        export_attribute(attribute, exported);
+        continue;
+      }
+      exported.set_name(attribute.name);
+      exported.set_type(onnx::AttributeProto::GRAPH);
+      exported.mutable_g()->set_name(attribute.name);
+      export_subgraph(**subgraph, node, *exported.mutable_g());
+    }
+  }
+
+  void export_subgraph(const Graph& graph, const Node& owner, onnx::GraphProto& proto) {
+    const std::size_t own_inputs = graph.inputs().size() - graph.capture_count();
+    for (std::size_t index = 0; index < graph.inputs().size(); ++index) {
+      const Value* input = graph.inputs()[index];
+      if (index < own_inputs) {
+        declare(name_of(input), graph.declared_inputs()[index], *proto.add_input());
+      } else {
+        names_[input] =
+            std::string(name_of(owner.input(owner.first_capture(graph) + index - own_inputs)));
+      }
+    }
+    std::vector<std::string> output_names;
+    for (const ValueInfo& info : graph.declared_outputs()) {
+      declare(output_names.emplace_back(unique_name(info.name)), info, *proto.add_output());
+    }
+    export_nodes(graph, output_names, proto);
+  }
+
+  const std::map<std::string, int>& opsets_;
+  std::unordered_map<const Value*, std::string> names_;
+  std::unordered_set<std::string> taken_;
+  std::size_t suffix_ = 0;
+  std::unordered_map<std::string, std::string> constant_names_;
+  std::vector<std::pair<std::string, Tensor>> constants_;
+};
+
+/// A name beside the model that no file has: the model that is being replaced may need its own.
+std::filesystem::path free_data_path(const std::filesystem::path& model) {
+  std::filesystem::path path = model.string() + ".data";
+  for (int attempt = 1; std::filesystem::exists(path); ++attempt)
+    path = format("{}.{}.data", model.string(), attempt);
+  return path;
+}
+
+void write_model(onnx::ModelProto& proto,
+                 const std::vector<std::pair<std::string, Tensor>>& constants,
+                 const std::filesystem::path& path, std::size_t most_embedded_bytes) {
+  constexpr std::size_t kLeastExternal = 1024;
+  constexpr std::int64_t kPage = 4096;
+  std::size_t total = 0;
+  for (const auto& [name, tensor] : constants) total += tensor.byte_size();
+  const std::filesystem::path data_path = free_data_path(path);
+  std::optional<os::AtomicFile> data;
+  if (total > most_embedded_bytes) data.emplace(data_path);
+
+  std::int64_t offset = 0;
+  for (const auto& [name, tensor] : constants) {
+    onnx::TensorProto& exported = *proto.mutable_graph()->add_initializer();
+    exported.set_name(name);
+    export_tensor(tensor, exported);
+    if (!data || exported.raw_data().size() < kLeastExternal) continue;
+    const std::unique_ptr<std::string> bytes(exported.release_raw_data());
+    add_external_entry(exported, "location", data_path.filename().string());
+    add_external_entry(exported, "offset", std::to_string(offset));
+    add_external_entry(exported, "length", std::to_string(bytes->size()));
+    const std::int64_t padded = round_up(std::ssize(*bytes), kPage);
+    data->write(*bytes);
+    data->write(std::string(padded - bytes->size(), '\0'));
+    offset += padded;
+  }
+  if (proto.ByteSizeLong() > INT_MAX)
+    fail(ErrorKind::WriteFailed, "the graph is over ONNX's limit of 2 GB");
+  os::AtomicFile file(path);
+  file.write(proto.SerializeAsString());
+  if (data) data->commit();
+  file.commit();
+}
+
+}  // namespace
+
+void export_model(const ModelGraph& model, const std::filesystem::path& path,
+                  std::size_t most_embedded_bytes) {
+  onnx::ModelProto proto;
+  std::ignore = proto.ParseFromString(model.header);
+  std::map<std::string, int> opsets = model.opsets;
+  // Inlined functions may have brought in domains, and rewrites may need the default one.
+  for (const Node* node : nested_nodes(*model.graph))
+    opsets.emplace(split_op(node->op).first, std::max(node->opset, 1));
+  int& opset = opsets.try_emplace("", 7).first->second;
+  const int source_opset = opset;
+  opset = lowest_export_opset(*model.graph, opset);
+  proto.set_ir_version(
+      std::max(proto.ir_version(), ir_version_for(opset != source_opset ? opset : 1)));
+  proto.clear_opset_import();
+  for (const auto& [domain, version] : opsets) {
+    onnx::OperatorSetIdProto& entry = *proto.add_opset_import();
+    entry.set_domain(domain);
+    entry.set_version(version);
+  }
+  Exporter exporter(opsets);
+  exporter.export_main(*model.graph, *proto.mutable_graph());
+  try {
+    write_model(proto, exporter.constants(), path, most_embedded_bytes);
+  } catch (const std::system_error& error) {
+    fail(ErrorKind::WriteFailed, "cannot write '{}': {}", path.string(), error.code().message());
+  }
+}
+
+}  // namespace minirt

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/model_graph.h"
+
+namespace minirt {
+
+struct ImportOptions {
+  /// The values to make the graph's outputs. Empty keeps its own.
+  std::vector<std::string> outputs = {};
+  /// Empty means the folder of the model's file.
+  std::filesystem::path external_data_folder = {};
+};
+
+/// Reads and checks a model, and infers its types. Local functions are inlined. Operators that
+/// minirt does not know stay as nodes.
+ModelGraph import_model(const std::filesystem::path& path, const ImportOptions& options = {});
+ModelGraph import_model(std::span<const std::byte> bytes, const ImportOptions& options = {});
+
+/// True if ONNX defines the node's operator in terms of others.
+bool has_function_body(const Node& node);
+
+/// Adds the nodes of that definition to the graph, and returns the values that stand for the node's
+/// outputs. Empty if ONNX has none for these inputs and attributes.
+std::vector<Value*> expand_function_body(Graph& graph, const Node& node);
+
+/// Reads a serialized tensor, sequence or optional.
+TensorMap::Entry import_value(const std::filesystem::path& path, const ValueInfo& expected);
+
+}  // namespace minirt

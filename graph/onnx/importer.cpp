@@ -1,0 +1,323 @@
+#include "graph/onnx/importer.h"
+
+#include <algorithm>
+
+#include "core/limits.h"
+#include "graph/inference.h"
+#include "graph/onnx/node_order.h"
+#include "graph/onnx/signature.h"
+#include "graph/operator.h"
+
+namespace minirt {
+namespace {
+
+constexpr int kMaxScopeDepth = 100;
+constexpr std::size_t kMaxInlinedNodes = 1'000'000;
+
+void check_arity(std::string_view what, std::size_t count, int least, int most) {
+  require(std::cmp_greater_equal(count, least), "it has {} {}, but needs {}", count, what, least);
+  require(std::cmp_less_equal(count, most), "it has {} {}, but takes at most {}", count, what,
+          most);
+}
+
+void check_against_schema(const NodeDraft& draft, const onnx::OpSchema& schema) {
+  check_arity("inputs", draft.inputs.size(), schema.min_input(), schema.max_input());
+  check_arity("outputs", draft.output_count, schema.min_output(), schema.max_output());
+  for (std::size_t index = 0; index < draft.inputs.size(); ++index) {
+    const auto& formal = schema.inputs()[std::min(index, schema.inputs().size() - 1)];
+    require(draft.inputs[index] != nullptr || formal.GetOption() == onnx::OpSchema::Optional,
+            "its input '{}' is missing", formal.GetName());
+  }
+  for (const Attribute& attribute : draft.attributes) {
+    const auto formal = schema.attributes().find(attribute.name);
+    require(formal != schema.attributes().end(), "it has no attribute '{}' in opset {}",
+            attribute.name, draft.opset);
+    const auto expected = formal->second.type;
+    const auto found = attribute_type(attribute.value);
+    const bool was_sparse = expected == onnx::AttributeProto::SPARSE_TENSOR;
+    require(found == (was_sparse ? onnx::AttributeProto::TENSOR : expected),
+            "the attribute '{}' must be {}, not {}", attribute.name,
+            onnx::AttributeProto::AttributeType_Name(expected),
+            onnx::AttributeProto::AttributeType_Name(found));
+  }
+  for (const auto& [name, formal] : schema.attributes()) {
+    require(!formal.required || draft.attributes.has(name), "the attribute '{}' is missing", name);
+  }
+}
+
+/// An attribute that the upgrade left, and that the newest version lacks, would go unread.
+void check_upgraded(const NodeDraft& draft) {
+  const onnx::OpSchema* newest = find_schema(draft.op, kNewestOpset);
+  if (newest == nullptr || find_operator(draft.op) == nullptr) return;
+  for (const Attribute& attribute : draft.attributes) {
+    if (newest->attributes().contains(attribute.name)) continue;
+    fail(ErrorKind::Unsupported, "the attribute '{}' of opset {} is not supported", attribute.name,
+         draft.opset);
+  }
+}
+
+struct ConstantOf {
+  Tensor operator()(const Tensor& tensor) const { return tensor; }
+  Tensor operator()(std::int64_t number) const { return Tensor::scalar(number); }
+  Tensor operator()(float number) const { return Tensor::scalar(number); }
+  Tensor operator()(const std::string& text) const { return Tensor::strings({text}, {}); }
+  Tensor operator()(const std::vector<std::string>& list) const {
+    return Tensor::strings(list, {std::ssize(list)});
+  }
+  template <typename T>
+  Tensor operator()(const std::vector<T>& list) const {
+    return Tensor::copy_of(list, {std::ssize(list)});
+  }
+  template <typename Other>
+  Tensor operator()(const Other&) const {
+    fail(ErrorKind::InvalidModel, "its value is not a tensor");
+  }
+};
+
+std::string node_label(const onnx::NodeProto& proto) {
+  return !proto.name().empty() || proto.output().empty() ? proto.name() : proto.output(0);
+}
+
+}  // namespace
+
+Opsets import_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& protos) {
+  Opsets opsets;
+  for (const auto& proto : protos) {
+    int& version = opsets[canonical_domain(proto.domain())];
+    version =
+        static_cast<int>(std::clamp<std::int64_t>(proto.version(), std::max(version, 1), INT_MAX));
+  }
+  return opsets;
+}
+
+Importer::Importer(Graph& graph, ImportState& state, const Opsets& opsets,
+                   const Attributes& arguments, Importer* outer, bool is_strict)
+    : Builder(graph), state_(&state), opsets_(&opsets), arguments_(&arguments), outer_(outer) {
+  is_strict_ = is_strict;
+}
+
+void Importer::define(const std::string& name, Value* value) {
+  require(values_.emplace(name, value).second, "the value '{}' is defined twice", name);
+  // The names within a function would recur with each call.
+  if (!is_function_ && value != nullptr && value->name.empty()) value->name = name;
+}
+
+Value* Importer::find(const std::string& name) {
+  if (const auto found = values_.find(name); found != values_.end()) return found->second;
+  Value* outer = outer_ != nullptr ? outer_->find(name) : nullptr;
+  if (outer == nullptr) return nullptr;
+  if (outer->is_constant()) return values_[name] = graph().add_value(outer->type, outer->name);
+  captured_.push_back(outer);
+  return values_[name] = graph().add_capture(name, outer->type);
+}
+
+Value* Importer::lookup(const std::string& name) {
+  if (name.empty()) return nullptr;
+  Value* value = find(name);
+  // A function's optional argument may be defined as absent.
+  require(value != nullptr || values_.contains(name), "nothing produces the value '{}'", name);
+  return value;
+}
+
+void Importer::import_graph(const onnx::GraphProto& proto,
+                            const std::vector<std::string>& outputs) {
+  const auto add_weight = [&](const std::string& name, Tensor tensor) {
+    if (state_->model != nullptr)
+      state_->model->weight_bytes += static_cast<std::int64_t>(tensor.byte_size());
+    define(name, constant(std::move(tensor)));
+  };
+  for (const auto& weight : proto.initializer()) {
+    add_weight(weight.name(), import_tensor(weight, state_->weights));
+  }
+  for (const auto& weight : proto.sparse_initializer()) {
+    add_weight(weight.values().name(), import_tensor(weight, state_->weights));
+  }
+  for (const auto& input : proto.input()) import_input(input);
+  import_nodes(proto.node());
+
+  for (const std::string& name : outputs) {
+    if (!values_.contains(name))
+      fail(ErrorKind::InvalidArgument, "there is no value named '{}'", name);
+    const auto declared = std::ranges::find(proto.output(), name, &onnx::ValueInfoProto::name);
+    import_output(declared != proto.output().end() ? import_value_info(*declared)
+                                                   : values_[name]->type.to_info(name));
+  }
+  for (int index = 0; outputs.empty() && index < proto.output_size(); ++index) {
+    import_output(import_value_info(proto.output(index)));
+  }
+  for (const auto& [name, value] : values_) {
+    if (value->uses.empty()) value->type.constant = {};
+  }
+}
+
+void Importer::import_input(const onnx::ValueInfoProto& proto) {
+  // Older files list their weights among the inputs.
+  const auto found = values_.find(proto.name());
+  if (found != values_.end() && found->second->is_constant()) return;
+  ValueInfo info = import_value_info(proto);
+  if (outer_ != nullptr) {
+    info.shape.reset();  // A mere hint, which need not hold for every iteration.
+  } else if (info.dtype == DType::Undefined) {
+    fail(ErrorKind::Unsupported, "the input '{}' has no type, or one that is not supported",
+         info.name);
+  }
+  require(!info.shape || info.shape->size() <= kMaxRank,
+          "the input '{}' has a rank beyond the limit of {}", info.name, kMaxRank);
+  define(info.name, graph().add_input(import_value_info(proto), ValueType::from_info(info)));
+}
+
+void Importer::import_output(ValueInfo declared) {
+  Value* value = lookup(declared.name);
+  require(value != nullptr, "an output has no name");
+  graph().add_output(value, std::move(declared));
+}
+
+void Importer::import_nodes(const NodeProtos& nodes) {
+  require(++state_->depth <= kMaxScopeDepth, "functions and subgraphs are nested more than {} deep",
+          kMaxScopeDepth);
+  for (const onnx::NodeProto* proto : in_dataflow_order(nodes)) {
+    check_interrupt();
+    if (!is_function_) node_name_ = node_label(*proto);
+    try {
+      import_node(*proto);
+    } catch (const Error& error) {
+      if (std::string_view(error.what()).starts_with("node '")) throw;
+      const bool is_misfit = error.kind() == ErrorKind::InvalidArgument;
+      fail(is_misfit ? ErrorKind::InvalidModel : error.kind(), "node '{}' ({}): {}",
+           node_label(*proto), qualified_op(proto->domain(), proto->op_type()), error.what());
+    }
+  }
+  --state_->depth;
+}
+
+void Importer::import_node(const onnx::NodeProto& proto) {
+  const std::string domain = canonical_domain(proto.domain());
+  require(domain != "minirt" && !proto.op_type().starts_with("minirt::"), "its domain is reserved");
+  const auto opset = opsets_->find(domain);
+  require(opset != opsets_->end(),
+          "the model imports no opset for its domain; the file may be incomplete");
+
+  NodeDraft draft{qualified_op(domain, proto.op_type()), opset->second, {}, {}, 0};
+  for (const std::string& name : proto.input()) draft.inputs.push_back(lookup(name));
+  while (!draft.inputs.empty() && draft.inputs.back() == nullptr) draft.inputs.pop_back();
+  for (int index = 0; index < proto.output_size(); ++index) {
+    if (!proto.output(index).empty()) draft.output_count = index + 1;
+  }
+  if (draft.output_count == 0) return;
+  std::vector<Value*> captures;
+  draft.attributes = import_attributes(proto, captures);
+  if (state_->model != nullptr && !is_function_) ++state_->model->operator_counts[draft.op];
+
+  const std::size_t count = draft.output_count;
+  const auto function = state_->functions.find({draft.op, proto.overload()});
+  const std::vector<Value*> outputs = function != state_->functions.end()
+                                          ? inline_function(*function->second, draft)
+                                          : add_draft(std::move(draft), captures);
+  require(outputs.size() >= count, "it has {} outputs, but gives {}", count, outputs.size());
+  for (std::size_t index = 0; index < count; ++index) {
+    const std::string& name = proto.output(static_cast<int>(index));
+    require(outputs[index] != nullptr, "it does not give output {}", index);
+    if (!name.empty()) {
+      define(name, outputs[index]);
+    } else if (function == state_->functions.end()) {
+      outputs[index]->is_omitted = true;
+    }
+  }
+}
+
+Attributes Importer::import_attributes(const onnx::NodeProto& proto,
+                                       std::vector<Value*>& captures) {
+  Attributes attributes;
+  std::map<std::string, std::vector<Value*>> captures_by_name;
+  for (const onnx::AttributeProto& attribute : proto.attribute()) {
+    const std::string& name = attribute.name();
+    require(!attributes.has(name), "the attribute '{}' is given twice", name);
+    if (name.starts_with("__")) continue;  // ONNX leaves such names to tools.
+    if (!attribute.ref_attr_name().empty()) {
+      const AttributeValue* argument = arguments_->find(attribute.ref_attr_name());
+      if (argument == nullptr) continue;
+      if (attribute_type(*argument) == onnx::AttributeProto::GRAPH) {
+        fail(ErrorKind::Unsupported, "a graph cannot be passed to a function");
+      }
+      attributes.set(name, *argument);
+    } else if (attribute.type() == onnx::AttributeProto::GRAPH) {
+      auto subgraph = std::make_shared<Graph>(graph().history());
+      Importer inner(*subgraph, *state_, *opsets_, *arguments_, this, false);
+      inner.is_function_ = is_function_;
+      inner.node_name_ = node_name_;
+      inner.import_graph(attribute.g());
+      captures_by_name[name] = std::move(inner.captured_);
+      attributes.set(name, std::move(subgraph));
+    } else {
+      attributes.set(name, import_attribute(attribute, state_->weights));
+    }
+  }
+  for (const auto& [name, values] : captures_by_name) {
+    captures.insert(captures.end(), values.begin(), values.end());
+  }
+  return attributes;
+}
+
+std::vector<Value*> Importer::add_draft(NodeDraft draft, const std::vector<Value*>& captures) {
+  const std::size_t first_new = graph().all_nodes().size();
+  // An operator that is newer than the file's opset is taken in its first version.
+  if (const Signature* signature = find_signature(draft.op)) {
+    draft.opset = std::max(draft.opset, signature->first_opset);
+    const onnx::OpSchema& schema = *find_schema(draft.op, draft.opset);
+    check_against_schema(draft, schema);
+    if (draft.op == "Constant") {
+      require(draft.attributes.end() - draft.attributes.begin() == 1, "it needs exactly one value");
+      Value* value = constant(std::visit(ConstantOf{}, draft.attributes.begin()->value));
+      if (state_->model != nullptr) {
+        state_->model->weight_bytes += static_cast<std::int64_t>(value->constant().byte_size());
+      }
+      return {value};
+    }
+    upgrade(draft, default_attributes(schema), *this);
+    check_upgraded(draft);
+  }
+  draft.inputs.insert(draft.inputs.end(), captures.begin(), captures.end());
+  Node* node = graph().add_node(std::move(draft.op), std::move(draft.inputs),
+                                std::move(draft.attributes), draft.output_count, node_name_);
+  node->opset = draft.opset;
+  complete(*node);
+  for (std::size_t index = first_new; state_->model != nullptr && index <= node->index; ++index) {
+    graph().history()->set_original(graph().all_nodes()[index].id, node_name_);
+  }
+  return node->outputs;
+}
+
+std::vector<Value*> Importer::inline_function(const onnx::FunctionProto& function,
+                                              const NodeDraft& call) {
+  std::vector<const onnx::FunctionProto*>& calls = state_->calls_in_progress;
+  require(std::ranges::find(calls, &function) == calls.end(),
+          "the function '{}' is recursive: it calls itself", function.name());
+  state_->inlined_nodes += function.node_size() + 1;
+  require(state_->inlined_nodes <= kMaxInlinedNodes, "functions expand to more than {} nodes",
+          kMaxInlinedNodes);
+  check_arity("inputs", call.inputs.size(), 0, function.input_size());
+
+  Attributes arguments = call.attributes;
+  for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
+    arguments.add_defaults({{fallback.name(), import_attribute(fallback, state_->weights)}});
+  }
+  Opsets opsets = import_opsets(function.opset_import());
+  opsets.insert(opsets_->begin(), opsets_->end());
+
+  Importer body(graph(), *state_, opsets, arguments, nullptr, is_strict_);
+  body.is_function_ = true;
+  body.node_name_ = node_name_;
+  for (int index = 0; index < function.input_size(); ++index) {
+    body.define(function.input(index),
+                std::cmp_less(index, call.inputs.size()) ? call.inputs[index] : nullptr);
+  }
+  calls.push_back(&function);
+  body.import_nodes(function.node());
+  calls.pop_back();
+
+  std::vector<Value*> outputs;
+  for (const std::string& name : function.output()) outputs.push_back(body.find(name));
+  return outputs;
+}
+
+}  // namespace minirt

@@ -1,0 +1,251 @@
+// Tensors and their types, from and to ONNX's messages.
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstring>
+#include <system_error>
+
+#include "core/dtype.h"
+#include "core/limits.h"
+#include "graph/onnx/protos.h"
+#include "graph/shape_context.h"
+
+namespace minirt {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian numbers");
+
+std::uint64_t parse_size(const std::string& key, const std::string& text) {
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  require(error == std::errc{} && end == text.data() + text.size(), "its {} is '{}'", key, text);
+  return number;
+}
+
+void require_bytes(std::size_t found, std::size_t needed) {
+  require(found == needed, "its shape takes {} bytes, but it has {}", needed, found);
+}
+
+/// A typed field, whose numbers may be wider than the elements.
+template <typename Field>
+Tensor from_field(const Field& field, DType dtype, const Shape& shape) {
+  const std::int64_t count = element_count(shape);
+  require(field.size() == count, "its shape takes {} values, but it has {}", count, field.size());
+  Tensor tensor = Tensor::uninitialized(dtype, shape);
+  auto* bytes = static_cast<char*>(tensor.mutable_raw_data());
+  const std::size_t size = dtype_size(dtype);
+  for (const auto& number : field)
+    bytes = static_cast<char*>(std::memcpy(bytes, &number, size)) + size;
+  return tensor;
+}
+
+/// The elements as the file has them: those narrower than a byte are still packed.
+Tensor stored_elements(const onnx::TensorProto& proto, DType dtype, const Shape& shape,
+                       WeightSource& weights) {
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL)
+    return weights.read(proto, dtype, shape);
+  if (proto.has_raw_data()) {
+    require_bytes(proto.raw_data().size(), byte_count(dtype, shape));
+    return Tensor::view(dtype, static_cast<const void*>(proto.raw_data().data()), shape).clone();
+  }
+  switch (dtype) {
+    case DType::Float32: return from_field(proto.float_data(), dtype, shape);
+    case DType::Float64: return from_field(proto.double_data(), dtype, shape);
+    case DType::Int64: return from_field(proto.int64_data(), dtype, shape);
+    case DType::UInt32:
+    case DType::UInt64: return from_field(proto.uint64_data(), dtype, shape);
+    default: return from_field(proto.int32_data(), dtype, shape);
+  }
+}
+
+Tensor unpack(const Tensor& packed, DType dtype, const Shape& shape) {
+  Tensor tensor = Tensor::uninitialized(dtype, shape);
+  const auto* source = static_cast<const std::uint8_t*>(packed.raw_data());
+  auto* target = static_cast<std::uint8_t*>(tensor.mutable_raw_data());
+  const int bits = dtype_bits(dtype);
+  const int sign_bit = is_integer(dtype) && is_signed(dtype) ? 1 << (bits - 1) : 0;
+  for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    const int field = (source[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1);
+    target[index] = (field ^ sign_bit) - sign_bit;
+  }
+  return tensor;
+}
+
+Tensor read_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
+  const std::optional<DType> dtype = dtype_from_onnx(proto.data_type());
+  if (!dtype) fail(ErrorKind::Unsupported, "element type {} is not supported", proto.data_type());
+  const Shape shape(proto.dims().begin(), proto.dims().end());
+  require(shape.size() <= kMaxRank, "its rank of {} is beyond the limit of {}", shape.size(),
+          kMaxRank);
+  double estimate = 1;
+  for (const std::int64_t extent : shape) estimate *= std::max(static_cast<double>(extent), 1.0);
+  require(estimate < 0x1p53, "its shape {} overflows", shape_text(shape));
+
+  if (dtype == DType::String) {
+    return Tensor::strings({proto.string_data().begin(), proto.string_data().end()}, shape);
+  }
+  if (dtype_bits(*dtype) < 8) {
+    const Shape bytes = {divide_up(element_count(shape) * dtype_bits(*dtype), 8)};
+    return unpack(stored_elements(proto, DType::UInt8, bytes, weights), *dtype, shape);
+  }
+  if (dtype == DType::Bool)
+    return stored_elements(proto, DType::UInt8, shape, weights).cast(*dtype);
+  return stored_elements(proto, *dtype, shape, weights);
+}
+
+Dimension import_dimension(const onnx::TensorShapeProto::Dimension& proto) {
+  if (proto.has_dim_value() && proto.dim_value() >= 0) return {proto.dim_value(), {}};
+  const std::string& name = proto.dim_param();
+  return {{}, name == "?" || name == "None" || name == "-1" ? "" : name};
+}
+
+}  // namespace
+
+const os::MappedFile& WeightSource::open(const std::string& location) {
+  if (open_file_ && location == open_location_) return *open_file_;
+  const std::filesystem::path path(location);
+  const bool escapes = path.has_root_path() || std::ranges::find(path, "..") != path.end();
+  require(!escapes && location.find('\0') == std::string::npos,
+          "its data is at '{}', outside the model's folder; a location must be relative, with no "
+          "'..' in it",
+          location);
+  require(folder_.has_value(),
+          "its data is in the file '{}', so LoadOptions::external_data_folder must be set",
+          location);
+  try {
+    open_file_ = std::make_unique<os::MappedFile>(*folder_ / path);
+  } catch (const std::system_error& error) {
+    fail(ErrorKind::InvalidModel,
+         "its external data '{}' cannot be read ({}); copy that file "
+         "along with the model",
+         (*folder_ / path).string(), error.code().message());
+  }
+  open_location_ = location;
+  return *open_file_;
+}
+
+Tensor WeightSource::read(const onnx::TensorProto& proto, DType dtype, const Shape& shape) {
+  check_interrupt();
+  std::map<std::string, std::string, std::less<>> entries;
+  for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
+  const std::size_t length = byte_count(dtype, shape);
+  if (entries.contains("length")) require_bytes(parse_size("length", entries["length"]), length);
+  const std::size_t offset =
+      entries.contains("offset") ? parse_size("offset", entries["offset"]) : 0;
+
+  const bool is_embedded = entries.contains(kEmbeddedKey);
+  require(is_embedded || !entries["location"].empty(), "its external data has no location");
+  const os::MappedFile* file = is_embedded ? file_ : &open(entries["location"]);
+  const std::size_t available = is_embedded ? model_.size() : file->bytes().size();
+  require(
+      offset <= available && length <= available - offset,
+      "it needs {} bytes from offset {} of '{}', which is cut short at {} bytes; download it again",
+      length, offset, entries["location"], available);
+
+  Tensor tensor = Tensor::uninitialized(dtype, shape);
+  const std::span target(static_cast<std::byte*>(tensor.mutable_raw_data()), length);
+  if (file == nullptr) {
+    std::ranges::copy(model_.subspan(offset, length), target.begin());
+    return tensor;
+  }
+  try {
+    file->read(offset, target);
+  } catch (const std::system_error& error) {
+    fail(ErrorKind::InvalidModel, "its data cannot be read: {}", error.code().message());
+  }
+  return tensor;
+}
+
+Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
+  try {
+    return read_tensor(proto, weights);
+  } catch (const Error& error) {
+    const bool is_misfit = error.kind() == ErrorKind::InvalidArgument;
+    fail(is_misfit ? ErrorKind::InvalidModel : error.kind(), "tensor '{}': {}", proto.name(),
+         error.what());
+  }
+}
+
+Tensor import_tensor(const onnx::SparseTensorProto& proto, WeightSource& weights) {
+  const Tensor values = import_tensor(proto.values(), weights);
+  const Tensor indices = import_tensor(proto.indices(), weights);
+  Tensor tensor = Tensor::zeros(values.dtype(), {proto.dims().begin(), proto.dims().end()});
+  // An index is either flat, or has a coordinate for each axis.
+  const Extents bounds = indices.shape().size() == 2 ? tensor.shape() : Extents{tensor.size()};
+  require(values.dtype() != DType::String && indices.size() == values.size() * std::ssize(bounds),
+          "the sparse tensor '{}' needs numbers, and an index for each", proto.values().name());
+  const std::size_t size = dtype_size(values.dtype());
+  const std::int64_t* coordinate = indices.data<std::int64_t>().data();
+  for (std::int64_t entry = 0; entry < values.size(); ++entry) {
+    std::int64_t flat = 0;
+    for (const std::int64_t bound : bounds) {
+      require(*coordinate >= 0 && *coordinate < bound, "a sparse index is out of range");
+      flat = flat * bound + *coordinate++;
+    }
+    std::memcpy(static_cast<char*>(tensor.mutable_raw_data()) + flat * size,
+                static_cast<const char*>(values.raw_data()) + entry * size, size);
+  }
+  return tensor;
+}
+
+std::string raw_bytes(const Tensor& tensor) {
+  const auto* elements = static_cast<const char*>(tensor.raw_data());
+  const int bits = dtype_bits(tensor.dtype());
+  if (bits >= 8) return {elements, tensor.byte_size()};
+  std::string packed(divide_up(tensor.size() * bits, 8), '\0');
+  for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    char& byte = packed[index * bits / 8];
+    byte = static_cast<char>(byte | (elements[index] & ((1 << bits) - 1)) << (index * bits % 8));
+  }
+  return packed;
+}
+
+void export_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
+  proto.set_data_type(static_cast<int>(tensor.dtype()));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+  if (tensor.dtype() != DType::String) return proto.set_raw_data(raw_bytes(tensor));
+  for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    proto.add_string_data(tensor.string_at(index));
+  }
+}
+
+void add_external_entry(onnx::TensorProto& proto, std::string_view key, const std::string& value) {
+  proto.set_data_location(onnx::TensorProto::EXTERNAL);
+  onnx::StringStringEntryProto* entry = proto.add_external_data();
+  entry->set_key(key);
+  entry->set_value(value);
+}
+
+ValueInfo import_value_info(const onnx::ValueInfoProto& proto) {
+  ValueInfo info;
+  info.name = proto.name();
+  const onnx::TypeProto* type = &proto.type();
+  info.is_optional = type->has_optional_type();
+  if (info.is_optional) type = &type->optional_type().elem_type();
+  info.is_sequence = type->has_sequence_type();
+  if (info.is_sequence) type = &type->sequence_type().elem_type();
+  info.dtype = dtype_from_onnx(type->tensor_type().elem_type()).value_or(DType::Undefined);
+  if (!type->tensor_type().has_shape()) return info;
+  info.shape.emplace();
+  for (const auto& dimension : type->tensor_type().shape().dim()) {
+    info.shape->push_back(import_dimension(dimension));
+  }
+  return info;
+}
+
+void export_type(const ValueInfo& info, onnx::TypeProto& proto) {
+  onnx::TypeProto* type = &proto;
+  if (info.is_optional) type = type->mutable_optional_type()->mutable_elem_type();
+  if (info.is_sequence) type = type->mutable_sequence_type()->mutable_elem_type();
+  type->mutable_tensor_type()->set_elem_type(static_cast<int>(info.dtype));
+  if (!info.shape) return;
+  onnx::TensorShapeProto* shape = type->mutable_tensor_type()->mutable_shape();
+  for (const Dimension& dimension : *info.shape) {
+    onnx::TensorShapeProto::Dimension* exported = shape->add_dim();
+    if (dimension.extent) exported->set_dim_value(*dimension.extent);
+    if (!dimension.name.empty()) exported->set_dim_param(dimension.name);
+  }
+}
+
+}  // namespace minirt

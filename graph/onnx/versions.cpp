@@ -1,0 +1,128 @@
+#include "graph/onnx/versions.h"
+
+#include <array>
+
+#include "graph/shape_context.h"
+
+namespace minirt {
+namespace {
+
+using Form = MovedAttribute::Form;
+
+Value* as_input(const MovedAttribute& moved, const NodeDraft& draft, Builder& builder) {
+  const Attributes& attributes = draft.attributes;
+  switch (moved.form) {
+    case Form::Int64s:
+      if (draft.op == "TopK") return builder.integers({attributes.integer(moved.attribute)});
+      return builder.integers(attributes.integers(moved.attribute));
+    case Form::Int64: return builder.constant(Tensor::scalar(attributes.integer(moved.attribute)));
+    case Form::Float: return builder.constant(Tensor::scalar(attributes.real(moved.attribute)));
+    case Form::Floats: {
+      const auto& values = attributes.get<std::vector<float>>(moved.attribute);
+      return builder.constant(Tensor::copy_of(values, {std::ssize(values)}));
+    }
+    default: {
+      const DType dtype = draft.inputs[0]->type.dtype;
+      return builder.scalar(attributes.real(moved.attribute),
+                            dtype == DType{} ? DType::Float32 : dtype);
+    }
+  }
+}
+
+std::int64_t known_rank(const Value* value) {
+  if (value->type.shape) return std::ssize(*value->type.shape);
+  fail(ErrorKind::Unsupported, "before opset 7, broadcasting needs inputs of a known rank");
+}
+
+/// Before opset 7, the second input was aligned with the first at an axis, not at the end.
+void align_second_input(NodeDraft& draft, std::int64_t axis, Builder& builder) {
+  const std::int64_t rank = known_rank(draft.inputs[0]);
+  Extents trailing;
+  const auto start = static_cast<std::int64_t>(normalize_axis(axis, rank));
+  for (std::int64_t next = known_rank(draft.inputs[1]); start + next < rank; ++next) {
+    trailing.push_back(next);
+  }
+  draft.inputs[1] = builder.unsqueeze(draft.inputs[1], trailing);
+}
+
+/// Before opset 13, Softmax and its kin spanned all axes from `axis` on.
+void flatten_softmax(NodeDraft& draft, Builder& builder) {
+  Value* x = draft.inputs[0];
+  const std::int64_t axis = draft.attributes.integer("axis");
+  if (axis == -1 || (x->type.shape && axis == std::ssize(*x->type.shape) - 1)) return;
+  Value* rows = builder.add("Flatten", {x}, {{"axis", axis}});
+  Value* result = builder.add(draft.op, {rows}, {{"axis", 1}});
+  draft = {"Reshape", draft.opset, {result, builder.add("Shape", {x})}, {}, 1};
+}
+
+}  // namespace
+
+std::span<const MovedAttribute> moved_attributes() {
+  static constexpr auto kMoved = std::to_array<MovedAttribute>({
+      {"Clip", "min", 1, 11, Form::LikeFirstInput},
+      {"Clip", "max", 2, 11, Form::LikeFirstInput},
+      {"DFT", "axis", 2, 20, Form::Int64},
+      {"Dropout", "ratio", 1, 12, Form::Float},
+      {"Pad", "pads", 1, 11},
+      {"Pad", "value", 2, 11, Form::LikeFirstInput},
+      {"ReduceL1", "axes", 1, 18},
+      {"ReduceL2", "axes", 1, 18},
+      {"ReduceLogSum", "axes", 1, 18},
+      {"ReduceLogSumExp", "axes", 1, 18},
+      {"ReduceMax", "axes", 1, 18},
+      {"ReduceMean", "axes", 1, 18},
+      {"ReduceMin", "axes", 1, 18},
+      {"ReduceProd", "axes", 1, 18},
+      {"ReduceSum", "axes", 1, 13},
+      {"ReduceSumSquare", "axes", 1, 18},
+      {"Reshape", "shape", 1, 5},
+      {"Slice", "starts", 1, 10},
+      {"Slice", "ends", 2, 10},
+      {"Slice", "axes", 3, 10},
+      {"Split", "split", 1, 13},
+      {"Squeeze", "axes", 1, 13},
+      {"TopK", "k", 1, 10},
+      {"Unsqueeze", "axes", 1, 13},
+      {"Upsample", "scales", 1, 9, Form::Floats},
+  });
+  return kMoved;
+}
+
+void upgrade(NodeDraft& draft, const Attributes& defaults, Builder& builder) {
+  Attributes& attributes = draft.attributes;
+  const std::string op = draft.op;
+  const int opset = draft.opset;
+  // Clip's default bounds only stood for having none.
+  if (op != "Clip") attributes.add_defaults(defaults);
+
+  for (const MovedAttribute& moved : moved_attributes()) {
+    if (opset >= moved.opset || moved.op != op || !attributes.has(moved.attribute)) continue;
+    Value* input = as_input(moved, draft, builder);
+    draft.inputs.resize(std::max(draft.inputs.size(), moved.input + 1));
+    draft.inputs[moved.input] = input;
+    attributes.erase(moved.attribute);
+  }
+  if (opset < 7) {
+    if (attributes.flag("broadcast") && attributes.has("axis")) {
+      align_second_input(draft, attributes.integer("axis"), builder);
+    }
+    if (attributes.has("broadcast")) attributes.erase("axis");
+    if (op == "PRelu" && known_rank(draft.inputs[0]) > 2 && known_rank(draft.inputs[1]) == 1) {
+      align_second_input(draft, 1, builder);
+    }
+    if (op == "Concat") attributes.add_defaults({{"axis", 1}});
+    if (op == "Tile" && opset < 6) fail(ErrorKind::Unsupported, "Tile needs opset 6 or later");
+    for (const char* obsolete : {"broadcast", "consumed_inputs", "is_test", "output_sequence"}) {
+      attributes.erase(obsolete);
+    }
+  }
+  if (op == "BatchNormalization" && opset < 14) {
+    if (draft.output_count > 1) fail(ErrorKind::Unsupported, "training needs opset 14 or later");
+    attributes.erase("spatial");  // The parameters' shapes tell, and are checked.
+  }
+  if (opset < 13 && (op == "Softmax" || op == "LogSoftmax" || op == "Hardmax")) {
+    flatten_softmax(draft, builder);
+  }
+}
+
+}  // namespace minirt

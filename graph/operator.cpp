@@ -1,0 +1,25 @@
+#include "graph/operator.h"
+
+namespace minirt {
+namespace {
+
+OperatorTable make_table() {
+  OperatorTable table;
+  define_elementwise_operators(table);
+  define_generator_operators(table);
+  define_layout_operators(table);
+  define_matrix_operators(table);
+  define_reduction_operators(table);
+  define_slicing_operators(table);
+  return table;
+}
+
+}  // namespace
+
+const Operator* find_operator(std::string_view op) {
+  static const OperatorTable table = make_table();
+  const auto found = table.find(op);
+  return found != table.end() ? &found->second : nullptr;
+}
+
+}  // namespace minirt

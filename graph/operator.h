@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/shape_context.h"
+
+namespace minirt {
+
+/// What the graph knows about an operator. Element types, attribute defaults and arities come from
+/// ONNX's schema, where there is one.
+struct Operator {
+  /// Gives the outputs' shapes, and any element type that the schema leaves open. It runs with
+  /// symbols at load and with numbers at bind, and must refuse all that a kernel could not take.
+  void (*shape_rule)(ShapeContext&) = nullptr;
+  /// The inputs whose elements, and not only shapes, the shape rule reads.
+  std::vector<std::size_t> shape_inputs = {};
+  /// Gives the symbolic elements of a small integer result. It runs at load only.
+  Dims (*contents_rule)(const ShapeContext&) = nullptr;
+};
+
+using OperatorTable = std::map<std::string, Operator, std::less<>>;
+
+/// Null for an operator that minirt can at most lower to others.
+const Operator* find_operator(std::string_view op);
+
+// Each family of operators, from its file in graph/ops.
+void define_elementwise_operators(OperatorTable& table);
+void define_generator_operators(OperatorTable& table);
+void define_layout_operators(OperatorTable& table);
+void define_matrix_operators(OperatorTable& table);
+void define_reduction_operators(OperatorTable& table);
+void define_slicing_operators(OperatorTable& table);
+
+}  // namespace minirt

@@ -1,0 +1,55 @@
+#include "graph/value_type.h"
+
+#include "core/format.h"
+
+namespace minirt {
+
+ValueType ValueType::of_constant(Tensor tensor) {
+  ValueType type = of_shape(tensor);
+  type.constant = std::move(tensor);
+  return type;
+}
+
+ValueType ValueType::of_shape(const Tensor& tensor) {
+  return {tensor.dtype(), to_dims(tensor.shape())};
+}
+
+ValueType ValueType::from_info(const ValueInfo& info) {
+  ValueType type{
+      .dtype = info.dtype, .is_sequence = info.is_sequence, .is_optional = info.is_optional};
+  if (!info.shape || info.is_sequence) return type;
+  type.shape.emplace();
+  for (const Dimension& dimension : *info.shape) {
+    if (dimension.extent) {
+      type.shape->emplace_back(*dimension.extent);
+    } else {
+      type.shape->push_back(dimension.name.empty() ? Dim::unknown() : Dim::named(dimension.name));
+    }
+  }
+  return type;
+}
+
+std::optional<Dims> ValueType::elements() const {
+  if (!constant.has_value()) return contents;
+  if (!is_integer(dtype) && dtype != DType::Bool) return {};
+  const Tensor numbers = constant.cast(DType::Int64);
+  return Dims(numbers.data<std::int64_t>().begin(), numbers.data<std::int64_t>().end());
+}
+
+ValueInfo ValueType::to_info(std::string name) const {
+  ValueInfo info{std::move(name), dtype, {}, is_sequence, is_optional, {}};
+  if (!shape) return info;
+  info.shape.emplace();
+  for (const Dim& dim : *shape) {
+    info.shape->push_back(
+        {dim.is_constant() ? std::optional(dim.value()) : std::nullopt, dim.name()});
+  }
+  return info;
+}
+
+std::string ValueType::text() const {
+  if (!shape || !is_tensor()) return type_text(to_info({}));
+  return format("{} {}", dtype, dims_text(*shape));
+}
+
+}  // namespace minirt

@@ -1,0 +1,41 @@
+#include "graph/ops/matrix.h"
+#include "optimizer/lowering.h"
+
+namespace minirt {
+namespace {
+
+std::vector<Value*> lower_gemm(Builder& builder, const Node& node) {
+  Attributes attributes = node.attributes;
+  const float beta = attributes.real("beta");
+  attributes.erase("beta");
+  Value* product =
+      builder.add(std::string(kFusedMatMulOp), {node.input(0), node.input(1)}, attributes);
+  Value* addend = node.input(2);
+  if (addend == nullptr || beta == 0) return {product};
+  if (beta != 1) addend = builder.add("Mul", {addend, builder.scalar(beta, addend->type.dtype)});
+  return {builder.add("Add", {product, addend})};
+}
+
+std::vector<Value*> lower_mean(Builder& builder, const Node& node) {
+  Value* sum = builder.add("Sum", node.inputs);
+  const auto count = static_cast<double>(node.inputs.size());
+  return {builder.add("Div", {sum, builder.scalar(count, sum->type.dtype)})};
+}
+
+std::vector<Value*> lower_cast_like(Builder& builder, const Node& node) {
+  const DType target = node.input(1)->type.dtype;
+  if (target == DType::Undefined) throw NotKnown{};
+  Attributes attributes = node.attributes;
+  attributes.set("to", static_cast<std::int64_t>(target));
+  return {builder.add("Cast", {node.input(0)}, attributes)};
+}
+
+}  // namespace
+
+void add_basic_lowerings(LoweringTable& table) {
+  table["Gemm"] = lower_gemm;
+  table["Mean"] = lower_mean;
+  table["CastLike"] = lower_cast_like;
+}
+
+}  // namespace minirt

@@ -1,0 +1,261 @@
+// The rewrite driver.
+
+#include "optimizer/optimizer.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "core/limits.h"
+#include "core/log.h"
+#include "graph/inference.h"
+#include "graph/ops/layout.h"
+#include "optimizer/lowering.h"
+#include "optimizer/rewriter.h"
+
+namespace minirt {
+namespace {
+
+/// Nearly all is done in the first sweep, since rules look back at nodes that have had their turn.
+/// The others catch what losing a reader has made possible.
+constexpr int kMostSweeps = 8;
+
+double estimated_bytes(const Value* value) {
+  if (value == nullptr || !value->type.shape) return 0;
+  auto bytes = static_cast<double>(dtype_size(value->type.dtype));
+  for (const Dim& dim : *value->type.shape) {
+    bytes *= std::max(0.0, dim.estimate([](const std::string&) { return 1.0; }));
+  }
+  return bytes;
+}
+
+/// What a node reads and writes, if it is run on its own.
+double estimated_traffic(const Node& node) {
+  if (is_reshaping(node) || reads_only_shape(node) || node.op == "Identity") return 0;
+  double bytes = 0;
+  for (const Value* value : node.inputs) bytes += estimated_bytes(value);
+  for (const Value* value : node.outputs) bytes += estimated_bytes(value);
+  return bytes;
+}
+
+class Driver {
+ public:
+  explicit Driver(const OptimizerOptions& options) : options_(options) {
+    for (const std::string& name : options.disabled_rules) require_optional_rule(name);
+  }
+
+  void run(Graph& graph) {
+    run_stage(graph, Stage::Portable);
+    if (!options_.portable_only) {
+      for (const Stage stage :
+           {Stage::Specializing, Stage::ElementwiseFusion, Stage::EpilogueFusion}) {
+        run_stage(graph, stage);
+      }
+    }
+    if (options_.log == nullptr) return;
+    for (const auto& [place, reason] : refusals_) {
+      options_.log->refusals.push_back(
+          {place.first, std::string(place.second), std::string(reason)});
+    }
+  }
+
+ private:
+  void require_optional_rule(const std::string& name) const {
+    std::vector<std::string_view> names;
+    for (const Rule& rule : *options_.rules) {
+      if (rule.stage != Stage::Lowering) names.push_back(rule.name);
+    }
+    if (std::ranges::find(names, name) != names.end()) return;
+    fail(ErrorKind::InvalidArgument, "there is no optional rule named '{}'; they are: {}", name,
+         join(names));
+  }
+
+  bool takes_part(const Rule& rule, Stage stage) const {
+    if (rule.stage == Stage::Lowering) return stage == Stage::Portable && !options_.portable_only;
+    const auto& disabled = options_.disabled_rules;
+    return rule.stage == stage && options_.optimize &&
+           std::ranges::find(disabled, rule.name) == disabled.end();
+  }
+
+  bool has_turn_left(const Rule& rule) const {
+    if (!options_.stop_after || rewrite_count_ < *options_.stop_after) return true;
+    return rule.stage == Stage::Lowering && options_.always_lower;
+  }
+
+  const std::vector<const Rule*>& rules_for(const std::string& op, Stage stage) {
+    const auto [entry, is_new] = rules_by_op_[stage].try_emplace(op);
+    if (!is_new) return entry->second;
+    for (const Rule& rule : *options_.rules) {
+      const bool is_concerned =
+          rule.ops.empty() || std::ranges::find(rule.ops, op) != rule.ops.end();
+      if (is_concerned && takes_part(rule, stage)) entry->second.push_back(&rule);
+    }
+    return entry->second;
+  }
+
+  void run_stage(Graph& graph, Stage stage) {
+    // The later stages each have a few patterns, which do not feed each other.
+    const int sweeps = stage == Stage::Portable ? kMostSweeps : 1;
+    for (int count = 0; count < sweeps; ++count) {
+      if (!sweep(graph, stage)) break;
+    }
+    for (const Node* node : graph.sorted_nodes()) {
+      for (Graph* subgraph : node->subgraphs()) run_stage(*subgraph, stage);
+    }
+  }
+
+  /// Visits every node in dataflow order, and each new one at once. False if nothing changed.
+  bool sweep(Graph& graph, Stage stage) {
+    const std::size_t count_before = rewrite_count_;
+    Rewriter rewriter(graph, options_, folded_bytes_);
+    std::vector<Node*> worklist = graph.sorted_nodes();
+    std::ranges::reverse(worklist);
+    // Dead ends come first, so that they do not count as readers.
+    for (Node& node : graph.all_nodes()) {
+      if (!node.is_removed && node.is_unused()) worklist.push_back(&node);
+    }
+    while (!worklist.empty()) {
+      Node& node = *worklist.back();
+      worklist.pop_back();
+      if (node.is_removed) continue;
+      check_interrupt();
+      if (stage == Stage::Portable) infer_node(node, false);
+      for (const Rule* rule : rules_for(node.op, stage)) {
+        const bool may_look = !node.is_unused() || rule->name == kRemoveDeadRule;
+        if (may_look && has_turn_left(*rule) && try_rule(*rule, rewriter, node, worklist)) break;
+      }
+    }
+    return rewrite_count_ != count_before;
+  }
+
+  bool try_rule(const Rule& rule, Rewriter& rewriter, Node& node, std::vector<Node*>& worklist) {
+    Graph& graph = rewriter.graph();
+    std::deque<Node>& nodes = graph.all_nodes();
+    const std::size_t first_new = nodes.size();
+    rewriter.start_at(node);
+    Outcome outcome = apply(rule, rewriter, node);
+    if (options_.log != nullptr && !outcome.reason.empty())
+      refusals_[{node.id, rule.name}] = outcome.reason;
+
+    Rewrite rewrite;
+    for (std::size_t index = 0; index < outcome.replacements.size() && index < node.outputs.size();
+         ++index) {
+      Value* value = outcome.replacements[index];
+      if (value == nullptr) continue;
+      const bool is_new = value->producer != nullptr && value->producer->index >= first_new;
+      stand_in(graph, *node.outputs[index], *value, is_new);
+      if (options_.log != nullptr) rewrite.results.push_back(value->label());
+    }
+    // Backwards, so that what the rule built in vain is gone before its inputs are looked at.
+    std::vector<Node*> added;
+    for (std::size_t index = nodes.size(); index-- > first_new;) {
+      if (nodes[index].is_unused()) {
+        graph.remove(nodes[index]);
+      } else {
+        added.push_back(&nodes[index]);
+      }
+    }
+    if (outcome.replacements.empty()) return false;
+
+    require(node.is_unused(), "{}: the rule {} left an output out", node.description(), rule.name);
+    worklist.insert(worklist.end(), added.begin(), added.end());
+    std::ranges::reverse(added);
+    rewrite.detail = std::move(outcome.detail);
+    log_message(LogLevel::Debug, "rewrite {}: {} at '{}'", rewrite_count_ + 1, rule.name,
+                node.name);
+    record(rule, graph, remove_with_feeders(graph, node, rewrite), added, std::move(rewrite));
+    return true;
+  }
+
+  static Outcome apply(const Rule& rule, Rewriter& rewriter, const Node& node) {
+    try {
+      return rule.apply(rewriter, node);
+    } catch (const NotKnown&) {
+      return decline("a rank, or an input's value, is not known before the model runs");
+    } catch (const Error& error) {
+      // A node that does not fit its inputs is an error only if it runs.
+      const bool is_misfit = error.kind() == ErrorKind::InvalidModel;
+      if (is_misfit && rule.stage != Stage::Lowering) return decline("it does not fit its inputs");
+      rethrow_for_node(error, node, ErrorKind::InvalidModel);
+    }
+  }
+
+  static void stand_in(Graph& graph, Value& old_value, Value& new_value, bool is_new) {
+    if (new_value.name.empty() && (is_new || new_value.is_constant()))
+      new_value.name = old_value.name;
+    if (is_new && old_value.type.shape) new_value.type.shape = old_value.type.shape;
+    graph.replace_uses(&old_value, &new_value);
+  }
+
+  /// Removes a node, and all that only it needed.
+  std::vector<NodeId> remove_with_feeders(Graph& graph, Node& root, Rewrite& rewrite) const {
+    std::vector<NodeId> removed;
+    std::vector<Node*> pending = {&root};
+    while (!pending.empty()) {
+      Node& node = *pending.back();
+      pending.pop_back();
+      if (node.is_removed || !node.is_unused()) continue;
+      removed.push_back(node.id);
+      if (options_.log != nullptr) {
+        rewrite.removed.push_back(describe_node(node));
+        rewrite.bytes_saved += estimated_traffic(node);
+      }
+      for (const Value* input : node.inputs) {
+        if (input != nullptr && input->producer != nullptr) pending.push_back(input->producer);
+      }
+      graph.remove(node);
+    }
+    return removed;
+  }
+
+  void record(const Rule& rule, const Graph& graph, std::vector<NodeId> removed,
+              const std::vector<Node*>& added, Rewrite&& rewrite) {
+    ++rewrite_count_;
+    std::vector<NodeId> added_ids;
+    for (const Node* node : added) added_ids.push_back(node->id);
+    graph.history()->record_replacement(std::move(removed), added_ids);
+    if (options_.log == nullptr) return;
+    rewrite.number = rewrite_count_;
+    rewrite.rule = rule.name;
+    for (const Node* node : added) {
+      rewrite.added.push_back(describe_node(*node));
+      rewrite.bytes_saved -= estimated_traffic(*node);
+    }
+    options_.log->rewrites.push_back(std::move(rewrite));
+  }
+
+  const OptimizerOptions& options_;
+  std::map<Stage, std::unordered_map<std::string, std::vector<const Rule*>>> rules_by_op_;
+  std::map<std::pair<NodeId, std::string_view>, std::string_view> refusals_;
+  std::size_t rewrite_count_ = 0;
+  std::size_t folded_bytes_ = 0;
+};
+
+}  // namespace
+
+void optimize(Graph& graph, const OptimizerOptions& options) {
+  Driver(options).run(graph);
+}
+
+NodeInfo describe_node(const Node& node) {
+  NodeInfo info{node.id, node.op, node.name, node.text(), {}, {}, {}};
+  for (const Value* input : node.inputs) {
+    if (input != nullptr && !input->is_constant()) info.inputs.push_back(input->label());
+  }
+  for (const Value* output : node.outputs) {
+    info.outputs.push_back(output->label());
+    info.output_types.push_back(output->type.text());
+  }
+  return info;
+}
+
+std::vector<std::string> unsupported_operators(const Graph& graph, const Backend& backend) {
+  std::set<std::string> ops;
+  for (const Node* node : nested_nodes(graph)) {
+    if (!backend.can_run(*node) && !can_lower(*node)) ops.insert(node->op);
+  }
+  return {ops.begin(), ops.end()};
+}
+
+}  // namespace minirt

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "graph/builder.h"
+#include "optimizer/optimizer.h"
+
+namespace minirt {
+
+/// What a rule has to work with, during one sweep over one graph.
+class Rewriter : public Builder {
+ public:
+  Rewriter(Graph& graph, const OptimizerOptions& options, std::size_t& folded_bytes)
+      : Builder(graph), options_(&options), folded_bytes_(&folded_bytes) {}
+
+  /// Makes the nodes that are added from here on take this one's name.
+  void start_at(const Node& node) { node_name_ = node.name; }
+
+  const Backend& backend() const { return options_->backend; }
+  bool allows_opset(int opset) const { return opset <= options_->highest_opset; }
+  /// Whether the graph is to be written out, rather than run.
+  bool is_portable() const { return options_->portable_only; }
+  /// Whether anybody will read an Outcome's detail.
+  bool is_logging() const { return options_->log != nullptr; }
+  /// How much the model's constants have grown by folding.
+  std::size_t& folded_bytes() { return *folded_bytes_; }
+
+  /// The first node of this sweep, still in the graph, that came with the same key. It may be
+  /// `node` itself, and never depends on it.
+  const Node& first_with_key(std::string key, const Node& node) {
+    const Node*& first = first_nodes_[std::move(key)];
+    if (first == nullptr || first->is_removed) first = &node;
+    return *first;
+  }
+
+ private:
+  const OptimizerOptions* options_;
+  std::size_t* folded_bytes_;
+  std::unordered_map<std::string, const Node*> first_nodes_;
+};
+
+}  // namespace minirt

@@ -1,0 +1,22 @@
+#include "optimizer/rule.h"
+
+namespace minirt {
+
+const std::vector<Rule>& all_rules() {
+  static const std::vector<Rule> all = [] {
+    std::vector<Rule> rules;
+    add_cleanup_rules(rules);
+    add_folding_rules(rules);
+    add_reshape_rules(rules);
+    add_transpose_rules(rules);
+    add_reduce_rules(rules);
+    add_matrix_rules(rules);
+    add_recognition_rules(rules);
+    add_lowering_rules(rules);
+    add_fusion_rules(rules);
+    return rules;
+  }();
+  return all;
+}
+
+}  // namespace minirt

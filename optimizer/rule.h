@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace minirt {
+
+class Rewriter;
+
+/// What a rule makes of a node. By default, the node is none of its business.
+struct Outcome {
+  /// The values that are to stand for the node's outputs. Null leaves an unused one out.
+  std::vector<Value*> replacements;
+  std::string detail;
+  /// Why it declined.
+  std::string_view reason;
+};
+
+inline Outcome replace_with(Value* value, std::string detail = {}) {
+  return {{value}, std::move(detail), {}};
+}
+
+inline Outcome replace_with(std::vector<Value*> values) {
+  return {std::move(values), {}, {}};
+}
+
+/// `reason` is a string literal.
+inline Outcome decline(std::string_view reason) {
+  return {{}, {}, reason};
+}
+
+/// When a rule applies. Each stage runs to its end before the next, but for the first two, which
+/// run together.
+enum class Stage {
+  /// Standard ONNX in, standard ONNX out.
+  Portable,
+  /// What a model cannot run without, and so cannot be switched off.
+  Lowering,
+  /// Patterns for which there is a kernel of minirt's own.
+  Specializing,
+  ElementwiseFusion,
+  EpilogueFusion,
+};
+
+struct Rule {
+  std::string_view name;
+  std::string_view summary;
+  Stage stage;
+  /// The operators at which its pattern ends. Empty means all.
+  std::vector<std::string_view> ops;
+  /// Looks at the node and its producers, and may add nodes, but changes none.
+  Outcome (*apply)(Rewriter& rewriter, const Node& node);
+};
+
+/// The only rule that is shown nodes which nothing reads.
+constexpr std::string_view kRemoveDeadRule = "remove-dead";
+
+/// In the order in which they look at a node.
+const std::vector<Rule>& all_rules();
+
+// Each family of rules, from its file in optimizer/rules.
+void add_cleanup_rules(std::vector<Rule>& rules);
+void add_folding_rules(std::vector<Rule>& rules);
+void add_reshape_rules(std::vector<Rule>& rules);
+void add_transpose_rules(std::vector<Rule>& rules);
+void add_reduce_rules(std::vector<Rule>& rules);
+void add_matrix_rules(std::vector<Rule>& rules);
+void add_recognition_rules(std::vector<Rule>& rules);
+void add_lowering_rules(std::vector<Rule>& rules);
+void add_fusion_rules(std::vector<Rule>& rules);
+
+}  // namespace minirt

@@ -1,0 +1,135 @@
+// Rules that make one pass over memory of several.
+
+#include <algorithm>
+
+#include "graph/ops/elementwise.h"
+#include "graph/ops/matrix.h"
+#include "optimizer/match.h"
+#include "optimizer/rewriter.h"
+
+namespace minirt {
+namespace {
+
+/// A program, with the values that it takes.
+struct Chain {
+  MapProgram program;
+  std::vector<Value*> inputs;
+};
+
+std::optional<Chain> chain_of(const Node& node) {
+  if (!is_elementwise(node)) return {};
+  std::vector<Value*> inputs = node.inputs;
+  std::erase(inputs, nullptr);
+  std::vector<DType> types;
+  for (const Value* input : inputs) {
+    // A Clip's bound may have more axes than its result, which a broadcast would not allow for.
+    if (node.op == "Clip" && input != inputs[0] && input->type.shape != Dims{}) return {};
+    types.push_back(input->type.dtype);
+  }
+  std::optional<MapProgram> program = elementwise_program(node, std::move(types));
+  if (!program) return {};
+  return Chain{std::move(*program), std::move(inputs)};
+}
+
+/// Appends a chain's instructions to `whole`, which has all its inputs but `inner`: that one is the
+/// result of the instructions so far.
+void append(Chain& whole, const Chain& part, const Value* inner) {
+  const std::size_t first_result = whole.inputs.size() + whole.program.instructions.size();
+  for (MapInstruction instruction : part.program.instructions) {
+    for (int index = 0; index < map_op_info(instruction.op).operand_count; ++index) {
+      std::uint8_t& operand = instruction.operands[index];
+      if (operand >= part.inputs.size()) {
+        operand = first_result + operand - part.inputs.size();
+      } else if (part.inputs[operand] == inner) {
+        operand = first_result - 1;
+      } else {
+        operand = std::ranges::find(whole.inputs, part.inputs[operand]) - whole.inputs.begin();
+      }
+    }
+    whole.program.instructions.push_back(instruction);
+  }
+}
+
+/// Adds those of the values that it does not have yet, but for `inner`.
+void add_inputs(Chain& whole, const std::vector<Value*>& values, const Value* inner) {
+  for (Value* value : values) {
+    if (value == inner || std::ranges::count(whole.inputs, value) > 0) continue;
+    whole.inputs.push_back(value);
+    whole.program.input_types.push_back(value->type.dtype);
+  }
+}
+
+/// Why a value cannot be computed within its reader, if it cannot.
+std::string_view obstacle(const Value* value, const Node& reader) {
+  if (!is_read_only_by(value, reader)) return "the result before it is read elsewhere too";
+  const bool is_only_array = std::ranges::all_of(reader.inputs, [&](const Value* input) {
+    return input == nullptr || input == value || input->type.shape == Dims{};
+  });
+  if (is_only_array || have_same_shape(value, reader.output())) return {};
+  return "the result before it may be broadcast, and would be computed many times";
+}
+
+Outcome fuse_elementwise(Rewriter& rewriter, const Node& node) {
+  const std::optional<Chain> second = chain_of(node);
+  if (!second) return {};
+  std::string_view reason;
+  for (const Value* inner : second->inputs) {
+    if (inner->producer == nullptr || !is_elementwise(*inner->producer)) continue;
+    reason = obstacle(inner, node);
+    const std::optional<Chain> first = reason.empty() ? chain_of(*inner->producer) : std::nullopt;
+    if (!first) continue;
+    Chain whole;
+    add_inputs(whole, first->inputs, inner);
+    add_inputs(whole, second->inputs, inner);
+    append(whole, *first, inner);
+    append(whole, *second, inner);
+    if (whole.inputs.size() <= MapProgram::kMaxInputs &&
+        whole.program.instructions.size() <= MapProgram::kMaxInstructions) {
+      return replace_with(
+          rewriter.add(std::string(kMapOp), whole.inputs, {{"program", whole.program}}));
+    }
+    reason = "the chain is as long as one program can be";
+  }
+  return decline(reason);
+}
+
+Outcome fuse_epilogue(Rewriter& rewriter, const Node& node) {
+  const std::optional<Chain> chain = chain_of(node);
+  if (!chain) return {};
+  std::string_view reason;
+  for (Value* result : chain->inputs) {
+    const Node* product = result->producer;
+    if (product == nullptr || product->attributes.has("epilogue")) continue;
+    const bool is_conv = product->op == "Conv";
+    if (!is_conv && product->op != "MatMul" && product->op != kFusedMatMulOp) continue;
+    const bool is_float =
+        result->type.dtype == DType::Float32 && chain->program.result_type() == DType::Float32;
+    reason = is_float ? obstacle(result, node) : "an epilogue takes and gives only float32";
+    if (!reason.empty()) continue;
+
+    Chain epilogue;
+    add_inputs(epilogue, {result}, nullptr);
+    add_inputs(epilogue, chain->inputs, nullptr);
+    append(epilogue, *chain, nullptr);
+    std::vector<Value*> inputs = product->inputs;
+    inputs.resize(is_conv ? 3 : 2);
+    inputs.insert(inputs.end(), epilogue.inputs.begin() + 1, epilogue.inputs.end());
+    Attributes attributes = product->attributes;
+    attributes.set("epilogue", epilogue.program);
+    return replace_with(
+        rewriter.add(std::string(is_conv ? kFusedConvOp : kFusedMatMulOp), inputs, attributes));
+  }
+  return decline(reason);
+}
+
+}  // namespace
+
+void add_fusion_rules(std::vector<Rule>& rules) {
+  rules.push_back({"fuse-elementwise", "Makes one program of a chain of elementwise operators",
+                   Stage::ElementwiseFusion, elementwise_operators(), fuse_elementwise});
+  rules.push_back({"fuse-epilogue",
+                   "Has a matrix product or a convolution run the elementwise program after it",
+                   Stage::EpilogueFusion, elementwise_operators(), fuse_epilogue});
+}
+
+}  // namespace minirt

@@ -1,0 +1,197 @@
+// Rules that fold a neighbour into a matrix product or a convolution.
+
+#include "graph/ops/matrix.h"
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "graph/ops/layout.h"
+#include "graph/ops/slicing.h"
+#include "optimizer/match.h"
+#include "optimizer/rewriter.h"
+
+namespace minirt {
+namespace {
+
+bool has_rank(const Value* value, std::size_t rank) {
+  return value->type.shape && value->type.shape->size() == rank;
+}
+
+/// The input of a Transpose that swaps just the last two axes.
+Value* before_matrix_transpose(const Value* value) {
+  const Node* transpose = produced_by(value, "Transpose");
+  if (transpose == nullptr || !value->type.shape || value->type.shape->size() < 2) return nullptr;
+  Extents permutation = transpose_permutation(*transpose, value->type.shape->size());
+  std::iter_swap(permutation.rbegin(), permutation.rbegin() + 1);
+  return std::ranges::is_sorted(permutation) ? transpose->input(0) : nullptr;
+}
+
+/// The same product as `op`, with the factors' Transposes turned into attributes.
+Outcome absorb_transposes(Rewriter& rewriter, const Node& node, std::string op) {
+  std::vector<Value*> inputs = node.inputs;
+  Attributes attributes = node.attributes;
+  for (const auto& [index, name] : {std::pair(0, "transA"), std::pair(1, "transB")}) {
+    Value* source = before_matrix_transpose(inputs[index]);
+    if (source == nullptr) continue;
+    inputs[index] = source;
+    attributes.set(name, std::int64_t{!attributes.flag(name)});
+  }
+  if (inputs == node.inputs) return {};
+  return replace_with(rewriter.add(std::move(op), std::move(inputs), std::move(attributes)));
+}
+
+bool can_be_gemm(const Rewriter& rewriter, const Node& node) {
+  return has_rank(node.input(0), 2) && has_rank(node.input(1), 2) &&
+         is_floating(node.output()->type.dtype) && rewriter.allows_opset(11);
+}
+
+Outcome fold_transpose_into_matmul(Rewriter& rewriter, const Node& node) {
+  if (node.op == "Gemm" || can_be_gemm(rewriter, node))
+    return absorb_transposes(rewriter, node, "Gemm");
+  if (!before_matrix_transpose(node.input(0)) && !before_matrix_transpose(node.input(1))) return {};
+  // Other Transposes are read in place at run time, but a weight is packed only as a constant.
+  const Value* weights = before_matrix_transpose(node.input(1));
+  if (rewriter.is_portable() || weights == nullptr || !weights->is_constant()) {
+    return decline("only Gemm has attributes for that, and it takes no batches");
+  }
+  return absorb_transposes(rewriter, node, std::string(kFusedMatMulOp));
+}
+
+Outcome fold_add_into_gemm(Rewriter& rewriter, const Node& node) {
+  if (!rewriter.is_portable()) return {};  // An epilogue does it, for any rank.
+  for (const auto& [product, addend] : either_order(node)) {
+    const Node* first = product->producer;
+    if (first == nullptr || (first->op != "MatMul" && first->op != "Gemm") ||
+        first->input(2) != nullptr)
+      continue;
+    if (product->uses.size() > 1) return decline("the product is read elsewhere too");
+    if (!can_be_gemm(rewriter, *first) || !have_same_shape(product, node.output())) {
+      return decline("Gemm takes only matrices of floats, and an addend that fits the product");
+    }
+    Attributes attributes = first->attributes;
+    attributes.erase("beta");
+    return replace_with(
+        rewriter.add("Gemm", {first->input(0), first->input(1), addend}, attributes));
+  }
+  return {};
+}
+
+/// A constant vector, shaped to broadcast along the first of `rank` axes.
+Value* along_first_axis(Builder& builder, Value* vector, std::size_t rank) {
+  Extents shape(rank, 1);
+  shape[0] = -1;
+  return builder.reshape(vector, shape);
+}
+
+bool are_constant(const Node& node, std::size_t first_input) {
+  const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_constant(); };
+  return std::all_of(node.inputs.begin() + static_cast<std::ptrdiff_t>(first_input),
+                     node.inputs.end(), is_fixed);
+}
+
+/// What a BatchNormalization multiplies each channel by, and then adds, after `bias` was added.
+std::pair<Value*, Value*> scale_and_shift(Builder& builder, const Node& node, Value* bias) {
+  const DType dtype = node.output()->type.dtype;
+  const auto wide = [&](Value* value) { return builder.cast(value, compute_type(dtype)); };
+  Value* epsilon = builder.scalar(node.attributes.real("epsilon"), compute_type(dtype));
+  Value* deviation = builder.add("Sqrt", {builder.add("Add", {wide(node.input(4)), epsilon})});
+  Value* scale = builder.add("Div", {wide(node.input(1)), deviation});
+  Value* mean = wide(node.input(3));
+  if (bias != nullptr) mean = builder.add("Sub", {mean, wide(bias)});
+  Value* shift = builder.add("Sub", {wide(node.input(2)), builder.add("Mul", {mean, scale})});
+  return {builder.cast(scale, dtype), builder.cast(shift, dtype)};
+}
+
+bool is_fixed_batch_norm(const Node& node) {
+  return !node.attributes.flag("training_mode") && node.outputs.size() == 1 &&
+         are_constant(node, 1);
+}
+
+Outcome fold_batch_norm(Rewriter& rewriter, const Node& node) {
+  const Node* conv = produced_by(node.input(0), "Conv");
+  if (conv == nullptr) return decline("it does not follow a Conv");
+  if (!is_read_only_by(node.input(0), node))
+    return decline("the Conv's result is read elsewhere too");
+  if (!is_fixed_batch_norm(node) || !are_constant(*conv, 1))
+    return decline("the weights are not constants");
+  if (!is_read_only_by(conv->input(1), *conv))
+    return decline("another node shares the Conv's filters");
+  const auto [scale, shift] = scale_and_shift(rewriter, node, conv->input(2));
+  Value* filters = conv->input(1);
+  Value* factors = along_first_axis(rewriter, scale, filters->constant().shape().size());
+  return replace_with(rewriter.add(
+      "Conv", {conv->input(0), rewriter.add("Mul", {filters, factors}), shift}, conv->attributes));
+}
+
+Outcome batch_norm_to_scale(Rewriter& rewriter, const Node& node) {
+  if (rewriter.is_portable()) return {};
+  if (!is_fixed_batch_norm(node)) return decline("its statistics are not constants");
+  const std::size_t rank = std::max<std::int64_t>(ShapeContext(node).rank(0), 2) - 1;
+  const auto [scale, shift] = scale_and_shift(rewriter, node, nullptr);
+  Value* scaled = rewriter.add("Mul", {node.input(0), along_first_axis(rewriter, scale, rank)});
+  return replace_with(rewriter.add("Add", {scaled, along_first_axis(rewriter, shift, rank)}));
+}
+
+Outcome fold_pad_into_conv(Rewriter& rewriter, const Node& node) {
+  const Node* pad = produced_by(node.input(0), "Pad");
+  if (pad == nullptr) return {};
+  const bool pads_zeros = pad->attributes.text("mode") == "constant" &&
+                          (pad->input(2) == nullptr || scalar_value(pad->input(2)) == 0.0);
+  if (!pads_zeros) return decline("the Pad does not add zeros");
+  const std::string& auto_pad = node.attributes.text("auto_pad");
+  if (auto_pad.starts_with("SAME"))
+    return decline("the Conv's own padding depends on its input's size");
+  const std::optional<Extents> amounts = to_extents(pad_amounts(ShapeContext(*pad)));
+  if (!amounts || std::ranges::min(*amounts) < 0) return decline("the Pad may crop");
+
+  const std::size_t rank = amounts->size() / 2;
+  Extents pads;
+  for (std::size_t index = 0; index < amounts->size(); ++index) {
+    if (index % rank >= 2) {
+      pads.push_back((*amounts)[index]);
+    } else if ((*amounts)[index] != 0) {
+      return decline("the Pad adds to the batch or the channels");
+    }
+  }
+  const Extents own = auto_pad == "VALID" ? Extents{} : node.attributes.get_or("pads", Extents{});
+  for (std::size_t index = 0; index < std::min(own.size(), pads.size()); ++index)
+    pads[index] += own[index];
+  Attributes attributes = node.attributes;
+  attributes.set("pads", pads);
+  attributes.erase("auto_pad");
+  std::vector<Value*> inputs = node.inputs;
+  inputs[0] = pad->input(0);
+  return replace_with(rewriter.add("Conv", std::move(inputs), std::move(attributes)));
+}
+
+}  // namespace
+
+void add_matrix_rules(std::vector<Rule>& rules) {
+  rules.push_back({"fold-transpose-into-matmul",
+                   "Has a matrix product read its factors transposed",
+                   Stage::Portable,
+                   {"MatMul", "Gemm"},
+                   fold_transpose_into_matmul});
+  rules.push_back({"fold-add-into-gemm",
+                   "Makes a Gemm of a matrix product and a sum, when the model is written out",
+                   Stage::Portable,
+                   {"Add"},
+                   fold_add_into_gemm});
+  rules.push_back({"fold-batch-norm",
+                   "Folds a BatchNormalization into the weights of the Conv before it",
+                   Stage::Portable,
+                   {"BatchNormalization"},
+                   fold_batch_norm});
+  rules.push_back({"batch-norm-to-scale",
+                   "Makes a Mul and an Add, which can fuse, of any other BatchNormalization",
+                   Stage::Portable,
+                   {"BatchNormalization"},
+                   batch_norm_to_scale});
+  rules.push_back({"fold-pad-into-conv",
+                   "Folds padding with zeros into the Conv after it",
+                   Stage::Portable,
+                   {"Conv"},
+                   fold_pad_into_conv});
+}
+
+}  // namespace minirt

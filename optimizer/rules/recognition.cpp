@@ -1,0 +1,287 @@
+// Rules that find an operator which an exporter spelled out. They compare meanings, so the order of
+// factors and terms does not matter, nor whether a square is a Pow or a Mul.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "graph/ops/reduction.h"
+#include "optimizer/match.h"
+#include "optimizer/rewriter.h"
+
+namespace minirt {
+namespace {
+
+constexpr int kMostDepth = 6;
+
+/// A product of powers of values, times a number.
+struct Product {
+  struct Factor {
+    Value* base;
+    double exponent;
+  };
+
+  double coefficient = 1;
+  std::vector<Factor> factors;
+
+  /// Looks through the nodes that make `value` only for this product, and always through the first.
+  void multiply(Value* value, double exponent, int depth = 0) {
+    if (const std::optional<double> number = scalar_value(value)) {
+      coefficient *= std::pow(*number, exponent);
+      return;
+    }
+    const Node* node = value->producer;
+    const bool is_inner =
+        node != nullptr && depth < kMostDepth && (depth == 0 || value->uses.size() == 1);
+    const std::optional<double> power = is_inner ? power_of(*node) : std::nullopt;
+    if (power) return multiply(node->input(0), exponent * *power, depth + 1);
+    if (is_inner && (node->op == "Mul" || node->op == "Div")) {
+      multiply(node->input(0), exponent, depth + 1);
+      return multiply(node->input(1), node->op == "Mul" ? exponent : -exponent, depth + 1);
+    }
+    const auto same = std::ranges::find(factors, value, &Factor::base);
+    if (same != factors.end()) {
+      same->exponent += exponent;
+    } else {
+      factors.push_back({value, exponent});
+    }
+  }
+
+  static std::optional<double> power_of(const Node& node) {
+    if (node.op == "Sqrt") return 0.5;
+    if (node.op == "Reciprocal") return -1;
+    // An even power under a root would lose its sign, so only the powers that norms use count.
+    const std::optional<double> power =
+        node.op == "Pow" ? scalar_value(node.input(1)) : std::nullopt;
+    return power && (std::abs(*power) == 0.5 || *power == -1) ? power : std::nullopt;
+  }
+};
+
+/// The `x` and `other` of a node that computes coefficient * x * other^exponent, in each way it
+/// does.
+struct Scaled {
+  Value* x;
+  Value* other;
+  double coefficient;
+};
+
+std::vector<Scaled> as_scaled(const Node& node, double exponent) {
+  if (!is_floating(node.output()->type.dtype)) return {};
+  Product product;
+  product.multiply(node.output(), 1);
+  std::vector<Scaled> ways;
+  for (std::size_t first = 0; first < 2 && product.factors.size() == 2; ++first) {
+    const auto& [x, power] = product.factors[first];
+    const auto& [other, other_power] = product.factors[1 - first];
+    if (power == 1 && other_power == exponent && have_same_shape(x, node.output())) {
+      ways.push_back({x, other, product.coefficient});
+    }
+  }
+  return ways;
+}
+
+/// Coefficients from the constant term up.
+using Cubic = std::array<double, 4>;
+
+std::optional<Cubic> times(const Cubic& left, const Cubic& right) {
+  Cubic result = {};
+  for (std::size_t first = 0; first < left.size(); ++first) {
+    for (std::size_t second = 0; second < right.size(); ++second) {
+      if (left[first] == 0 || right[second] == 0) continue;
+      if (first + second >= result.size()) return {};
+      result[first + second] += left[first] * right[second];
+    }
+  }
+  return result;
+}
+
+/// `value` as a polynomial in `x`, if it is one.
+std::optional<Cubic> as_cubic(const Value* value, const Value* x, int depth = 0) {
+  if (value == x) return Cubic{0, 1};
+  if (const std::optional<double> number = scalar_value(value)) return Cubic{*number};
+  const Node* node = value->producer;
+  if (node == nullptr || node->inputs.size() != 2 || depth == kMostDepth) return {};
+  if (node->op != "Add" && node->op != "Mul" && node->op != "Div" && node->op != "Pow") return {};
+  std::optional<Cubic> left = as_cubic(node->input(0), x, depth + 1);
+  const std::optional<Cubic> right = left ? as_cubic(node->input(1), x, depth + 1) : std::nullopt;
+  if (!right) return {};
+  if (node->op == "Mul") return times(*left, *right);
+  if (node->op == "Add") {
+    std::ranges::transform(*left, *right, left->begin(), std::plus{});
+    return left;
+  }
+  const std::optional<double> number = scalar_value(node->input(1));
+  if (!number) return {};
+  if (node->op == "Div") return times(*left, {1 / *number});
+  const std::optional<Cubic> square = times(*left, *left);
+  if (number == 2 || !square) return square;
+  return number == 3 ? times(*square, *left) : std::nullopt;
+}
+
+bool is_cubic(const Value* value, const Value* x, const Cubic& expected) {
+  const std::optional<Cubic> found = as_cubic(value, x);
+  return found && std::ranges::equal(*found, expected, [&](double number, double wanted) {
+           return is_close(number, wanted, x->type.dtype);
+         });
+}
+
+/// The value of `approximate` for which `gate` is twice GELU's factor on `x`.
+std::optional<std::string> gelu_kind(const Value* gate, const Value* x) {
+  const Node* sum = produced_by(gate, "Add");
+  if (sum == nullptr) return {};
+  const double slope = std::sqrt(2 / std::numbers::pi);
+  for (const auto& [curve, one] : either_order(*sum)) {
+    if (scalar_value(one) != 1.0) continue;
+    const Node* erf = produced_by(curve, "Erf");
+    const Node* tanh = produced_by(curve, "Tanh");
+    if (erf != nullptr && is_cubic(erf->input(0), x, {0, std::sqrt(0.5)})) return "none";
+    if (tanh != nullptr && is_cubic(tanh->input(0), x, {0, slope, 0, slope * 0.044715}))
+      return "tanh";
+  }
+  return {};
+}
+
+Outcome recognize_gelu(Rewriter& rewriter, const Node& node) {
+  for (const auto& [x, gate, coefficient] : as_scaled(node, 1)) {
+    const std::optional<std::string> kind = gelu_kind(gate, x);
+    if (!kind) continue;
+    if (coefficient != 0.5) return decline("the factor is not one half");
+    if (gate->uses.size() > 1) return decline("a value inside it is read elsewhere too");
+    if (!rewriter.allows_opset(20))
+      return decline("Gelu needs opset 20, to which this model cannot be raised");
+    return replace_with(rewriter.add("Gelu", {x}, {{"approximate", *kind}}));
+  }
+  return {};
+}
+
+Outcome recognize_silu(Rewriter& rewriter, const Node& node) {
+  for (const auto& [x, gate, coefficient] : as_scaled(node, 1)) {
+    const Node* sigmoid = produced_by(gate, "Sigmoid");
+    if (sigmoid == nullptr || coefficient != 1) continue;
+    const std::optional<Cubic> line = as_cubic(sigmoid->input(0), x);
+    const auto alpha = static_cast<float>(line.value_or(Cubic{})[1]);
+    if (line != Cubic{0, alpha})
+      return decline("the Sigmoid's input is not a multiple of the other factor");
+    if (gate->uses.size() > 1) return decline("a value inside it is read elsewhere too");
+    if (!rewriter.allows_opset(24)) return decline("Swish needs opset 24, which few runtimes take");
+    return replace_with(rewriter.add("Swish", {x}, {{"alpha", alpha}}));
+  }
+  return {};
+}
+
+/// How many axes a ReduceMean spans, if they are the last ones and it keeps them.
+std::optional<std::size_t> trailing_mean(const Node* mean) {
+  if (mean == nullptr || !mean->attributes.flag("keepdims")) return {};
+  const std::vector<bool> reduced = reduced_axes(ShapeContext(*mean));
+  if (reduced.empty() || !reduced.back() || !std::is_sorted(reduced.begin(), reduced.end()))
+    return {};
+  return std::count(reduced.begin(), reduced.end(), true);
+}
+
+/// x / sqrt(mean(x^2) + epsilon), where x may be some value less its mean.
+Outcome recognize_norm(Rewriter& rewriter, const Node& node, bool is_centred) {
+  for (const auto& [x, radicand, coefficient] : as_scaled(node, -0.5)) {
+    const Node* sum = produced_by(radicand, "Add");
+    if (sum == nullptr || coefficient != 1) continue;
+    for (const auto& [variance, epsilon] : either_order(*sum)) {
+      const Node* mean = produced_by(variance, "ReduceMean");
+      if (mean == nullptr || !scalar_value(epsilon) ||
+          as_cubic(mean->input(0), x) != Cubic{0, 0, 1})
+        continue;
+      const std::optional<std::size_t> count = trailing_mean(mean);
+      if (!count || !have_same_shape(mean->input(0), x))
+        return decline("its mean is not over the last axes");
+
+      const Node* difference = produced_by(x, "Sub");
+      const Node* centre =
+          difference != nullptr ? produced_by(difference->input(1), "ReduceMean") : nullptr;
+      const bool subtracts_mean = centre != nullptr && centre->input(0) == difference->input(0) &&
+                                  trailing_mean(centre) == count;
+      if (subtracts_mean != is_centred) return {};
+      if (!is_read_only_by(variance, *sum) || radicand->uses.size() > 1)
+        return decline("its variance is read elsewhere too");
+      if (x->type.dtype == DType::Float64) return decline("the operator would compute in float32");
+      if (!rewriter.allows_opset(is_centred ? 17 : 23))
+        return decline("this model cannot be raised to the opset that has it");
+      const Dims& shape = *x->type.shape;
+      const std::optional<Extents> row =
+          to_extents({shape.end() - static_cast<std::ptrdiff_t>(*count), shape.end()});
+      if (!row || element_count(*row) > 1 << 24)
+        return decline("the normalized axes have no fixed, moderate size");
+
+      const Tensor ones = Tensor::copy_of(std::vector<float>(element_count(*row), 1), *row);
+      return replace_with(rewriter.add(
+          is_centred ? "LayerNormalization" : "RMSNormalization",
+          {is_centred ? difference->input(0) : x, rewriter.constant(ones.cast(x->type.dtype))},
+          {{"axis", -std::ssize(*row)}, {"epsilon", static_cast<float>(*scalar_value(epsilon))}}));
+    }
+  }
+  return {};
+}
+
+Outcome recognize_layer_norm(Rewriter& rewriter, const Node& node) {
+  return recognize_norm(rewriter, node, true);
+}
+
+Outcome recognize_rms_norm(Rewriter& rewriter, const Node& node) {
+  return recognize_norm(rewriter, node, false);
+}
+
+Outcome fold_affine_into_norm(Rewriter& rewriter, const Node& node) {
+  for (const auto& [normalized, operand] : either_order(node)) {
+    const Node* norm = produced_by(normalized, "LayerNormalization");
+    if (norm == nullptr && node.op == "Mul") norm = produced_by(normalized, "RMSNormalization");
+    if (norm == nullptr || !operand->is_constant()) continue;
+    if (!is_read_only_by(normalized, node) || norm->outputs.size() > 1)
+      return decline("the norm is read elsewhere too");
+    Value* scale = norm->input(1);
+    Value* bias = norm->input(2);
+    if (!scale->is_constant() || (bias != nullptr && !bias->is_constant()))
+      return decline("the norm's weights are not constants");
+    if (broadcast_shapes(*scale->type.shape, *operand->type.shape) != scale->type.shape) {
+      return decline("the constant does not fit the norm's weights");
+    }
+    if (node.op == "Mul") {
+      scale = rewriter.add("Mul", {scale, operand});
+    } else if (bias == nullptr) {
+      bias = rewriter.constant(Tensor::zeros(scale->type.dtype, scale->constant().shape()));
+    }
+    std::vector<Value*> inputs = {norm->input(0), scale};
+    if (bias != nullptr) inputs.push_back(rewriter.add(node.op, {bias, operand}));
+    return replace_with(rewriter.add(norm->op, std::move(inputs), norm->attributes));
+  }
+  return {};
+}
+
+}  // namespace
+
+void add_recognition_rules(std::vector<Rule>& rules) {
+  rules.push_back({"recognize-layer-norm",
+                   "Finds a LayerNormalization that is spelled out",
+                   Stage::Portable,
+                   {"Mul", "Div"},
+                   recognize_layer_norm});
+  rules.push_back({"recognize-rms-norm",
+                   "Finds an RMSNormalization that is spelled out",
+                   Stage::Portable,
+                   {"Mul", "Div"},
+                   recognize_rms_norm});
+  rules.push_back({"fold-affine-into-norm",
+                   "Folds a constant factor or addend into the normalization before it",
+                   Stage::Portable,
+                   {"Mul", "Add"},
+                   fold_affine_into_norm});
+  rules.push_back({"recognize-gelu",
+                   "Finds a GELU that is spelled out, with Erf or with Tanh",
+                   Stage::Portable,
+                   {"Mul", "Div"},
+                   recognize_gelu});
+  rules.push_back({"recognize-silu",
+                   "Finds x * Sigmoid(alpha * x), and makes it a Swish",
+                   Stage::Portable,
+                   {"Mul"},
+                   recognize_silu});
+}
+
+}  // namespace minirt

@@ -1,0 +1,26 @@
+#include "runtime/implementation.h"
+
+namespace minirt {
+namespace {
+
+ImplementationTable make_table() {
+  ImplementationTable table;
+  implement_elementwise_operators(table);
+  implement_generator_operators(table);
+  implement_layout_operators(table);
+  implement_matrix_operators(table);
+  implement_normalization_operators(table);
+  implement_reduction_operators(table);
+  implement_slicing_operators(table);
+  return table;
+}
+
+}  // namespace
+
+const Implementation* find_implementation(const Node& node) {
+  static const ImplementationTable table = make_table();
+  const auto found = table.find(node.op);
+  return found != table.end() ? &found->second : nullptr;
+}
+
+}  // namespace minirt

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.h"
+#include "minirt/tensor.h"
+#include "minirt/value_info.h"
+
+namespace minirt {
+
+/// A model's inputs and outputs, and the checks on what a caller passes for them.
+class Interface {
+ public:
+  Interface() = default;
+  explicit Interface(const Graph& graph);
+
+  const std::vector<ValueInfo>& inputs() const { return inputs_; }
+  const std::vector<ValueInfo>& outputs() const { return outputs_; }
+
+  /// An empty Tensor under the name of each output.
+  TensorMap empty_outputs() const;
+
+  /// Puts the caller's inputs in the model's order, and checks their types and shapes.
+  void match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered) const;
+  /// Likewise for outputs, with null for those that were not asked for.
+  void match_outputs(TensorMap& given, const std::vector<const Tensor*>& inputs,
+                     std::vector<Tensor*>& ordered) const;
+
+ private:
+  struct Axis {
+    std::size_t input;
+    std::size_t axis;
+  };
+
+  std::vector<ValueInfo> inputs_;
+  std::vector<ValueInfo> outputs_;
+  std::unordered_map<std::string, std::size_t> input_positions_;
+  std::unordered_map<std::string, std::size_t> output_positions_;
+  /// Pairs of axes that share a name, and so an extent.
+  std::vector<std::pair<Axis, Axis>> tied_axes_;
+};
+
+}  // namespace minirt

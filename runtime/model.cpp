@@ -1,0 +1,186 @@
+#include "minirt/model.h"
+
+#include <new>
+
+#include "core/limits.h"
+#include "core/log.h"
+#include "core/os.h"
+#include "graph/onnx/import.h"
+#include "graph/shape_context.h"
+#include "runtime/model_impl.h"
+
+namespace minirt {
+namespace {
+
+/// Keeps the promise that Error is the only exception.
+template <typename Work>
+void throwing_only_errors(ErrorKind kind, Work work) {
+  try {
+    work();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    fail(ErrorKind::OutOfMemory, "the system could not allocate memory");
+  } catch (const std::exception& error) {
+    fail(kind, "{}", error.what());
+  } catch (const NotKnown&) {
+    fail(ErrorKind::Unsupported, "an operator needs a shape or a value that is not known in time");
+  }
+}
+
+int thread_count(const LoadOptions& options) {
+  if (options.threads < 0) {
+    fail(ErrorKind::InvalidArgument, "the number of threads cannot be {}", options.threads);
+  }
+  return options.threads > 0 ? options.threads : os::usable_cores();
+}
+
+void require_cpu(const std::string& device) {
+  if (device == "cpu") return;
+  if (device == "cuda" || device.starts_with("cuda:")) {
+    fail(ErrorKind::DeviceUnavailable, "this build has no CUDA module; use the device 'cpu'");
+  }
+  fail(ErrorKind::InvalidArgument, "the device must be 'cpu', 'cuda' or 'cuda:N', not '{}'",
+       device);
+}
+
+}  // namespace
+
+OptimizerOptions optimizer_options(const LoadOptions& options) {
+  const auto can_run = [](const Node& node) { return find_implementation(node) != nullptr; };
+  return {.backend = {can_run, evaluate_node},
+          .optimize = options.optimize,
+          .disabled_rules = options.disabled_rules};
+}
+
+void while_loading(const LoadOptions& options, FunctionRef<void()> work) {
+  throwing_only_errors(ErrorKind::InvalidModel, [&] {
+    Limits limits;
+    limits.set_timeout(options.timeout);
+    if (options.max_memory) limits.memory = std::make_shared<MemoryBudget>(*options.max_memory, 0);
+    const LimitScope scope(&limits);
+    const os::FloatModeScope float_mode;
+    cpu::Team(thread_count(options)).run(work);
+  });
+}
+
+Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
+                  OptimizerOptions rules)
+    : threads_(thread_count(options)), max_memory_(options.max_memory) {
+  require_cpu(options.device);
+  while_loading(options, [&] {
+    model_ = import();
+    Graph& graph = *model_.graph;
+    const std::vector<std::string> unsupported = unsupported_operators(graph, rules.backend);
+    if (!unsupported.empty()) {
+      fail(ErrorKind::Unsupported, "the model uses operators that minirt does not support: {}",
+           join(unsupported));
+    }
+    optimize(graph, rules);
+    interface_ = Interface(graph);
+    Compilation compilation;
+    program_ = std::make_unique<const Program>(graph, compilation);
+    if (max_memory_) resident_bytes_ = current_limits()->memory->used();
+    log_message(LogLevel::Info, "loaded a model with {} of weights, to run on {} threads",
+                bytes_text(static_cast<double>(model_.weight_bytes)), threads_);
+  });
+}
+
+/// A run's hold on one of the model's RunStates.
+class Model::Impl::Lease {
+ public:
+  explicit Lease(const Impl& model) : model_(model) {
+    const std::scoped_lock lock(model.mutex_);
+    if (model.idle_states_.empty()) {
+      // Makes room now for giving it back, which must not fail.
+      model.idle_states_.reserve(++model.state_count_);
+      state_ = std::make_unique<RunState>(model.threads_);
+    } else {
+      state_ = std::move(model.idle_states_.back());
+      model.idle_states_.pop_back();
+    }
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    state_->finish_run();
+    const std::scoped_lock lock(model_.mutex_);
+    model_.idle_states_.push_back(std::move(state_));
+  }
+
+  RunState& state() const { return *state_; }
+
+ private:
+  const Impl& model_;
+  std::unique_ptr<RunState> state_;
+};
+
+void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
+                      std::vector<PlannedSegment>* described_plans) const {
+  std::optional<Profiler> profiler;
+  throwing_only_errors(ErrorKind::RunFailed, [&] {
+    Limits limits{.deadline = {}, .stop = options.stop, .memory = {}};
+    limits.set_timeout(options.timeout);
+    if (max_memory_) limits.memory = std::make_shared<MemoryBudget>(*max_memory_, resident_bytes_);
+    const bool has_limits = limits.deadline || limits.stop.stop_possible() || limits.memory;
+    const LimitScope scope(has_limits ? &limits : nullptr);
+    // Before the lease, since a new team passes this mode on to its threads.
+    const os::FloatModeScope float_mode;
+    const Lease lease(*this);
+    RunState& state = lease.state();
+
+    interface_.match_inputs(inputs, state.inputs);
+    interface_.match_outputs(outputs, state.inputs, state.outputs);
+    std::vector<Tensor> unwanted(state.outputs.size() - outputs.size());
+    auto next_unwanted = unwanted.begin();
+    for (Tensor*& output : state.outputs) {
+      if (output == nullptr) output = &*next_unwanted++;
+    }
+    if (options.profile) state.profiler = &profiler.emplace();
+    state.described_plans = described_plans;
+    state.team.run([&] { program_->run(state.inputs, state.outputs, state, true); });
+  });
+  if (profiler) profiler->report(options.profile);
+}
+
+Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
+  const auto import = [&] {
+    return import_model(path, {options.outputs, options.external_data_folder});
+  };
+  return Model(std::make_shared<const Impl>(import, options, optimizer_options(options)));
+}
+
+Model Model::load_from_memory(std::span<const std::byte> bytes, const LoadOptions& options) {
+  const auto import = [&] {
+    return import_model(bytes, {options.outputs, options.external_data_folder});
+  };
+  return Model(std::make_shared<const Impl>(import, options, optimizer_options(options)));
+}
+
+const std::vector<ValueInfo>& Model::inputs() const noexcept {
+  return impl_->interface().inputs();
+}
+
+const std::vector<ValueInfo>& Model::outputs() const noexcept {
+  return impl_->interface().outputs();
+}
+
+const std::map<std::string, std::string>& Model::metadata() const noexcept {
+  return impl_->metadata();
+}
+
+int Model::threads() const noexcept {
+  return impl_->threads();
+}
+
+TensorMap Model::run(const TensorMap& inputs, const RunOptions& options) const {
+  TensorMap results = impl_->interface().empty_outputs();
+  impl_->run(inputs, results, options);
+  return results;
+}
+
+void Model::run_into(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options) const {
+  impl_->run(inputs, outputs, options);
+}
+
+}  // namespace minirt

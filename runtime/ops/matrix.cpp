@@ -1,0 +1,235 @@
+#include "runtime/ops/matrix.h"
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "graph/ops/matrix.h"
+#include "kernels/cpu/engines.h"
+#include "runtime/program.h"
+
+namespace minirt {
+namespace {
+
+using Packed = std::shared_ptr<const PackedWeights>;
+
+View swap_last_axes(const View& view) {
+  Extents order = identity_permutation(std::ssize(view.shape));
+  std::iter_swap(order.rbegin(), order.rbegin() + 1);
+  return view.transposed(order);
+}
+
+/// The epilogue as the kernel takes it, which adds its inputs to `operands`. `order` lays the
+/// result's axes out as rows and then columns.
+std::optional<Epilogue> fit_epilogue(Engines& engines, const ProductOptions& options,
+                                     const View& result, const Extents& order, std::int64_t columns,
+                                     std::vector<View>& operands) {
+  if (options.epilogue == nullptr || result.dtype != DType::Float32 || result.size() == 0)
+    return {};
+  const Dims shape = to_dims(result.shape);
+  Epilogue epilogue{*options.epilogue, {}};
+  std::vector<View> matrices;
+  for (const View& input : options.epilogue_inputs) {
+    if (broadcast_shapes(to_dims(input.shape), shape) != shape) return {};
+    const auto as_matrix = [&](const View& view) {
+      return view.broadcast_to(result.shape)
+          .transposed(order)
+          .try_reshape({result.size() / columns, columns});
+    };
+    std::optional<View> matrix = as_matrix(input);
+    const bool is_readable = matrix && matrix->strides[0] >= 0 &&
+                             (columns == 1 || matrix->strides[1] == 0 || matrix->strides[1] == 1);
+    if (!is_readable) {
+      if (input.size() != result.size()) return {};
+      matrix = as_matrix(engines.arranged(input.broadcast_to(result.shape), order));
+    }
+    epilogue.strides.push_back({matrix->strides[0], columns == 1 ? 0 : matrix->strides[1]});
+    matrices.push_back(std::move(*matrix));
+  }
+  operands.insert(operands.end(), matrices.begin(), matrices.end());
+  return epilogue;
+}
+
+View run_epilogue(Engines& engines, const ProductOptions& options, const View& product) {
+  if (options.epilogue == nullptr) return product;
+  std::vector<View> inputs = {product};
+  inputs.insert(inputs.end(), options.epilogue_inputs.begin(), options.epilogue_inputs.end());
+  return engines.map(*options.epilogue, std::move(inputs));
+}
+
+/// A factor as the kernel reads it: of the right type, and with no axis running backwards.
+View as_factor(Engines& engines, const View& view, DType dtype) {
+  const bool runs_backwards =
+      std::ranges::any_of(view.strides, [](std::int64_t stride) { return stride < 0; });
+  return runs_backwards ? engines.compact(view, dtype) : engines.converted(view, dtype);
+}
+
+MatrixStrides matrix_strides(const View& view, const Extents& batch) {
+  Extents shape = batch;
+  shape.insert(shape.end(), view.shape.end() - 2, view.shape.end());
+  const Extents strides = view.broadcast_to(shape).strides;
+  return {{strides.begin(), strides.end() - 2}, view.strides[view.rank() - 2], view.strides.back()};
+}
+
+ProductOptions product_options(const Binder& binder, std::size_t first_epilogue_input) {
+  const Packed* packed = binder.state<Packed>();
+  return {packed != nullptr ? *packed : nullptr,
+          std::get_if<MapProgram>(binder.attributes().find("epilogue")),
+          binder.inputs(first_epilogue_input), binder.attributes().get_or("alpha", 1.0F)};
+}
+
+/// The second input, if it is a constant that the float32 kernels could have packed.
+const Tensor* packable_weights(const Node& node) {
+  const Tensor& weights = node.input(1)->constant();
+  return compute_type(weights.dtype()) == DType::Float32 && weights.size() > 0 ? &weights : nullptr;
+}
+
+std::any pack_matmul(NodeSetup& setup) {
+  const Tensor* weights = packable_weights(setup.node());
+  if (weights == nullptr || weights->shape().size() != 2) return {};
+  const bool is_transposed = setup.node().attributes.flag("transB");
+  return setup.pack(1, is_transposed ? "transposed" : "plain", [&](const Tensor& stored) {
+    const Tensor b = stored.cast(DType::Float32);
+    const std::int64_t rows = b.shape()[0];
+    const std::int64_t columns = b.shape()[1];
+    const float* data = b.data<float>().data();
+    return cpu::pack(is_transposed ? GemmWeights{data, columns, rows, 1, columns}
+                                   : GemmWeights{data, rows, columns, columns, 1});
+  });
+}
+
+void bind_matmul(Binder& binder) {
+  const auto factor = [&](std::size_t index, std::string_view transposed) {
+    return binder.attributes().flag(transposed) ? swap_last_axes(binder.input(index))
+                                                : binder.input(index);
+  };
+  binder.set_output(
+      0, matmul(binder, factor(0, "transA"), factor(1, "transB"), product_options(binder, 2)));
+}
+
+std::any pack_conv(NodeSetup& setup) {
+  const Tensor* weights = packable_weights(setup.node());
+  if (weights == nullptr) return {};
+  const Attributes& attributes = setup.node().attributes;
+  // The shape rule has checked the attributes only if it knew the input.
+  const Dims filters = to_dims(weights->shape());
+  conv_shape(attributes, unknown_dims(filters.size()), filters);
+  ConvWeights layout{nullptr, weights->shape(), attributes.integer("group"), {}, {}};
+  const Extents kernel(layout.shape.begin() + 2, layout.shape.end());
+  for (const SlidingAxis& axis : sliding_window(attributes, unknown_dims(filters.size()), kernel)) {
+    layout.strides.push_back(axis.stride);
+    layout.dilations.push_back(axis.dilation);
+  }
+  const std::string key =
+      format("{} {} {}", layout.groups, join(layout.strides), join(layout.dilations));
+  return setup.pack(1, key, [&](const Tensor& stored) {
+    const Tensor values = stored.cast(DType::Float32);
+    layout.data = values.data<float>().data();
+    return cpu::pack(layout);
+  });
+}
+
+void bind_conv(Binder& binder) {
+  const View& x = binder.input(0);
+  const View& filters = binder.input(1);
+  const auto window =
+      window_over(x, {filters.shape.begin() + 2, filters.shape.end()}, binder.attributes());
+  binder.set_output(
+      0, convolve(binder, x, filters, binder.has_input(2) ? binder.input(2) : View{}, window,
+                  binder.attributes().integer("group"), product_options(binder, 3)));
+}
+
+template <PoolOp op>
+void bind_pool(Binder& binder) {
+  const Attributes& attributes = binder.attributes();
+  const Extents order = channels_last(binder.input(0).rank());
+  // A maximum of bytes is exact in float32 too.
+  const DType dtype = binder.output_type() == DType::Float64 ? DType::Float64 : DType::Float32;
+  const View x = binder.arranged(binder.input(0), order, dtype);
+  const PoolProblem problem{attributes.flag("count_include_pad") ? PoolOp::AverageWithPadding : op,
+                            dtype,
+                            x.shape[0],
+                            x.shape[1],
+                            window_over(x, attributes.integers("kernel_shape"), attributes),
+                            attributes.get_or<std::int64_t>("p", 2),
+                            binder.needs_output(1),
+                            attributes.flag("storage_order")};
+  std::vector<View> outputs = {binder.allocate(dtype, binder.output_shape(), order)};
+  if (problem.with_indices)
+    outputs.push_back(binder.allocate(DType::Int64, binder.output_shape(), order));
+  binder.launch(problem, {x}, outputs);
+  for (std::size_t index = 0; index < outputs.size(); ++index)
+    binder.set_output(index, outputs[index]);
+}
+
+}  // namespace
+
+View matmul(Engines& engines, View a, View b, const ProductOptions& options) {
+  const DType dtype = compute_type(a.dtype);
+  const View result =
+      engines.allocate(dtype, to_extents(matmul_shape(to_dims(a.shape), to_dims(b.shape))).value());
+  if (result.size() == 0) return run_epilogue(engines, options, result);
+  if (a.rank() == 1) a = engines.reshape(a, {1, a.shape[0]});
+  if (b.rank() == 1) b = engines.reshape(b, {b.shape[0], 1});
+  a = as_factor(engines, a, dtype);
+  if (!options.packed) b = as_factor(engines, b, dtype);
+
+  const std::int64_t k = a.shape.back();
+  const std::int64_t n = b.shape.back();
+  // Against one matrix, a batch is just more rows.
+  if (b.rank() == 2) a = a.try_reshape({result.size() / n, k}).value_or(a);
+  const Extents shape = to_extents(matmul_shape(to_dims(a.shape), to_dims(b.shape))).value();
+  const Extents batch(shape.begin(), shape.end() - 2);
+  GemmProblem problem{dtype,
+                      batch,
+                      a.shape[a.rank() - 2],
+                      n,
+                      k,
+                      matrix_strides(a, batch),
+                      matrix_strides(b, batch),
+                      options.alpha,
+                      options.packed};
+  std::vector<View> operands = {a, options.packed ? View{} : b};
+  problem.epilogue = fit_epilogue(engines, options, result,
+                                  identity_permutation(std::ssize(result.shape)), n, operands);
+  engines.launch(problem, std::move(operands), {result});
+  return problem.epilogue ? result : run_epilogue(engines, options, result);
+}
+
+std::vector<WindowAxis> window_over(const View& x, const Extents& kernel,
+                                    const Attributes& attributes) {
+  std::vector<WindowAxis> window;
+  for (const SlidingAxis& axis : sliding_window(attributes, to_dims(x.shape), kernel)) {
+    window.push_back({x.shape[2 + window.size()], axis.output.value(), axis.kernel, axis.stride,
+                      axis.dilation, axis.pad_begin.value(), axis.pad_end.value()});
+  }
+  return window;
+}
+
+View convolve(Engines& engines, const View& x, const View& filters, const View& bias,
+              const std::vector<WindowAxis>& window, std::int64_t groups,
+              const ProductOptions& options) {
+  const DType dtype = compute_type(x.dtype);
+  const Extents order = channels_last(x.rank());
+  Extents shape = {x.shape[0], filters.shape[0]};
+  for (const WindowAxis& axis : window) shape.push_back(axis.output);
+  const View result = engines.allocate(dtype, shape, order);
+
+  ConvProblem problem{dtype,  x.shape[0], x.shape[1],    filters.shape[0],
+                      groups, window,     options.packed};
+  std::vector<View> operands = {
+      engines.arranged(x, order, dtype), options.packed ? View{} : engines.dense(filters, dtype),
+      bias.dtype == DType::Undefined ? View{} : engines.dense(bias, dtype)};
+  problem.epilogue = fit_epilogue(engines, options, result, order, shape[1], operands);
+  engines.launch(problem, std::move(operands), {result});
+  return problem.epilogue ? result : run_epilogue(engines, options, result);
+}
+
+void implement_matrix_operators(ImplementationTable& table) {
+  table["MatMul"] = table[std::string(kFusedMatMulOp)] = {bind_matmul, pack_matmul};
+  table["Conv"] = table[std::string(kFusedConvOp)] = {bind_conv, pack_conv};
+  table["MaxPool"] = {bind_pool<PoolOp::Max>};
+  table["AveragePool"] = {bind_pool<PoolOp::Average>};
+  table["LpPool"] = {bind_pool<PoolOp::Lp>};
+}
+
+}  // namespace minirt

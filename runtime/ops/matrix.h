@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/binder.h"
+
+namespace minirt {
+
+/// What a matrix product or a convolution may have besides its two factors.
+struct ProductOptions {
+  /// Stands for the second factor, of which only the shape is then used.
+  std::shared_ptr<const PackedWeights> packed = {};
+  /// Its first input is the product. It runs on its own if the kernel cannot take it along.
+  const MapProgram* epilogue = nullptr;
+  std::vector<View> epilogue_inputs = {};
+  float alpha = 1;
+};
+
+/// NumPy's matmul. The result has the type that `a` is computed in.
+View matmul(Engines& engines, View a, View b, const ProductOptions& options = {});
+
+/// The window of a convolution or a pool over `x`.
+std::vector<WindowAxis> window_over(const View& x, const Extents& kernel,
+                                    const Attributes& attributes);
+
+/// ONNX's Conv; `bias` may be an empty View. The result is channels-last in memory.
+View convolve(Engines& engines, const View& x, const View& filters, const View& bias,
+              const std::vector<WindowAxis>& window, std::int64_t groups,
+              const ProductOptions& options = {});
+
+}  // namespace minirt

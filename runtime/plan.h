@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/kernel.h"
+#include "minirt/tensor.h"
+
+namespace minirt {
+
+using StepId = std::int32_t;
+
+/// Where an operand lies: at an offset from one of the addresses that a run supplies.
+struct Location {
+  /// The offset is an address, or null.
+  static constexpr std::uint32_t kAbsolute = 0;
+  static constexpr std::uint32_t kArena = 1;
+  /// The segment's inputs follow, and then its outputs.
+  static constexpr std::uint32_t kFirstInput = 2;
+
+  std::uint32_t base = kAbsolute;
+  std::uintptr_t offset = 0;
+};
+
+/// One call of a kernel.
+struct Step {
+  static constexpr std::size_t kMaxOperands = 24;
+
+  /// Without a function if the step only orders others.
+  Kernel kernel;
+  const Node* node = nullptr;
+  /// Its inputs, outputs and workspace follow each other in Plan::operands.
+  std::size_t first_operand = 0;
+  std::size_t input_count = 0;
+  std::size_t output_count = 0;
+  /// These two are used only when steps run side by side.
+  std::int32_t dependency_count = 0;
+  std::vector<StepId> successors = {};
+};
+
+/// All that a segment does for one set of input shapes. It never changes.
+struct Plan {
+  struct Output {
+    DType dtype;
+    Shape shape;
+  };
+
+  /// In an order that they can run in.
+  std::vector<Step> steps;
+  std::vector<Location> operands;
+  std::vector<Output> outputs;
+  /// Keeps alive what the absolute locations point to.
+  std::vector<Tensor> constants;
+  std::size_t arena_bytes = 0;
+  bool is_side_by_side = false;
+};
+
+}  // namespace minirt

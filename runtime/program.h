@@ -1,0 +1,95 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "kernels/problems.h"
+#include "runtime/run_state.h"
+#include "runtime/segment.h"
+
+namespace minirt {
+
+/// What the programs of one model share while they are compiled.
+struct Compilation {
+  std::size_t program_count = 0;
+  /// By the address of the constant, and a text that tells its layouts apart.
+  std::map<std::pair<const void*, std::string>, std::shared_ptr<const PackedWeights>> packed;
+};
+
+/// A graph, cut into stages that run one after another: segments, and between them the nodes that
+/// run eagerly. Most models are one segment. It never changes, and its graph must outlive it.
+class Program {
+ public:
+  Program(Graph& graph, Compilation& compilation);
+
+  /// An output that holds a tensor is written into. An empty one is replaced: with a tensor of its
+  /// own if `own_outputs`, and otherwise possibly with one that shares an input's elements.
+  void run(std::span<const Tensor* const> inputs, std::span<Tensor* const> outputs, RunState& run,
+           bool own_outputs = false) const;
+
+ private:
+  using Slot = std::size_t;
+  static constexpr Slot kNoSlot = -1;
+
+  struct Stage {
+    /// Null for an eager node.
+    std::unique_ptr<Segment> segment;
+    CompiledNode eager = {};
+    std::vector<Slot> inputs = {};
+    std::vector<Slot> outputs = {};
+    /// The slots that no later stage reads.
+    std::vector<Slot> last_reads = {};
+  };
+
+  Slot slot_of(const Value* value);
+  void add_segment(std::vector<CompiledNode> nodes, const std::vector<std::size_t>& stage_of);
+  void add_eager(CompiledNode compiled);
+  void find_last_reads();
+  void run_segment(std::size_t index, std::span<Tensor* const> outputs, Frame& frame,
+                   RunState& run) const;
+  void run_eager(const Stage& stage, Frame& frame, RunState& run) const;
+
+  std::size_t id_;
+  std::vector<Stage> stages_;
+  /// The first slots are the graph's inputs.
+  std::vector<const Value*> slot_values_;
+  std::unordered_map<const Value*, Slot> slots_;
+  std::vector<Slot> output_slots_;
+  /// By slot: the graph output that a segment writes it straight into, if there is one.
+  std::vector<std::optional<std::size_t>> direct_outputs_;
+  const Graph* graph_;
+};
+
+/// One node at load, as an operator's `setup` or `pack` sees it.
+class NodeSetup {
+ public:
+  using Packer = std::function<std::shared_ptr<const PackedWeights>(const Tensor&)>;
+
+  NodeSetup(Graph& graph, Node& node, Compilation& compilation)
+      : graph_(&graph), node_(&node), compilation_(&compilation) {}
+
+  const Node& node() const { return *node_; }
+
+  /// Packs a constant input, once for each layout, and releases it.
+  std::shared_ptr<const PackedWeights> pack(std::size_t input, const std::string& layout,
+                                            const Packer& packer);
+  /// The node gives up a constant input, which is freed unless others read it. At bind, it still
+  /// has its type and shape.
+  void release(std::size_t input);
+
+  std::shared_ptr<const Program> compile(Graph& subgraph) {
+    return std::make_shared<const Program>(subgraph, *compilation_);
+  }
+
+ private:
+  Graph* graph_;
+  Node* node_;
+  Compilation* compilation_;
+};
+
+}  // namespace minirt
