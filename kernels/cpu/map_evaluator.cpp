@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <span>
 #include <vector>
 
 #include "core/dtype.h"
@@ -20,28 +20,37 @@ constexpr std::int64_t kBlockBytes = 2 << 10;
 constexpr std::int64_t kVectorElements = 64;  // A multiple of every vector's lanes.
 static_assert(LoweredMap::kMaxSlots * kVectorElements * sizeof(double) <= kScratchBytes);
 
-/// Rows that are shorter than this, and would end in a partial vector, are joined into longer ones.
+/// Rows that are shorter than this are joined into longer ones.
 constexpr std::int64_t kShortRow = 16;
+
+/// Column by column, as the rows are short.
+template <typename T>
+void copy_rows(const T* source, std::int64_t source_stride, T* target, std::int64_t target_stride,
+               std::int64_t rows, std::int64_t columns) {
+  for (std::int64_t column = 0; column < columns; ++column) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      target[row * target_stride + column] = source[row * source_stride + column];
+    }
+  }
+}
+
+/// Writes `width` copies for each row, which beats a loop of uneven length. The next row overwrites
+/// the excess.
+template <int width, typename T>
+void repeat_in_rows(const T* source, std::int64_t stride, T* target, std::int64_t rows,
+                    std::int64_t columns) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::fill_n(target + row * columns, width, T{source[row * stride]});
+  }
+}
 
 template <typename T>
 void gather_rows(const Input& input, std::int64_t rows, std::int64_t columns, T* target) {
   const T* source = static_cast<const T*>(input.data);
-  if (input.column_stride == 0) {
-    // Writing too much is faster than a loop of uneven length. The next row overwrites the excess.
-    for (std::int64_t row = 0; row < rows; ++row) {
-      std::array<T, kShortRow> copies;
-      copies.fill(source[row * input.row_stride]);
-      std::memcpy(target + row * columns, copies.data(), sizeof(copies) / 4);
-      if (columns > kShortRow / 4)
-        std::memcpy(target + row * columns, copies.data(), sizeof(copies));
-    }
-    return;
-  }
-  for (std::int64_t column = 0; column < columns; ++column) {
-    for (std::int64_t row = 0; row < rows; ++row) {
-      target[row * columns + column] = source[row * input.row_stride + column];
-    }
-  }
+  if (input.column_stride != 0)
+    return copy_rows(source, input.row_stride, target, columns, rows, columns);
+  if (columns <= 4) return repeat_in_rows<4>(source, input.row_stride, target, rows, columns);
+  repeat_in_rows<kShortRow>(source, input.row_stride, target, rows, columns);
 }
 
 /// True if the rectangle can be read as one row.
@@ -52,17 +61,13 @@ bool is_flat(const Input& input, std::int64_t columns) {
 }  // namespace
 
 struct MapEvaluator::Code {
-  struct Step {
-    MapStep step;
-    StepFunction function;
-  };
-
   explicit Code(const MapProgram& program) : input_count(program.input_types.size()) {
     const LoweredMap lowered = lower_map(program);
     steps.reserve(lowered.steps.size());
     for (const MapStep& step : lowered.steps) {
       const StepFunction function = vector_step(step);
-      steps.push_back({step, function != nullptr ? function : scalar_step(step)});
+      steps.push_back({step, function != nullptr ? function : scalar_step(step), {}});
+      if (step.op == MapOp::Cast) steps.back().cast.emplace(step.operand_type, step.result_type);
       widest = std::max<std::int64_t>(widest, dtype_size(step.result_type));
     }
     for (std::size_t index = 0; index < input_count; ++index) {
@@ -89,8 +94,7 @@ struct MapEvaluator::Code {
 
   /// A value that is the same along an axis is computed once for it.
   void run_block(Input* slots, const StepTarget& target, std::byte* scratch) const {
-    for (const Step* at = steps.data(); at != &steps.back(); ++at) {
-      const MapStep& step = at->step;
+    for (const PreparedStep& step : std::span(steps).first(steps.size() - 1)) {
       const Input& x = slots[step.operands[0]];
       const Input& y = slots[step.operands[1]];
       const Input& z = slots[step.operands[2]];
@@ -98,10 +102,10 @@ struct MapEvaluator::Code {
       const bool rows_differ = (x.row_stride | y.row_stride | z.row_stride) != 0;
       const std::int64_t columns = column_stride != 0 ? target.columns : 1;
       std::byte* data = scratch + (step.result - input_count) * block * widest;
-      at->function(step, slots, {data, columns, rows_differ ? target.rows : 1, columns});
+      step.function(step, slots, {data, columns, rows_differ ? target.rows : 1, columns});
       slots[step.result] = {data, rows_differ ? columns : 0, column_stride};
     }
-    steps.back().function(steps.back().step, slots, target);
+    steps.back().function(steps.back(), slots, target);
   }
 
   void run_blocks(const Input* inputs, const StepTarget& target) const {
@@ -125,13 +129,14 @@ struct MapEvaluator::Code {
 
   void run(const Input* inputs, const StepTarget& target) const {
     if (steps.size() > 1) return run_blocks(inputs, target);
-    steps[0].function(steps[0].step, inputs, target);
+    steps[0].function(steps[0], inputs, target);
   }
 
   /// Runs many short rows as one, with dense copies of the inputs that are not flat already.
   void run_joined(const Input* inputs, const StepTarget& target) const {
     using Buffer = std::array<std::byte, kBlockBytes + kShortRow * sizeof(double)>;
     alignas(kAlignment) std::array<Buffer, MapProgram::kMaxInputs> buffers;
+    alignas(kAlignment) Buffer results;
     std::array<Input, MapProgram::kMaxInputs> joined;
     const std::int64_t height = kBlockBytes / widest / target.columns / kShortRow * kShortRow;
     for (std::int64_t row = 0; row < target.rows; row += height) {
@@ -145,11 +150,18 @@ struct MapEvaluator::Code {
           gather_rows(input, rows, target.columns, reinterpret_cast<T*>(buffers[index].data()));
         });
       }
-      run(joined.data(), {moved(target, row, 0), 0, 1, rows * target.columns});
+      const bool is_dense = target.row_stride == target.columns;
+      run(joined.data(),
+          {is_dense ? moved(target, row, 0) : results.data(), 0, 1, rows * target.columns});
+      if (is_dense) continue;
+      visit_storage(steps.back().result_type, [&]<typename T>(T) {
+        copy_rows(reinterpret_cast<const T*>(results.data()), target.columns,
+                  static_cast<T*>(moved(target, row, 0)), target.row_stride, rows, target.columns);
+      });
     }
   }
 
-  std::vector<Step> steps;
+  std::vector<PreparedStep> steps;
   std::size_t input_count;
   std::array<DType, MapProgram::kMaxInputs> input_types = {};
   std::array<std::int64_t, MapProgram::kMaxInputs> input_sizes = {};
@@ -171,8 +183,10 @@ void MapEvaluator::run(const Input* inputs, void* output, std::int64_t output_ro
     if (std::all_of(inputs, inputs + code_->input_count, flat)) {
       return code_->run(inputs, {output, 0, 1, rows * columns});
     }
-    if (columns < kShortRow && rows >= 4) return code_->run_joined(inputs, target);
   }
+  // Putting the results back into rows with gaps pays only for the very shortest.
+  if (rows >= 4 && columns < (output_row_stride == columns ? kShortRow : kShortRow / 2))
+    return code_->run_joined(inputs, target);
   code_->run(inputs, target);
 }
 

@@ -1,9 +1,7 @@
 #include <algorithm>
-#include <cstring>
 #include <string>
 #include <string_view>
 
-#include "core/convert.h"
 #include "core/dtype.h"
 #include "kernels/cpu/map_steps.h"
 #include "kernels/map_functions.h"
@@ -14,7 +12,7 @@ namespace {
 using Input = MapEvaluator::Input;
 
 template <typename T, typename Result, typename Function>
-void for_each_element(const MapStep& step, const Input* slots, const StepTarget& target,
+void for_each_element(const PreparedStep& step, const Input* slots, const StepTarget& target,
                       Function function) {
   for (std::int64_t row = 0; row < target.rows; ++row) {
     Result* results = static_cast<Result*>(target.data) + row * target.row_stride;
@@ -30,20 +28,20 @@ void for_each_element(const MapStep& step, const Input* slots, const StepTarget&
 }
 
 template <typename T>
-void map_step(const MapStep& step, const Input* slots, const StepTarget& target) {
+void map_step(const PreparedStep& step, const Input* slots, const StepTarget& target) {
   for_each_element<T, T>(step, slots, target, [&](T x, T y, T z) {
     return scalar::map(step.op, x, y, z, step.alpha, step.beta);
   });
 }
 
 template <typename T>
-void test_step(const MapStep& step, const Input* slots, const StepTarget& target) {
+void test_step(const PreparedStep& step, const Input* slots, const StepTarget& target) {
   for_each_element<T, bool>(step, slots, target, [&](T x, T y, T) {
     return scalar::test(step.op, x, y, step.alpha, step.beta);
   });
 }
 
-void equal_strings_step(const MapStep& step, const Input* slots, const StepTarget& target) {
+void equal_strings_step(const PreparedStep& step, const Input* slots, const StepTarget& target) {
   using String = const std::string*;
   const auto text = [](String string) { return string ? *string : std::string_view(); };
   for_each_element<String, bool>(step, slots, target,
@@ -51,7 +49,7 @@ void equal_strings_step(const MapStep& step, const Input* slots, const StepTarge
 }
 
 template <typename Storage>
-void cast_step(const MapStep& step, const Input* slots, const StepTarget& target) {
+void cast_step(const PreparedStep& step, const Input* slots, const StepTarget& target) {
   const Input& input = slots[step.operands[0]];
   const auto source_size = static_cast<std::int64_t>(dtype_size(step.operand_type));
   const std::int64_t count = input.column_stride == 0 ? 1 : target.columns;
@@ -59,11 +57,7 @@ void cast_step(const MapStep& step, const Input* slots, const StepTarget& target
     const char* source =
         static_cast<const char*>(input.data) + row * input.row_stride * source_size;
     Storage* results = static_cast<Storage*>(target.data) + row * target.row_stride;
-    if (step.operand_type == step.result_type) {
-      std::memmove(results, source, count * sizeof(Storage));
-    } else {
-      convert_elements(step.operand_type, source, step.result_type, results, count);
-    }
+    if (static_cast<const void*>(source) != results) (*step.cast)(source, results, count);
     std::fill(results + count, results + target.columns, results[0]);
   }
 }

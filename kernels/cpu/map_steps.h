@@ -3,7 +3,9 @@
 // The loops that run one step of an elementwise program over a rectangle.
 
 #include <cstdint>
+#include <optional>
 
+#include "kernels/cpu/cast.h"
 #include "kernels/cpu/map_evaluator.h"
 #include "kernels/map_lowering.h"
 
@@ -16,8 +18,14 @@ struct StepTarget {
   std::int64_t columns;
 };
 
-using StepFunction = void (*)(const MapStep& step, const MapEvaluator::Input* slots,
+struct PreparedStep;
+using StepFunction = void (*)(const PreparedStep& step, const MapEvaluator::Input* slots,
                               const StepTarget& target);
+
+struct PreparedStep : MapStep {
+  StepFunction function;
+  std::optional<Cast> cast;
+};
 
 /// Plain loops, for any step but Where.
 StepFunction scalar_step(const MapStep& step);

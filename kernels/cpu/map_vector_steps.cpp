@@ -55,8 +55,11 @@ class Reader {
   HWY_INLINE hn::Vec<D> load(std::int64_t column) const {
     return hn::LoadU(D(), row_ + (column & column_mask_));
   }
-  HWY_INLINE hn::Vec<D> load(std::int64_t column, std::size_t count) const {
-    return load_partial(D(), row_ + (column & column_mask_), count);
+  /// The vector that ends with the row, or the whole of a row that is shorter than one.
+  HWY_INLINE hn::Vec<D> load_last(std::int64_t columns) const {
+    const std::int64_t column =
+        (columns - static_cast<std::int64_t>(hn::MaxLanes(D()))) & column_mask_;
+    return column >= 0 ? hn::LoadU(D(), row_ + column) : load_partial(D(), row_, columns);
   }
 
  private:
@@ -198,7 +201,7 @@ struct FixedPower {
 };
 
 template <class F, typename T>
-void run_step(const MapStep& step, const Input* slots, const StepTarget& target) {
+void run_step(const PreparedStep& step, const Input* slots, const StepTarget& target) {
   using D = hn::ScalableTag<T>;
   using First = std::conditional_t<F::kSelects, std::uint8_t, T>;
   const D d;
@@ -218,23 +221,25 @@ void run_step(const MapStep& step, const Input* slots, const StepTarget& target)
     x.start_row(spare_x);
     if constexpr (F::kOperands > 1) y.start_row(spare_y);
     if constexpr (F::kOperands > 2) z.start_row(spare_z);
-    std::int64_t column = 0;
-    for (; column + kLanes <= columns; column += kLanes) {
+    // The last vector may overlap the one before, so it is read before a step overwrites its input.
+    const auto last =
+        F::apply(d, x.load_last(columns), F::kOperands > 1 ? y.load_last(columns) : alpha,
+                 F::kOperands > 2 ? z.load_last(columns) : beta);
+    if (columns < kLanes) {
+      store_partial(last, result_tag, results, columns);
+      continue;
+    }
+    for (std::int64_t column = 0; column < columns - kLanes; column += kLanes) {
       const auto values = F::apply(d, x.load(column), F::kOperands > 1 ? y.load(column) : alpha,
                                    F::kOperands > 2 ? z.load(column) : beta);
       hn::StoreU(values, result_tag, results + column);
     }
-    if (const std::size_t rest = columns - column; rest != 0) {
-      const auto values =
-          F::apply(d, x.load(column, rest), F::kOperands > 1 ? y.load(column, rest) : alpha,
-                   F::kOperands > 2 ? z.load(column, rest) : beta);
-      store_partial(values, result_tag, results + column, rest);
-    }
+    hn::StoreU(last, result_tag, results + columns - kLanes);
   }
 }
 
 template <typename T>
-void power_step(const MapStep& step, const Input* slots, const StepTarget& target) {
+void power_step(const PreparedStep& step, const Input* slots, const StepTarget& target) {
   const Input& exponents = slots[step.operands[1]];
   if (exponents.column_stride == 0 && (exponents.row_stride == 0 || target.rows == 1)) {
     const T exponent = *static_cast<const T*>(exponents.data);

@@ -19,13 +19,17 @@ namespace minirt::cpu::HWY_NAMESPACE::math {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// The coefficients come in rising order.
+/// The coefficients come in rising order. Horner's scheme in x^2 halves the chain of dependent
+/// steps.
 template <class D, class V, typename... Rest>
-HWY_INLINE V polynomial(D d, V x, float first, Rest... rest) {
+HWY_INLINE V polynomial(D d, V x, float first, float second, Rest... rest) {
+  const V line = hn::MulAdd(x, hn::Set(d, second), hn::Set(d, first));
   if constexpr (sizeof...(rest) == 0) {
-    return hn::Set(d, first);
+    return line;
+  } else if constexpr (sizeof...(rest) == 1) {
+    return hn::MulAdd(hn::Mul(x, x), hn::Set(d, rest...), line);
   } else {
-    return hn::MulAdd(polynomial(d, x, rest...), x, hn::Set(d, first));
+    return hn::MulAdd(hn::Mul(x, x), polynomial(d, x, rest...), line);
   }
 }
 
