@@ -10,3 +10,7 @@ function(minirt_add_tests folder)
 endfunction()
 
 minirt_add_tests(kernels minirt_kernels)
+minirt_add_tests(graph minirt_graph)
+# The optimizer folds constants with the runtime's kernels.
+minirt_add_tests(optimizer minirt_runtime)
+minirt_add_tests(runtime minirt_runtime)
