@@ -148,11 +148,10 @@ struct FloatConv {
     if (packed) {
       filters = packed->data();
     } else {
-      filters = static_cast<float*>(operands.workspace) + variant.workspace_bytes / sizeof(float);
+      filters = static_cast<float*>(operands.workspace);
       pack_filters(*kernels, shape, operands.input<float>(1), filters);
     }
-    variant.run(
-        {operands.input<float>(0), filters, y, operands.workspace, &epilogue, epilogue_operands});
+    variant.run({operands.input<float>(0), filters, y, &epilogue, epilogue_operands});
   }
 
   const TileKernels* kernels;
@@ -234,8 +233,7 @@ Kernel prepare(const ConvProblem& problem) {
   ConvVariant variant = choose_variant(problem, kernels, std::move(window), shape);
   kernel.name = variant.name;
   kernel.tasks = variant.tasks;
-  kernel.workspace_bytes =
-      variant.workspace_bytes + (packed ? 0 : shape.packed_size(kernels) * sizeof(float));
+  kernel.workspace_bytes = packed ? 0 : shape.packed_size(kernels) * sizeof(float);
   kernel.run =
       FloatConv{&kernels, shape, std::move(variant), {problem.epilogue, true}, std::move(packed)};
   return kernel;

@@ -21,7 +21,6 @@ struct ConvArrays {
   const float* filters;
   /// Rows are pixels, and columns are channels. It includes the bias.
   TileOutput y;
-  void* workspace;
   const SplitEpilogue* epilogue;
   const void* const* epilogue_operands;
 
@@ -33,7 +32,6 @@ struct ConvVariant {
   std::string_view name;
   std::function<void(const ConvArrays&)> run;
   std::int64_t tasks;
-  std::int64_t workspace_bytes = 0;
 };
 
 /// Each channel is a group of its own.

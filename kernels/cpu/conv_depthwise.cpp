@@ -124,15 +124,16 @@ ConvVariant depthwise_conv(const ConvProblem& problem, const TileKernels& kernel
   // With few channels at a time, the filters and the lines under the window stay in cache.
   const std::int64_t task_channels = channels < 192 ? channels : 128;
   const std::int64_t width = window.last().output;
-  std::int64_t task_pixels = divide_up(1 << 18, task_channels * (window.taps() + 4));
+  std::int64_t task_pixels = divide_up(1 << 17, task_channels * (window.taps() + 4));
   if (task_pixels > width / 2) task_pixels = round_up(task_pixels, width);
   const std::int64_t pixel_parts = divide_up(window.output_pixels(), task_pixels);
-  const std::int64_t tasks = pixel_parts * divide_up(channels, task_channels);
+  const std::int64_t channel_parts = divide_up(channels, task_channels);
+  const std::int64_t tasks = pixel_parts * channel_parts;
   const auto convolve = HWY_DYNAMIC_POINTER(convolve_depthwise);
   const auto run = [=](const ConvArrays& arrays) {
     parallel_for(tasks, [&](std::int64_t task) {
-      const std::int64_t pixel = task % pixel_parts * task_pixels;
-      const std::int64_t channel = task / pixel_parts * task_channels;
+      const std::int64_t pixel = task / channel_parts * task_pixels;
+      const std::int64_t channel = task % channel_parts * task_channels;
       const Block block = {pixel, std::min(task_pixels, window.output_pixels() - pixel), channel,
                            std::min(task_channels, channels - channel)};
       convolve(arrays, window, filter_stride, block);

@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numbers>
+#include <numeric>
 
-#include "core/os.h"
+#include "core/limits.h"
 #include "kernels/cpu/conv.h"
 #include "kernels/cpu/parallel.h"
 
@@ -36,8 +38,11 @@ constexpr int kPositions = kPatch * kPatch;
 constexpr int kTaps = 9;
 /// Added to strides, so that many streams do not share one set of the cache.
 constexpr std::int64_t kSkew = 16;
-constexpr std::int64_t kMostSlice = 128;
-constexpr std::int64_t kRoundBytes = 2 << 20;
+/// The input channels that are multiplied at once, so that their filters fit the first-level cache.
+constexpr std::int64_t kMostSlice = 64;
+/// The tiles that share one transform of the filters.
+constexpr std::int64_t kLeastBlockTiles = 24;
+constexpr std::int64_t kMostBlockTiles = 54;
 
 // The polynomials are evaluated at 0, a, -a, b, -b and infinity. With these a and b, the rounding
 // errors are several times smaller than with the customary 1 and 2.
@@ -138,47 +143,43 @@ class Winograd {
         outputs_(problem.output_channels),
         tiles_down_(divide_up(rows_.output, kOutputs)),
         tiles_across_(divide_up(columns_.output, kOutputs)),
-        bands_(problem.batch * tiles_down_),
-        slice_(round_up(divide_up(inputs_, divide_up(inputs_, kMostSlice)), 16)) {
-    const std::int64_t band_bytes = tiles_across_ * kPositions * inputs_ * 4;
-    const std::int64_t most_bands = std::max<std::int64_t>(1, kRoundBytes / band_bytes);
-    round_bands_ = divide_up(bands_, divide_up(bands_, most_bands));
-    position_stride_ = round_bands_ * tiles_across_ * slice_ + kSkew;
-  }
-
-  std::int64_t workspace_bytes() const {
-    return round_up(divide_up(inputs_, slice_) * kPositions * position_stride_ * 4, 64);
-  }
+        tiles_(problem.batch * tiles_down_ * tiles_across_),
+        slice_(round_up(divide_up(inputs_, divide_up(inputs_, kMostSlice)), 16)) {}
 
   std::int64_t tasks() const {
-    return divide_up(round_bands_ * tiles_across_, kLeastBlockTiles) * divide_up(outputs_, kLanes);
+    return divide_up(tiles_, kLeastBlockTiles) * divide_up(outputs_, kLanes);
   }
 
-  /// A band is a row of tiles. Each round takes as many bands as the workspace holds.
+  /// Tasks that share tiles each transform them, which is cheaper than to pass them between cores.
   void operator()(const ConvArrays& arrays) const {
-    for (std::int64_t band = 0; band < bands_; band += round_bands_) {
-      const std::int64_t end_band = std::min(bands_, band + round_bands_);
-      const std::int64_t first_tile = band * tiles_across_;
-      const std::int64_t tiles = (end_band - band) * tiles_across_;
-      const std::int64_t task_tiles = divide_up(1024, inputs_);
-      parallel_for(divide_up(tiles, task_tiles), [&](std::int64_t task) {
-        const std::int64_t end = std::min(tiles, (task + 1) * task_tiles);
-        for (std::int64_t index = task * task_tiles; index < end; ++index) {
-          transform_patch(arrays.x, first_tile + index,
-                          static_cast<float*>(arrays.workspace) + index * slice_);
-        }
-      });
-      multiply_round(arrays, first_tile, tiles);
-      if (!arrays.epilogue->has_rest()) continue;
-      parallel_for(end_band - band, [&](std::int64_t task) {
-        const Corner corner = corner_of((band + task) * tiles_across_);
-        arrays.finish({first_pixel(corner), rows_inside(corner) * columns_.output, 0, outputs_});
-      });
-    }
+    const std::int64_t threads = team_size();
+    const std::int64_t most_blocks = std::max<std::int64_t>(1, tiles_ / kLeastBlockTiles);
+    const std::int64_t least_blocks = divide_up(tiles_, kMostBlockTiles);
+    const std::int64_t blocks =
+        std::max(least_blocks, std::min(most_blocks, round_up(least_blocks, threads)));
+    const std::int64_t wanted_parts =
+        blocks >= 4 * threads ? 1 : threads / std::gcd(blocks, threads);
+    const bool has_panels = outputs_ >= wanted_parts * tile::kPanelWidth;
+    const std::int64_t width =
+        has_panels ? tile::kPanelWidth : std::min(tile::kPanelWidth, 2 * kLanes);
+    const std::int64_t strips = divide_up(outputs_, width);
+    const std::int64_t parts = std::min(strips, wanted_parts);
+    parallel_for(blocks * parts, [&](std::int64_t task) {
+      const std::int64_t first = tiles_ * (task / parts) / blocks;
+      const std::int64_t end = tiles_ * (task / parts + 1) / blocks;
+      const std::int64_t channel = strips * (task % parts) / parts * width;
+      const std::int64_t end_channel =
+          std::min(outputs_, strips * (task % parts + 1) / parts * width);
+      convolve(arrays, {first, end - first, channel, end_channel - channel}, width);
+    });
   }
 
  private:
-  static constexpr std::int64_t kLeastBlockTiles = 12;
+  /// The 36 matrices of one stage, one after the other.
+  struct Matrices {
+    float* data;
+    std::int64_t stride;
+  };
 
   /// A tile's first output.
   struct Corner {
@@ -201,10 +202,51 @@ class Winograd {
     return std::min<std::int64_t>(kOutputs, rows_.output - corner.row);
   }
 
-  /// The workspace has the axes (slice of channels, position, tile, channel).
-  void transform_patch(const float* x, std::int64_t tile_index, float* target) const {
-    auto* zeros = reinterpret_cast<float*>(thread_scratch(inputs_ * sizeof(float)));
+  /// The block's rows are tiles. Its columns are done in strips of `width`.
+  void convolve(const ConvArrays& arrays, const Block& block, std::int64_t width) const {
+    Matrices patches = {nullptr, block.rows * slice_ + kSkew};
+    Matrices filters = {nullptr, slice_ * width + kSkew};
+    Matrices sums = {nullptr, block.rows * width + kSkew};
+    const std::int64_t patch_room = divide_up(inputs_, slice_) * kPositions * patches.stride;
+    const std::int64_t room = patch_room + kPatch * filters.stride + kPositions * sums.stride;
+    patches.data = reinterpret_cast<float*>(thread_scratch((room + inputs_) * sizeof(float)));
+    filters.data = patches.data + patch_room;
+    sums.data = filters.data + kPatch * filters.stride;
+    float* zeros = patches.data + room;
     std::fill_n(zeros, inputs_, 0.0F);
+
+    for (std::int64_t index = 0; index < block.rows; ++index) {
+      transform_patch(arrays.x, zeros, block.row + index, patches.data + index * slice_,
+                      patches.stride);
+    }
+    const std::int64_t end = block.column + block.columns;
+    for (std::int64_t channel = block.column; channel < end; channel += width) {
+      const std::int64_t lanes = round_up(std::min(width, end - channel), kLanes);
+      multiply_strip(arrays.filters, {0, block.rows, channel, lanes}, patches, filters, sums);
+      for (std::int64_t index = 0; index < block.rows; ++index) {
+        const Corner corner = corner_of(block.row + index);
+        for (std::int64_t lane = 0; lane < lanes; lane += kLanes) {
+          write_tile(sums.data + index * lanes + lane, sums.stride, arrays.y, corner,
+                     channel + lane);
+        }
+      }
+      check_interrupt();
+    }
+    for (std::int64_t done = 0; arrays.epilogue->has_rest() && done < block.rows;) {
+      const Corner corner = corner_of(block.row + done);
+      const std::int64_t pixels =
+          std::min((block.rows - done) * kOutputs, columns_.output - corner.column);
+      for (std::int64_t down = 0; down < rows_inside(corner); ++down) {
+        arrays.finish(
+            {first_pixel(corner) + down * columns_.output, pixels, block.column, block.columns});
+      }
+      done += divide_up(pixels, kOutputs);
+    }
+  }
+
+  /// Transformed patches have the axes (slice of channels, position, tile, channel).
+  void transform_patch(const float* x, const float* zeros, std::int64_t tile_index, float* target,
+                       std::int64_t stride) const {
     const Corner corner = corner_of(tile_index);
     std::array<const float*, kPositions> pixels;
     for (int down = 0; down < kPatch; ++down) {
@@ -219,7 +261,6 @@ class Winograd {
     // A cache line at a time, since the patch's pixels may evict each other.
     constexpr std::int64_t kChunk = 16;
     HWY_ALIGN float half[kPositions * kChunk];
-    const std::int64_t stride = position_stride_;
     for (std::int64_t first = 0; first < inputs_; first += kChunk) {
       float* chunk = target + first / slice_ * kPositions * stride + first % slice_;
       const std::int64_t count = std::min(kChunk, inputs_ - first);
@@ -242,78 +283,41 @@ class Winograd {
     }
   }
 
-  void multiply_round(const ConvArrays& arrays, std::int64_t first_tile, std::int64_t tiles) const {
-    // A block's sums stay in the second-level cache. More threads make blocks smaller.
-    const auto room = static_cast<std::int64_t>(os::cache_size(2) / 2 / sizeof(float));
-    std::int64_t width = tile::kPanelWidth;
-    std::int64_t blocks =
-        divide_up(tiles, std::max(2 * kLeastBlockTiles, room / (kPositions * width)));
-    const std::int64_t threads = team_size();
-    const auto task_count = [&] { return blocks * divide_up(outputs_, width); };
-    while (task_count() < 4 * threads && task_count() % threads != 0) {
-      if (tiles / (blocks + 1) >= (width > kLanes ? 2 : 1) * kLeastBlockTiles) {
-        ++blocks;
-      } else if (width > kLanes) {
-        width /= 2;
-      } else {
-        break;
-      }
-    }
-    const std::int64_t strips = divide_up(outputs_, width);
-    parallel_for(blocks * strips, [&](std::int64_t task) {
-      const std::int64_t first = tiles * (task / strips) / blocks;
-      const std::int64_t end = tiles * (task / strips + 1) / blocks;
-      const std::int64_t channel = task % strips * width;
-      multiply_block(arrays, first_tile,
-                     {first, end - first, channel, std::min(width, outputs_ - channel)});
-    });
-  }
-
-  /// The block's rows are tiles of this round, and its columns lie within one panel.
-  void multiply_block(const ConvArrays& arrays, std::int64_t first_tile, const Block& block) const {
-    const std::int64_t width = round_up(block.columns, kLanes);
-    const std::int64_t panel = block.column / tile::kPanelWidth * tile::kPanelWidth;
+  /// The strip's columns are whole vectors within one panel.
+  void multiply_strip(const float* packed, const Block& strip, Matrices patches, Matrices filters,
+                      Matrices sums) const {
+    const std::int64_t panel = strip.column / tile::kPanelWidth * tile::kPanelWidth;
     const std::int64_t panel_width =
         std::min(tile::kPanelWidth, round_up(outputs_, kLanes) - panel);
     const std::int64_t tap_stride = inputs_ * panel_width;
-    const float* filters = arrays.filters + panel * kTaps * inputs_ + (block.column - panel);
-    const std::int64_t filter_stride = slice_ * width + kSkew;
-    const std::int64_t sum_stride = block.rows * width + kSkew;
-    auto* transformed = reinterpret_cast<float*>(
-        thread_scratch((kPatch * filter_stride + kPositions * sum_stride) * sizeof(float)));
-    float* sums = transformed + kPatch * filter_stride;
-    const float* patches = static_cast<const float*>(arrays.workspace) + block.row * slice_;
-
+    const float* slice = packed + panel * kTaps * inputs_;
     for (std::int64_t first = 0; first < inputs_; first += slice_) {
       const std::int64_t depth = std::min(slice_, inputs_ - first);
-      const std::int64_t upcoming = std::min(slice_, inputs_ - first - depth) * panel_width / 4;
-      for (int position = 0; position < kPositions; ++position, patches += position_stride_) {
-        const int down = position / kPatch;
+      // Each product fetches a quarter of one tap of the next slice, or of the next panel's first.
+      const bool is_last = first + depth == inputs_;
+      const float* next = slice + depth * panel_width + (is_last ? (kTaps - 1) * tap_stride : 0);
+      const std::int64_t quarter =
+          is_last && panel + 2 * panel_width > outputs_ ? 0 : depth * panel_width / 4;
+      for (int position = 0; position < kPositions; ++position, patches.data += patches.stride) {
         const int across = position % kPatch;
         if (across == 0) {
-          transform_filters(filters + first * panel_width, panel_width, depth, width, down,
-                            transformed, filter_stride);
+          transform_filters(slice + (strip.column - panel), panel_width, depth, strip.columns,
+                            position / kPatch, filters.data, filters.stride);
         }
-        kernels_->multiply({.rows = block.rows,
-                            .columns = width,
+        kernels_->multiply({.rows = strip.rows,
+                            .columns = strip.columns,
                             .depth = depth,
-                            .a = {patches, slice_, 1},
-                            .b = transformed + across * filter_stride,
-                            .b_row_stride = width,
-                            .output = {.data = sums + position * sum_stride,
-                                       .row_stride = width,
+                            .a = {patches.data, slice_, 1},
+                            .b = filters.data + across * filters.stride,
+                            .b_row_stride = strip.columns,
+                            .output = {.data = sums.data + position * sums.stride,
+                                       .row_stride = strip.columns,
                                        .alpha = kScales[across],
                                        .accumulate = first != 0},
-                            .upcoming = filters + (first + depth) * panel_width +
-                                        position / 4 * tap_stride + position % 4 * upcoming,
-                            .upcoming_count = upcoming});
+                            .upcoming = next + position / 4 * tap_stride + position % 4 * quarter,
+                            .upcoming_count = quarter});
       }
-    }
-    for (std::int64_t index = 0; index < block.rows; ++index) {
-      const Corner corner = corner_of(first_tile + block.row + index);
-      for (std::int64_t lane = 0; lane < block.columns; lane += kLanes) {
-        write_tile(sums + index * width + lane, sum_stride, arrays.y, corner, block.column + lane);
-      }
+      slice = next;
     }
   }
 
@@ -365,18 +369,15 @@ class Winograd {
   std::int64_t outputs_;
   std::int64_t tiles_down_;
   std::int64_t tiles_across_;
-  std::int64_t bands_;
-  /// The input channels that are multiplied at once.
+  std::int64_t tiles_;
   std::int64_t slice_;
-  std::int64_t round_bands_;
-  std::int64_t position_stride_;
 };
 
 std::optional<ConvVariant> winograd_variant(const ConvProblem& problem,
                                             const TileKernels& kernels) {
   if (kernels.lanes != kLanes || problem.input_channels % kLanes != 0) return std::nullopt;
   const Winograd winograd(problem, kernels);
-  return ConvVariant{"conv-winograd", winograd, winograd.tasks(), winograd.workspace_bytes()};
+  return ConvVariant{"conv-winograd", winograd, winograd.tasks()};
 }
 
 }  // namespace
@@ -404,7 +405,8 @@ std::optional<ConvVariant> winograd_conv(const ConvProblem& problem, const TileK
   const double transforms = 400 / static_cast<double>(problem.input_channels) +
                             400 / static_cast<double>(problem.output_channels);
   const double direct = 9 * static_cast<double>(problem.batch * rows * columns);
-  if (tiles * (44 + transforms) + 150 >= direct) return std::nullopt;
+  const double filter_transforms = 300 * std::ceil(tiles / 48);
+  if (tiles * (44 + transforms) + filter_transforms >= direct) return std::nullopt;
   return HWY_DYNAMIC_DISPATCH(winograd_variant)(problem, kernels);
 }
 

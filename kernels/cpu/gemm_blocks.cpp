@@ -11,7 +11,7 @@ namespace minirt::cpu {
 namespace {
 
 constexpr std::int64_t kFloatsPerLine = 16;
-constexpr std::int64_t kMostDepth = 512;
+constexpr std::int64_t kMostDepth = 1024;
 /// A large b that is read in place is walked along this many rows at once, which is about as many
 /// streams as the hardware prefetches.
 constexpr std::int64_t kStreamedDepth = 16;
@@ -19,8 +19,8 @@ constexpr std::int64_t kStreamedDepth = 16;
 constexpr double kLeastTaskWork = 1 << 15;
 constexpr double kMostTaskWork = 1 << 24;
 constexpr std::int64_t kTasksPerThread = 4;
-/// A slice of a takes one such part of the second-level cache.
-constexpr std::int64_t kCacheShare = 2;
+/// With this many rows, a block hides the time that its weights take to come from memory.
+constexpr std::int64_t kAmpleRows = 48;
 
 std::int64_t cache_floats(int level) {
   return static_cast<std::int64_t>(os::cache_size(level) / sizeof(float));
@@ -61,14 +61,16 @@ BlockedProduct::BlockedProduct(const TileKernels& kernels, const Shape& shape, M
     : kernels_(&kernels), shape_(shape), method_(method) {
   const std::int64_t k = std::max<std::int64_t>(shape.k, 1);
   const bool is_streamed = method == Method::InPlace && k * shape.n > cache_floats(1);
-  const bool is_one_pass = method == Method::Packed && shape.m <= kTileRows;
-  const std::int64_t most_depth = is_streamed ? kStreamedDepth : kMostDepth * (is_one_pass ? 8 : 1);
+  // The second-level cache holds a slice of a, the panel in use and the one being fetched.
+  const std::int64_t room = cache_floats(2);
+  std::int64_t most_depth =
+      std::clamp<std::int64_t>(room / 8 / kernels.panel_width, 64, kMostDepth);
+  if (is_streamed) most_depth = kStreamedDepth;
+  if (method == Method::Packed && shape.m <= 2) most_depth = k;
   slice_depth_ = std::min(k, round_up(divide_up(k, divide_up(k, most_depth)), kFloatsPerLine));
   const std::int64_t panels = cache_floats(1) / 2 / (slice_depth_ * kernels.panel_width);
   strip_width_ = std::max<std::int64_t>(panels, 1) * kernels.panel_width;
-  // A slice of a stays in the second-level cache while the strips of b pass by.
-  most_rows_ =
-      std::clamp(cache_floats(2) / kCacheShare / slice_depth_, 4 * kTileRows, 64 * kTileRows);
+  most_rows_ = std::clamp(room * 5 / 8 / slice_depth_, 4 * kTileRows, 64 * kTileRows);
   const double tasks = std::min(work_of(shape, kernels.lanes) / kLeastTaskWork, 1e6);
   most_tasks_ = std::max<std::int64_t>(1, static_cast<std::int64_t>(tasks));
 }
@@ -93,7 +95,12 @@ void BlockedProduct::for_each_block(FunctionRef<void(std::int64_t, const Block&)
   const std::int64_t width = kernels_->panel_width;
   const std::int64_t most_row_parts = std::max<std::int64_t>(1, m / (2 * kTileRows));
   const std::int64_t most_column_parts = divide_up(n, width);
-  std::int64_t row_parts = divide_up(m, most_rows_);
+  // Where there are rows enough, each thread keeps to its own, which it has in cache from the
+  // step before. Activations that cross between cores cost more than weights, which are prefetched.
+  const std::int64_t row_step = count == 1 && m >= threads * kAmpleRows ? threads : 1;
+  std::int64_t row_parts = round_up(divide_up(m, most_rows_), row_step);
+  if (count == 1 && row_step == 1)
+    row_parts = std::max(row_parts, std::min(threads, m / kAmpleRows));
   // A block of results must still be in cache for the rest of its epilogue.
   std::int64_t column_parts =
       std::min(most_column_parts, divide_up(divide_up(m, row_parts) * n, cache_floats(2) / 2));
@@ -104,9 +111,10 @@ void BlockedProduct::for_each_block(FunctionRef<void(std::int64_t, const Block&)
   };
   while (!is_enough()) {
     // Square blocks read the least.
-    const bool is_tall = m * column_parts > n * row_parts;
-    if (row_parts < most_row_parts && (is_tall || column_parts == most_column_parts)) {
-      ++row_parts;
+    const bool is_tall =
+        m * column_parts > n * row_parts && m / (row_parts + row_step) >= kAmpleRows;
+    if (row_parts + row_step <= most_row_parts && (is_tall || column_parts == most_column_parts)) {
+      row_parts += row_step;
     } else if (column_parts < most_column_parts) {
       ++column_parts;
     } else {
@@ -181,10 +189,14 @@ void BlockedProduct::multiply_slice(const ProductOperands& operands, const Block
       product.b = operands.b.data + column * k;
       product.panel_depth = k;
       product.first_step = first_step;
-      const bool is_last_strip = column + strip_width_ >= end;
-      const std::int64_t next_column = is_last_strip ? block.column : column + strip_width_;
-      const std::int64_t step = is_last_strip ? next_step : first_step;
-      const std::int64_t columns = std::min(strip_width_, end - next_column);
+      // After its last strip comes the block's next slice, or most likely the block to its right.
+      std::int64_t next_column = column + product.columns;
+      std::int64_t step = first_step;
+      if (next_column == end) {
+        step = next_step < k ? next_step : 0;
+        next_column = next_step < k ? block.column : end % shape_.n;
+      }
+      const std::int64_t columns = std::min(strip_width_, shape_.n - next_column);
       product.upcoming =
           operands.b.data + next_column * k + step * std::min(kernels_->panel_width, columns);
       product.upcoming_count = std::min(slice_depth_, k - step) * columns;

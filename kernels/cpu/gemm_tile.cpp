@@ -17,6 +17,8 @@ namespace minirt::cpu::HWY_NAMESPACE::tile {
 namespace {
 
 constexpr std::int64_t kCacheLine = 64;
+/// How far a tile that is bound by memory fetches ahead in b.
+constexpr std::int64_t kStepsAhead = 512 / kPanelWidth;
 
 /// Walks through the upcoming memory at the pace that ends with the product.
 struct Prefetcher {
@@ -93,6 +95,7 @@ void multiply_tile(const TileProduct& product, std::int64_t row, std::int64_t co
     Sums<kRows, kVectors> odd_sums;
     odd_sums.clear();
     for (; steps >= 2; steps -= 2) {
+      prefetch_tile<2, kVectors>(cursor.b + kStepsAhead * cursor.b_step, cursor.b_step);
       cursor.multiply_add(sums);
       cursor.multiply_add(odd_sums);
     }
@@ -103,6 +106,15 @@ void multiply_tile(const TileProduct& product, std::int64_t row, std::int64_t co
     }
   } else {
     Prefetcher prefetcher = shared_prefetcher;
+    if (kRows >= 4 && kVectors == kPanelVectors && cursor.a_step == 1 && cursor.b_step == kWidth) {
+      // The usual case. With constant steps, unrolling leaves little but loads and arithmetic.
+      Cursor dense = {cursor.a, cursor.a_row_stride, 1, cursor.b, kWidth};
+      HWY_UNROLL(4)
+      for (; steps != 0; --steps) {
+        prefetcher.advance();
+        dense.multiply_add(sums);
+      }
+    }
     for (; steps != 0; --steps) {
       prefetcher.advance();
       cursor.multiply_add(sums);

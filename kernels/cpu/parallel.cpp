@@ -5,6 +5,7 @@
 #include <oneapi/tbb/task_group.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <utility>
 
@@ -19,6 +20,8 @@ struct Team::State {
 };
 
 namespace {
+
+constexpr std::int64_t kMostShares = 32;
 
 thread_local Team::State* active_team = nullptr;
 
@@ -59,6 +62,34 @@ class TaskGroup {
   tbb::task_group group_{context_};
 };
 
+/// A run of tasks. Its owner takes them from the front, and other threads from the back.
+class alignas(kAlignment) Share {
+ public:
+  void assign(std::int64_t first, std::int64_t end) {
+    left_.store({static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(end)},
+                std::memory_order_relaxed);
+  }
+
+  /// Negative if none is left.
+  std::int64_t take(bool is_owner) {
+    Range left = left_.load(std::memory_order_relaxed);
+    while (left.first < left.end) {
+      const Range rest =
+          is_owner ? Range{left.first + 1, left.end} : Range{left.first, left.end - 1};
+      if (left_.compare_exchange_weak(left, rest)) return is_owner ? left.first : rest.end;
+    }
+    return -1;
+  }
+
+ private:
+  struct alignas(std::uint64_t) Range {
+    std::uint32_t first;
+    std::uint32_t end;
+  };
+
+  std::atomic<Range> left_;
+};
+
 /// Free when this thread is in the arena already.
 void in_arena(FunctionRef<void()> work) {
   active_team->arena.execute(work);
@@ -93,7 +124,7 @@ int thread_index() {
 void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body) {
   if (count == 1) return body(0);
   const std::int64_t threads = std::min<std::int64_t>(count, team_size());
-  if (threads <= 1) {
+  if (threads <= 1 || !std::in_range<std::uint32_t>(count)) {
     for (std::int64_t task = 0; task < count; ++task) {
       check_interrupt();
       body(task);
@@ -102,12 +133,20 @@ void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body) {
   }
   in_arena([&] {
     TaskGroup group;
-    std::atomic<std::int64_t> next = 0;
+    std::array<Share, kMostShares> shares;
+    const std::int64_t share_count = std::min(threads, kMostShares);
+    for (std::int64_t index = 0; index < share_count; ++index) {
+      shares[index].assign(count * index / share_count, count * (index + 1) / share_count);
+    }
     const auto claim_tasks = [&] {
-      for (std::int64_t task = next++; task < count; task = next++) {
-        body(task);
-        if (group.has_failed()) return;
-        check_interrupt();  // Only here, so that a task which was claimed is always done.
+      const std::int64_t own = thread_index();
+      for (std::int64_t distance = 0; distance < share_count; ++distance) {
+        Share& share = shares[(own + distance) % share_count];
+        for (std::int64_t task = 0; (task = share.take(distance == 0)) >= 0;) {
+          body(task);
+          if (group.has_failed()) return;
+          check_interrupt();  // Only here, so that a task which was claimed is always done.
+        }
       }
     };
     group.run_and_wait([&] {

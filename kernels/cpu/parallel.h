@@ -36,8 +36,9 @@ int team_size();
 int thread_index();
 
 /// Calls `body(task)` for every task in [0, count), on the current team or else on this thread.
-/// Tasks are started in ascending order. The run's deadline is checked between them, so each should
-/// take between some 10 microseconds and a few milliseconds.
+/// Each thread starts on the same share of the range every time, so a step finds in its own cache
+/// what the step before wrote. The run's deadline is checked between tasks, so each should take
+/// between some 10 microseconds and a few milliseconds.
 void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body);
 
 /// Hands a task to the team.

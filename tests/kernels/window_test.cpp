@@ -199,10 +199,10 @@ TEST(Conv, Winograd) {
   };
   for (int round = 0; round < 12; ++round) {
     check(pick(random, 1, 2), 16 * pick(random, 1, 3), pick(random, 30, 80),
-          {axis(pick(random, 11, 18)), axis(pick(random, 11, 18))});
+          {axis(pick(random, 14, 20)), axis(pick(random, 18, 24))});
   }
-  check(1, 272, 40, {axis(7), axis(7)});
-  check(3, 144, 12, {axis(26), axis(30)});  // Several rounds.
+  check(1, 272, 40, {axis(12), axis(14)});
+  check(3, 80, 12, {axis(26), axis(30)});  // Several blocks.
 }
 
 struct Pooled {
