@@ -94,6 +94,20 @@ int usable_cores() {
   return std::max(1, static_cast<int>(cores));
 }
 
+int current_core() {
+  return sched_getcpu();
+}
+
+void leave_core() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(current_core(), &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0) {
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+  }
+}
+
 std::size_t usable_memory() {
   auto bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES) * page_size());
   for (const auto& folder : cgroup_folders()) {

@@ -12,6 +12,13 @@ namespace minirt::os {
 /// The cores that this process may use, by its affinity mask and its cgroup's quota.
 int usable_cores();
 
+/// The core that this thread is running on.
+int current_core();
+
+/// Moves this thread to another of the cores that it may use, if there is one. It stays free to
+/// use them all.
+void leave_core();
+
 /// The memory that this process may use, by the machine's size and its cgroup's limit.
 std::size_t usable_memory();
 

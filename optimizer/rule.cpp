@@ -1,5 +1,7 @@
 #include "optimizer/rule.h"
 
+#include "optimizer/rules/attention.h"
+
 namespace minirt {
 
 const std::vector<Rule>& all_rules() {
@@ -12,6 +14,7 @@ const std::vector<Rule>& all_rules() {
     add_reduce_rules(rules);
     add_matrix_rules(rules);
     add_recognition_rules(rules);
+    add_attention_rules(rules);
     add_lowering_rules(rules);
     add_fusion_rules(rules);
     return rules;

@@ -41,6 +41,12 @@ void gemm_rule(ShapeContext& context) {
   context.set_shape(0, shape);
 }
 
+void attention_rule(ShapeContext& context) {
+  Dims scores = matmul_shape(context.shape(0), context.shape(1));
+  if (context.has_input(3)) scores = broadcast_shapes(scores, context.shape(3));
+  context.set_shape(0, matmul_shape(scores, context.shape(2)));
+}
+
 Dims window_shape(const Dim& batch, const Dim& channels, const std::vector<SlidingAxis>& window) {
   Dims shape = {batch, channels};
   for (const SlidingAxis& axis : window) shape.push_back(axis.output);
@@ -163,6 +169,7 @@ Dims conv_shape(const Attributes& attributes, const Dims& input, const Dims& fil
 void define_matrix_operators(OperatorTable& table) {
   table["MatMul"] = table[std::string(kFusedMatMulOp)] = {matmul_rule};
   table["Gemm"] = {gemm_rule};
+  table[std::string(kFusedAttentionOp)] = {attention_rule};
   table["Conv"] = table[std::string(kFusedConvOp)] = {conv_rule};
   table["MaxPool"] = table["AveragePool"] = table["LpPool"] = {pool_rule};
   table["GlobalMaxPool"] = table["GlobalAveragePool"] = table["GlobalLpPool"] = {global_pool_rule};

@@ -13,6 +13,10 @@ namespace minirt {
 constexpr std::string_view kFusedMatMulOp = "minirt::MatMul";
 constexpr std::string_view kFusedConvOp = "minirt::Conv";
 
+// MatMul(Softmax(scale * MatMul(q, k) + mask), v), where the mask is optional. With
+// "zero_masked_rows", the Softmax gives zeros where it would give NaN.
+constexpr std::string_view kFusedAttentionOp = "minirt::Attention";
+
 /// The shape of NumPy's matmul.
 Dims matmul_shape(const Dims& left, const Dims& right);
 

@@ -161,6 +161,9 @@ class Attention {
     return std::clamp<std::int64_t>(query + *problem_.causal_offset + 1, 0, problem_.keys);
   }
 
+  /// A sum of weights is 0 or NaN just where Softmax would give NaN.
+  bool gives_zeros(float weight_sum) const { return zeroes_masked_rows_ && !(weight_sum > 0); }
+
   /// For a query or two, as in decoding, which would leave most lanes idle. Here keys are lanes.
   void attend_row(const Head& head, std::int64_t query, float* scores) const {
     const std::int64_t keys = keys_seen(query);
@@ -174,6 +177,11 @@ class Attention {
     const Vector largest = largest_in(scores, vectors, kLanes, hn::Set(kFloats, -kInfinity));
     const Vector offset = offset_for(hn::MaxOfLanes(kFloats, largest));
     const float sum = hn::ReduceSum(kFloats, exponentiate(scores, vectors, kLanes, offset));
+    float* y = head.y + query * problem_.y_strides[2];
+    if (gives_zeros(sum)) {
+      std::fill_n(y, problem_.value_depth, 0.0F);
+      return;
+    }
     constexpr std::int64_t kSlice = 32;  // Few enough rows of v to read them nearly in order.
     for (std::int64_t key = 0; key == 0 || key < keys; key += kSlice) {
       kernels_->multiply({.rows = 1,
@@ -182,9 +190,7 @@ class Attention {
                           .a = {scores + key, 0, 1},
                           .b = head.v.from(key, 0).data,
                           .b_row_stride = head.v.row_stride,
-                          .output = {.data = head.y + query * problem_.y_strides[2],
-                                     .alpha = sum == 0 && zeroes_masked_rows_ ? 0 : 1 / sum,
-                                     .accumulate = key != 0}});
+                          .output = {.data = y, .alpha = 1 / sum, .accumulate = key != 0}});
     }
   }
 
@@ -328,15 +334,15 @@ class Attention {
     const std::int64_t value_depth = problem_.value_depth;
     for (std::int64_t lane = 0; lane < panel.width; lane += kLanes) {
       const Vector sum = WholeVector::load(panel.weight_sum + lane);
-      Vector factor = hn::Div(hn::Set(kFloats, 1.0F), sum);
-      if (zeroes_masked_rows_) factor = hn::IfThenZeroElse(hn::Eq(sum, hn::Zero(kFloats)), factor);
-      scale_rows(panel.results + lane, value_depth, panel.width, factor);
+      scale_rows(panel.results + lane, value_depth, panel.width,
+                 hn::Div(hn::Set(kFloats, 1.0F), sum));
     }
     const std::int64_t stride = round_up(value_depth, kLanes);
     kernels_->copy({panel.results, 1, panel.width}, panel.count, value_depth, room, stride);
     for (std::int64_t query = 0; query < panel.count; ++query) {
-      std::copy_n(room + query * stride, value_depth,
-                  head.y + (panel.first + query) * problem_.y_strides[2]);
+      float* y = head.y + (panel.first + query) * problem_.y_strides[2];
+      std::copy_n(room + query * stride, value_depth, y);
+      if (gives_zeros(panel.weight_sum[query])) std::fill_n(y, value_depth, 0.0F);
     }
   }
 

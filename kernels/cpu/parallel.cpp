@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <utility>
 
 #include "core/limits.h"
 #include "core/memory.h"
+#include "core/os.h"
 
 namespace minirt::cpu {
 
@@ -36,6 +38,18 @@ class TeamScope {
   Team::State* outer_;
 };
 
+/// In a virtual machine, Linux often wakes a worker on the core of the thread that woke it, and
+/// leaves both there for many milliseconds while another core idles.
+void step_aside_from(int core) {
+  if (os::current_core() != core || thread_index() == 0) return;
+  // When all cores are busy, moving gains nothing, so it must be rare.
+  thread_local std::chrono::steady_clock::time_point next_try;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_try) return;
+  next_try = now + std::chrono::milliseconds(2);
+  os::leave_core();
+}
+
 /// Tasks that inherit the team, the limits and the floating-point mode of the thread that made the
 /// group. It is isolated: a cancellation among the host's own tasks must not cut our loops short.
 class TaskGroup {
@@ -43,6 +57,7 @@ class TaskGroup {
   template <typename Work>
   void spawn(Work work) {
     group_.run([this, work] {
+      step_aside_from(core_);
       const TeamScope team(team_);
       const LimitScope limits(limits_);
       work();
@@ -57,6 +72,8 @@ class TaskGroup {
  private:
   Team::State* team_ = active_team;
   const Limits* limits_ = current_limits();
+  /// That of the caller's thread, or -1 if a worker made the group.
+  int core_ = thread_index() == 0 ? os::current_core() : -1;
   tbb::task_group_context context_{tbb::task_group_context::isolated,
                                    tbb::task_group_context::fp_settings};
   tbb::task_group group_{context_};
