@@ -19,23 +19,39 @@ struct FilterShape {
   std::int64_t inputs;
   std::int64_t taps;
 
-  bool is_depthwise() const { return groups > 1 && outputs == 1 && inputs == 1; }
+  /// Whether whole groups fill a vector, as depthwise ones do.
+  bool has_narrow_groups(const TileKernels& kernels) const {
+    return groups > 1 && outputs == inputs && kernels.lanes % inputs == 0;
+  }
   std::int64_t depth() const { return taps * inputs; }
   std::int64_t packed_group_size(const TileKernels& kernels) const {
     return depth() * round_up(outputs, kernels.lanes);
   }
   std::int64_t packed_size(const TileKernels& kernels) const {
-    return is_depthwise() ? taps * round_up(groups, kernels.lanes)
-                          : groups * packed_group_size(kernels);
+    return has_narrow_groups(kernels) ? depth() * round_up(groups * inputs, kernels.lanes)
+                                      : groups * packed_group_size(kernels);
   }
 };
 
+void pack_narrow_groups(const TileKernels& kernels, const FilterShape& shape, const float* filters,
+                        float* target) {
+  const std::int64_t size = shape.inputs;
+  const std::int64_t channels = shape.groups * size;
+  const std::int64_t padded = round_up(channels, kernels.lanes);
+  for (std::int64_t tap = 0; tap < shape.taps; ++tap) {
+    for (std::int64_t distance = 0; distance < size; ++distance, target += padded) {
+      for (std::int64_t input = 0; input < channels; ++input) {
+        target[input] =
+            filters[((input ^ distance) * size + (input & (size - 1))) * shape.taps + tap];
+      }
+      std::fill(target + channels, target + padded, 0.0F);
+    }
+  }
+}
+
 void pack_filters(const TileKernels& kernels, const FilterShape& shape, const float* filters,
                   float* target) {
-  if (shape.is_depthwise()) {
-    return kernels.copy({filters, 1, shape.taps}, shape.taps, shape.groups, target,
-                        round_up(shape.groups, kernels.lanes));
-  }
+  if (shape.has_narrow_groups(kernels)) return pack_narrow_groups(kernels, shape, filters, target);
   const std::int64_t depth = shape.depth();
   const std::int64_t panels = divide_up(shape.outputs, kernels.panel_width);
   const auto pack_panel = [&](std::int64_t group, std::int64_t column) {
@@ -126,7 +142,7 @@ struct ConvAsGemm {
 
 ConvVariant choose_variant(const ConvProblem& problem, const TileKernels& kernels, Window window,
                            const FilterShape& shape) {
-  if (shape.is_depthwise()) return depthwise_conv(problem, kernels);
+  if (shape.has_narrow_groups(kernels)) return depthwise_conv(problem, kernels);
   if (auto winograd = winograd_conv(problem, kernels)) return *std::move(winograd);
   const bool is_pointwise = std::ranges::all_of(problem.window, [](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;

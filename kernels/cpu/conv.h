@@ -17,7 +17,7 @@ namespace minirt::cpu {
 struct ConvArrays {
   const float* x;
   /// Packed. A group's filters are a matrix with a row for each tap and input channel, in that
-  /// order. Depthwise filters are a plain matrix of taps by channels, in whole vectors.
+  /// order. Those of narrow groups have the axes (tap, distance, input channel), in whole vectors.
   const float* filters;
   /// Rows are pixels, and columns are channels. It includes the bias.
   TileOutput y;
@@ -34,7 +34,7 @@ struct ConvVariant {
   std::int64_t tasks;
 };
 
-/// Each channel is a group of its own.
+/// For narrow groups: they have as many outputs as inputs, and whole ones fill a vector.
 ConvVariant depthwise_conv(const ConvProblem& problem, const TileKernels& kernels);
 
 /// Nothing unless the problem is a dense 3 x 3 that gains from it.

@@ -17,6 +17,8 @@ namespace minirt::cpu::HWY_NAMESPACE::tile {
 namespace {
 
 constexpr std::int64_t kCacheLine = 64;
+/// Four tiles can fetch a whole panel.
+constexpr int kStepsPerPrefetch = std::min<int>(4, 64 / kPanelWidth);
 /// How far a tile that is bound by memory fetches ahead in b.
 constexpr std::int64_t kStepsAhead = 512 / kPanelWidth;
 
@@ -30,6 +32,16 @@ struct Prefetcher {
     next += pace;
   }
 };
+
+/// In an unrolled loop, GCC moves the sums from register to register until some spill. Naming the
+/// instruction keeps each in its place.
+HWY_INLINE void add_product(Vector& sum, Vector left, Vector right) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+#else
+  sum = hn::MulAdd(left, right, sum);
+#endif
+}
 
 /// The operands of one tile, moving along the depth.
 struct Cursor {
@@ -51,7 +63,7 @@ struct Cursor {
       const Vector factor = hn::Set(kFloats, a[row * a_row_stride]);
       HWY_UNROLL(8)
       for (int vector = 0; vector < kVectors; ++vector) {
-        sums.at[row][vector] = hn::MulAdd(factor, b_row[vector], sums.at[row][vector]);
+        add_product(sums.at[row][vector], factor, b_row[vector]);
       }
     }
     a += a_step;
@@ -68,6 +80,21 @@ HWY_INLINE void prefetch_tile(const float* corner, std::int64_t row_stride) {
       __builtin_prefetch(corner + column);
     }
   }
+}
+
+/// Leaves fewer than four steps.
+template <int kRows, int kVectors>
+HWY_INLINE Cursor multiply_by_fours(Cursor cursor, std::int64_t& steps, Sums<kRows, kVectors>& sums,
+                                    Prefetcher& prefetcher) {
+  for (std::int64_t fours = steps / 4; fours != 0; --fours) {
+    HWY_UNROLL(4)
+    for (int step = 0; step < 4; ++step) {
+      if (step % kStepsPerPrefetch == 0) prefetcher.advance();
+      cursor.multiply_add(sums);
+    }
+  }
+  steps &= 3;
+  return cursor;
 }
 
 /// The micro-kernel: one register tile of the product, at (row, column).
@@ -106,13 +133,15 @@ void multiply_tile(const TileProduct& product, std::int64_t row, std::int64_t co
     }
   } else {
     Prefetcher prefetcher = shared_prefetcher;
-    if (kRows >= 4 && kVectors == kPanelVectors && cursor.a_step == 1 && cursor.b_step == kWidth) {
-      // The usual case. With constant steps, unrolling leaves little but loads and arithmetic.
-      Cursor dense = {cursor.a, cursor.a_row_stride, 1, cursor.b, kWidth};
-      HWY_UNROLL(4)
-      for (; steps != 0; --steps) {
-        prefetcher.advance();
-        dense.multiply_add(sums);
+    // With constant steps, unrolling leaves little but loads and arithmetic. That matters when the
+    // core's other hardware thread takes half of the instruction slots.
+    if (kRows >= 4 && kVectors == kPanelVectors && cursor.b_step == kWidth) {
+      if (cursor.a_step == 1) {
+        cursor = multiply_by_fours({cursor.a, cursor.a_row_stride, 1, cursor.b, kWidth}, steps,
+                                   sums, prefetcher);
+      } else if (cursor.a_row_stride == 1) {
+        cursor = multiply_by_fours({cursor.a, 1, cursor.a_step, cursor.b, kWidth}, steps, sums,
+                                   prefetcher);
       }
     }
     for (; steps != 0; --steps) {
@@ -142,7 +171,7 @@ void multiply(const TileProduct& product) {
   Prefetcher prefetcher = {reinterpret_cast<const char*>(product.b), 0};
   if (product.upcoming_count != 0) {
     const std::int64_t chances =
-        row_tiles * divide_up(product.columns, kPanelWidth) * product.depth;
+        row_tiles * divide_up(product.columns, kPanelWidth) * product.depth / kStepsPerPrefetch;
     const std::int64_t pace = divide_up(product.upcoming_count * 4, chances + 1);
     prefetcher = {reinterpret_cast<const char*>(product.upcoming), std::min(pace, kCacheLine)};
   }

@@ -174,6 +174,15 @@ TEST(Conv, Depthwise) {
   }
 }
 
+TEST(Conv, NarrowGroups) {
+  std::mt19937 random(6);
+  for (int round = 0; round < 40; ++round) {
+    const std::int64_t groups = pick(random, 2, round < 4 ? 70 : 9);
+    const std::int64_t channels = groups << (1 + round % 4);
+    check_conv(random, {DType::Float32, 1, channels, channels, groups, random_axes(random)});
+  }
+}
+
 TEST(Conv, LayersOfManyBlocks) {
   std::mt19937 random(3);
   const auto square = [](const WindowAxis& axis) { return Axes{axis, axis}; };
