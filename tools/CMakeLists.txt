@@ -16,3 +16,8 @@ target_include_directories(minirt_command SYSTEM PRIVATE
 set_source_files_properties(console.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 # Optimizing CLI11 and nlohmann_json takes long and gains nothing.
 set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html)
+file(READ page.html page)
+file(CONFIGURE OUTPUT page_html.inc CONTENT "R\"html(@page@)html\"\n" @ONLY)
+target_include_directories(minirt_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

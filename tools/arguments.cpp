@@ -21,6 +21,8 @@ Examples:
   minirt info model.onnx                        see what a model takes and contains
   minirt bench model.onnx --dim length=128      time it
   minirt test cases/                            check it against saved outputs
+  minirt inspect model.onnx --html page.html    see what the optimizer did to it
+  minirt optimize model.onnx -o simpler.onnx    write a simpler model for any runtime
 
 Exit codes: 0 success, 1 outputs differ, 2 wrong usage or inputs, 3 bad or unsupported model,
 4 the run or a write failed, a limit was reached, or the device is missing.)";
@@ -65,8 +67,14 @@ class Command {
 
   void examples(const std::string& lines) { app_->footer("Examples:\n" + lines); }
 
-  void add_model() {
-    option("MODEL", "", arguments_.model, "An .onnx file, or ONNX's text format")->required();
+  CLI::Option* add_model() {
+    return option("MODEL", "", arguments_.model, "An .onnx file, or ONNX's text format")
+        ->required();
+  }
+
+  void add_shape_options() {
+    repeatable("--dim", "NAME=N", arguments_.inputs.dims, "The extent of a named dimension");
+    repeatable("--shape", "NAME=1x3x224x224", arguments_.inputs.shapes, "The shape of an input");
   }
 
   void add_input_options() {
@@ -74,16 +82,19 @@ class Command {
     repeatable("-i,--input", "[NAME=]FILE", inputs.given,
                "An .npy, .npz or .pb file, or NAME=16000 for a scalar; repeatable. With none, "
                "the inputs are made up");
-    repeatable("--dim", "NAME=N", inputs.dims, "A named dimension of the made-up inputs");
-    repeatable("--shape", "NAME=1x3x224x224", inputs.shapes, "The shape of a made-up input");
+    add_shape_options();
     option("--seed", "N", inputs.seed, "The seed of the made-up values")->check(number_check(true));
   }
 
-  void add_load_options() {
+  void add_device_options() {
     LoadOptions& load = arguments_.load;
     option("--threads", "N", load.threads, "Default: the cores that this process may use")
         ->check(number_check(false));
     option("--device", "cpu|cuda[:N]", load.device, "Where to run");
+  }
+
+  void add_load_options() {
+    LoadOptions& load = arguments_.load;
     app_->add_flag_callback(
         "--no-opt", [&load] { load.optimize = false; }, "Switch off all optional rewrites");
     repeatable("--disable", "RULE", load.disabled_rules, "Switch off one rewrite; repeatable");
@@ -94,6 +105,11 @@ class Command {
         ->check(number_check(false));
     option("--max-memory", "SIZE", load.max_memory, "A limit on memory, such as 512M")
         ->transform(CLI::AsSizeValue(false).description(""));
+  }
+
+  void add_output_choice() {
+    repeatable("--output", "TENSOR", arguments_.load.outputs,
+               "Return this value of the original graph; repeatable");
   }
 
   void add_tolerances() {
@@ -107,13 +123,13 @@ class Command {
   void add_run_options() {
     add_model();
     add_input_options();
-    repeatable("--output", "TENSOR", arguments_.load.outputs,
-               "Return this value of the original graph; repeatable");
+    add_output_choice();
     option("-o,--save", "FILE.npz", arguments_.save, "Save the outputs under their names");
     option("--expect", "FILE.npz", arguments_.expect, "Compare the outputs with these");
     add_tolerances();
     flag("--profile", arguments_.profile, "Print each step's time, GB/s and GFLOP/s");
     option("--trace", "FILE.json", arguments_.trace, "Write a trace that Perfetto opens");
+    add_device_options();
     add_load_options();
   }
 
@@ -122,7 +138,7 @@ class Command {
   Arguments& arguments_;
 };
 
-void add_commands(CLI::App& app, Arguments& arguments) {
+void add_running_commands(CLI::App& app, Arguments& arguments) {
   Command run(app, arguments, "run", "Run a model once and show its outputs", run_command);
   run.add_run_options();
   run.option("--top", "K", arguments.top, "Print the K largest entries of each row")
@@ -156,8 +172,51 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   test.option("--expected-failures", "FILE", arguments.expected_failures,
               "Cases that must fail, as lines of `CASE: reason`");
   test.add_tolerances();
+  test.add_device_options();
   test.add_load_options();
   test.examples("  minirt test cases/\n  minirt test cases/ --filter conv --rtol 1e-2");
+}
+
+void add_optimizer_commands(CLI::App& app, Arguments& arguments) {
+  Command inspect(app, arguments, "inspect", "Show what the optimizer did, and why",
+                  inspect_command);
+  inspect.add_model()->required(false);
+  inspect.flag("--rules", arguments.rules, "List the rules, with no model")->excludes("MODEL");
+  CLI::Option* dot = inspect.flag("--dot", arguments.dot, "Print the final graph for Graphviz");
+  dot->excludes("--json");
+  inspect.flag("--steps", arguments.steps, "List the numbered rewrites as diffs")->excludes(dot);
+  inspect.option("--stop-after", "N", arguments.stop_after, "Show the graph after rewrite N")
+      ->check(number_check(true));
+  inspect
+      .repeatable("--why", "NODE", arguments.why,
+                  "Say where a node went, or why rules left it alone; repeatable")
+      ->excludes(dot);
+  inspect.flag("--verify", arguments.verify, "Find the first rewrite that changes the results")
+      ->excludes(dot);
+  inspect.flag("--plan", arguments.plan, "Show the steps, kernels and memory of a run")
+      ->excludes(dot)
+      ->excludes("--stop-after");
+  inspect.flag("--portable", arguments.portable, "Apply only the rules that `optimize` does")
+      ->excludes("--plan");
+  inspect.option("--html", "FILE", arguments.html, "Write a page that draws each rewrite");
+  inspect.add_input_options();
+  inspect.add_output_choice();
+  inspect.add_tolerances();
+  inspect.add_device_options();
+  inspect.add_load_options();
+  inspect.examples(
+      "  minirt inspect model.onnx --html rewrites.html\n"
+      "  minirt inspect model.onnx --why /layer.0/Transpose\n"
+      "  minirt inspect model.onnx --verify -i in.npz\n"
+      "  minirt inspect model.onnx --plan --dim batch=1");
+
+  Command optimize(app, arguments, "optimize", "Write a simpler model, as standard ONNX",
+                   optimize_command);
+  optimize.add_model();
+  optimize.option("-o,--save", "OUT.onnx", arguments.save, "The file to write")->required();
+  optimize.add_shape_options();
+  optimize.add_load_options();
+  optimize.examples("  minirt optimize model.onnx -o simpler.onnx");
 }
 
 bool names_command(CLI::App& app, const std::string& word) {
@@ -174,7 +233,8 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
   app.get_formatter()->enable_footer_formatting(false);
   app.get_formatter()->column_width(36);
   app.require_subcommand(1);
-  add_commands(app, arguments);
+  add_running_commands(app, arguments);
+  add_optimizer_commands(app, arguments);
   // Set last, so that the commands do not inherit them.
   app.usage("Usage: minirt [COMMAND] MODEL [OPTIONS]");
   app.footer(kFooter);

@@ -25,11 +25,11 @@ struct Arguments {
   std::filesystem::path model;
   LoadOptions load;
   InputArguments inputs;
+  std::filesystem::path save;
   bool json = false;
   bool verbose = false;
 
   // run and bench
-  std::filesystem::path save;
   std::filesystem::path expect;
   std::optional<double> rtol;
   std::optional<double> atol;
@@ -43,6 +43,17 @@ struct Arguments {
   std::vector<std::filesystem::path> folders;
   std::vector<std::string> filters;
   std::filesystem::path expected_failures;
+
+  // inspect
+  bool rules = false;
+  bool portable = false;
+  bool steps = false;
+  std::optional<std::size_t> stop_after;
+  std::vector<std::string> why;
+  bool verify = false;
+  bool plan = false;
+  bool dot = false;
+  std::filesystem::path html;
 
   RunOptions run_options() const { return {.timeout = load.timeout}; }
 };

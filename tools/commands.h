@@ -8,5 +8,7 @@ ExitCode run_command(const Arguments& arguments);
 ExitCode info_command(const Arguments& arguments);
 ExitCode bench_command(const Arguments& arguments);
 ExitCode test_command(const Arguments& arguments);
+ExitCode inspect_command(const Arguments& arguments);
+ExitCode optimize_command(const Arguments& arguments);
 
 }  // namespace minirt::tools

@@ -26,6 +26,13 @@ std::string listed(const std::vector<std::string>& texts, std::string_view separ
   return texts.empty() ? "none" : fmt::to_string(fmt::join(texts, separator));
 }
 
+std::string first_few(const std::vector<std::string>& texts) {
+  constexpr std::size_t kShown = 2;
+  if (texts.size() <= kShown) return texts.empty() ? "" : listed(texts);
+  return format("{} and {} more", listed({texts.begin(), texts.begin() + kShown}),
+                texts.size() - kShown);
+}
+
 std::string counted(std::int64_t count, std::string_view noun) {
   return format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -40,6 +47,7 @@ std::string time_text(Seconds time) {
 }
 
 std::string size_text(double bytes) {
+  if (bytes < 0) return "-" + size_text(-bytes);
   if (bytes < 1024) return format("{:.0f} B", bytes);
   for (const char* unit : {"KiB", "MiB", "GiB"}) {
     bytes /= 1024;

@@ -45,6 +45,9 @@ template <typename... Args>
 /// The texts with a separator between them, or "none".
 std::string listed(const std::vector<std::string>& texts, std::string_view separator = ", ");
 
+/// Such as "a, b and 5 more".
+std::string first_few(const std::vector<std::string>& texts);
+
 /// The `name` members of the items.
 template <typename Range>
 std::vector<std::string> names_of(const Range& items) {

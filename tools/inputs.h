@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,10 @@ TensorMap gather_inputs(const std::vector<ValueInfo>& declared, const InputArgum
 
 /// Seeded inputs that the model should be able to take. Each guess is reported in a note.
 TensorMap make_up_inputs(const std::vector<ValueInfo>& declared, const InputArguments& arguments);
+
+/// Take the values of --dim and of --shape.
+std::map<std::string, std::int64_t> parse_dims(const std::vector<std::string>& arguments);
+std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments);
 
 /// Throws an error that lists the inputs if there is none of this name.
 const ValueInfo& find_input(const std::vector<ValueInfo>& declared, std::string_view name);

@@ -6,6 +6,8 @@
 
 #include "minirt/files.h"
 #include "tools/compare.h"
+#include "tools/inspection.h"
+#include "tools/page.h"
 #include "tools/reports.h"
 
 namespace minirt::tools {
@@ -14,7 +16,12 @@ void print_json(const RunReport& report, const std::vector<OutputSummary>& outpu
 void print_json(const RunReport& report, const Timings& timings);
 void print_json(const ModelSummary& summary);
 void print_json(const TestReport& report);
+void print_json(const InspectReport& report);
+void print_json(const std::vector<RuleInfo>& rules);
 void print_json_error(const std::string& message);
+
+/// What page.html shows.
+std::string page_json(const std::string& title, const Inspection& log, const Pictures& pictures);
 
 /// Writes the Trace Event Format, which Perfetto opens.
 void write_trace(const std::filesystem::path& path, const Profile& profile);

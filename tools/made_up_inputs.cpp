@@ -47,15 +47,16 @@ class ShapeChooser {
         has_cache_ = has_cache_ || mentions(dimension.name, "past");
       }
     }
-    for (const std::string& argument : arguments.shapes) set_shape(declared, argument);
-    for (const std::string& argument : arguments.dims) {
-      const auto [name, value] = split_assignment(argument, "--dim NAME=N");
+    for (const auto& [name, shape] : parse_shapes(arguments.shapes)) {
+      set_shape(find_input(declared, name), shape);
+    }
+    for (const auto& [name, extent] : parse_dims(arguments.dims)) {
       if (!dimension_names.contains(name)) {
         fail(ErrorKind::InvalidArgument,
              "the inputs have no dimension '{}'; their named ones are: {}. --shape sets any shape",
              name, listed({dimension_names.begin(), dimension_names.end()}));
       }
-      extents_[name] = parse_extent(value, argument);
+      extents_[name] = extent;
     }
   }
 
@@ -82,20 +83,14 @@ class ShapeChooser {
   }
 
  private:
-  void set_shape(const std::vector<ValueInfo>& declared, const std::string& argument) {
-    const auto [name, value] = split_assignment(argument, "--shape NAME=1x3x224x224");
-    const ValueInfo& input = find_input(declared, name);
-    Shape shape;
-    if (!value.empty()) {
-      for (const auto part : split(value, "x,")) shape.push_back(parse_extent(part, argument));
-    }
+  void set_shape(const ValueInfo& input, const Shape& shape) {
     // The other inputs follow. A shape that does not fit is for the model to refuse.
     if (input.shape && input.shape->size() == shape.size()) {
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
         extents_[(*input.shape)[axis].name] = shape[axis];
       }
     }
-    shapes_[name] = shape;
+    shapes_[input.name] = shape;
   }
 
   /// A batch of one: an image, a short text, or with a cache the first step of decoding.
@@ -181,6 +176,28 @@ Tensor random_tensor(DType dtype, const Shape& shape, const ValueRange& range,
 }
 
 }  // namespace
+
+std::map<std::string, std::int64_t> parse_dims(const std::vector<std::string>& arguments) {
+  std::map<std::string, std::int64_t> dims;
+  for (const std::string& argument : arguments) {
+    const auto [name, value] = split_assignment(argument, "--dim NAME=N");
+    dims[name] = parse_extent(value, argument);
+  }
+  return dims;
+}
+
+std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments) {
+  std::map<std::string, Shape> shapes;
+  for (const std::string& argument : arguments) {
+    const auto [name, value] = split_assignment(argument, "--shape NAME=1x3x224x224");
+    Shape shape;
+    if (!value.empty()) {
+      for (const auto part : split(value, "x,")) shape.push_back(parse_extent(part, argument));
+    }
+    shapes[name] = shape;
+  }
+  return shapes;
+}
 
 TensorMap make_up_inputs(const std::vector<ValueInfo>& declared, const InputArguments& arguments) {
   ShapeChooser shapes(declared, arguments);

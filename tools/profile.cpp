@@ -27,13 +27,6 @@ std::vector<ProfileRow> add_up(const Profile& profile, KeyOf key_of) {
   return rows;
 }
 
-std::string nodes_text(const std::vector<std::string>& nodes) {
-  constexpr std::size_t kShown = 2;
-  if (nodes.size() <= kShown) return nodes.empty() ? "" : listed(nodes);
-  return format("{} and {} more", listed({nodes.begin(), nodes.begin() + kShown}),
-                nodes.size() - kShown);
-}
-
 void print_rows(const std::vector<ProfileRow>& rows, bool with_nodes) {
   Seconds whole{};
   for (const ProfileRow& row : rows) whole += row.total.duration;
@@ -46,7 +39,7 @@ void print_rows(const std::vector<ProfileRow>& rows, bool with_nodes) {
     table.add({time_text(row.total.duration), format("{:.1f}%", share),
                rate_text(row.gigabytes_per_second()), rate_text(row.gigaflops_per_second()),
                std::to_string(row.calls), row.total.op, row.total.kernel,
-               with_nodes ? nodes_text(row.total.nodes) : ""});
+               with_nodes ? first_few(row.total.nodes) : ""});
   }
   table.print();
 }
