@@ -1,0 +1,45 @@
+# `cmake --install` and CPack: a prefix that can be moved, and that carries what it needs.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# Libraries that we fetched go into a folder of our own, where they shadow nothing of the host's.
+set(private_libdir ${CMAKE_INSTALL_LIBDIR}/minirt)
+set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/minirt)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(minirt PROPERTIES INSTALL_RPATH "$ORIGIN/minirt")
+set_target_properties(minirt_command PROPERTIES
+  INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/${bin_to_lib}/minirt")
+
+install(TARGETS minirt EXPORT minirt RUNTIME_DEPENDENCY_SET needed
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS minirt_command RUNTIME_DEPENDENCY_SET needed)
+install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${private_libdir}
+        PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so"
+        POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
+install(FILES LICENSE NOTICE TYPE DOC)
+
+install(EXPORT minirt NAMESPACE minirt:: FILE minirtConfig.cmake DESTINATION ${config_dir})
+write_basic_package_version_file(minirtConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/minirtConfigVersion.cmake DESTINATION ${config_dir})
+
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(CONFIGURE OUTPUT minirt.pc @ONLY CONTENT [[
+libdir=${pcfiledir}/..
+includedir=${libdir}/@lib_to_include@
+
+Name: minirt
+Description: @PROJECT_DESCRIPTION@
+Version: @PROJECT_VERSION@
+Cflags: -I${includedir}
+Libs: -L${libdir} -Wl,-rpath,${libdir} -lminirt
+]])
+install(FILES ${PROJECT_BINARY_DIR}/minirt.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_SYSTEM_NAME ${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+  include(CPack)
+endif()

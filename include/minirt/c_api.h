@@ -1,0 +1,165 @@
+#pragma once
+
+/* minirt for C99, for older C++ and for other languages.
+ *
+ * A function that can fail returns a status, and minirt_last_error() then says why. Each handle
+ * that a function hands out is released with its _free function, which accepts NULL. Any other
+ * pointer that a function returns lives as long as the handle that it came from. Text is UTF-8. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "minirt/export.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* MINIRT_OK, or one of the kinds of minirt::ErrorKind. Later versions may add kinds. */
+typedef int32_t minirt_status;
+enum {
+  MINIRT_OK = 0,
+  MINIRT_INVALID_ARGUMENT = 1,
+  MINIRT_INVALID_INPUT = 2,
+  MINIRT_INVALID_MODEL = 3,
+  MINIRT_UNSUPPORTED = 4,
+  MINIRT_RUN_FAILED = 5,
+  MINIRT_OUT_OF_MEMORY = 6,
+  MINIRT_TIMEOUT = 7,
+  MINIRT_CANCELLED = 8,
+  MINIRT_DEVICE_UNAVAILABLE = 9,
+  MINIRT_WRITE_FAILED = 10
+};
+
+/* ONNX's number for an element type; the commonest have names here. Types narrower than a byte
+ * take one byte per element. */
+typedef int32_t minirt_dtype;
+enum {
+  MINIRT_UNDEFINED = 0, /* An empty optional. */
+  MINIRT_FLOAT32 = 1,
+  MINIRT_UINT8 = 2,
+  MINIRT_INT8 = 3,
+  MINIRT_UINT16 = 4,
+  MINIRT_INT16 = 5,
+  MINIRT_INT32 = 6,
+  MINIRT_INT64 = 7,
+  MINIRT_STRING = 8,
+  MINIRT_BOOL = 9,
+  MINIRT_FLOAT16 = 10,
+  MINIRT_FLOAT64 = 11,
+  MINIRT_UINT32 = 12,
+  MINIRT_UINT64 = 13,
+  MINIRT_BFLOAT16 = 16,
+  MINIRT_SEQUENCE = 1000
+};
+
+typedef struct minirt_tensor minirt_tensor;
+typedef struct minirt_load_options minirt_load_options;
+typedef struct minirt_run_options minirt_run_options;
+typedef struct minirt_model minirt_model;
+typedef struct minirt_value_info minirt_value_info;
+
+/* The version of the library in use, such as "0.1.0". */
+MINIRT_API const char* minirt_version(void);
+
+/* The message of the calling thread's latest failure. It lives until that thread's next one. */
+MINIRT_API const char* minirt_last_error(void);
+
+/* Sends messages at `level` and above to the callback, one at a time. NULL makes minirt silent. */
+enum { MINIRT_LOG_DEBUG = 0, MINIRT_LOG_INFO = 1, MINIRT_LOG_WARNING = 2 };
+typedef void (*minirt_log_callback)(void* context, int32_t level, const char* message);
+MINIRT_API minirt_status minirt_set_log_callback(minirt_log_callback callback, void* context,
+                                                 int32_t level);
+
+/* Tensors are dense and row-major. */
+
+/* The caller's memory as a tensor, with no copy. It must outlive the tensor's use, and is written
+ * only if the tensor is given as an output. */
+MINIRT_API minirt_status minirt_tensor_view(minirt_dtype dtype, void* elements,
+                                            const int64_t* shape, size_t rank,
+                                            minirt_tensor** tensor);
+/* Copies as many strings as the shape takes. With NULL for `lengths`, each ends at its first 0. */
+MINIRT_API minirt_status minirt_tensor_strings(const char* const* strings, const size_t* lengths,
+                                               const int64_t* shape, size_t rank,
+                                               minirt_tensor** tensor);
+/* An ONNX sequence that shares the items' elements. Its shape is {count}. */
+MINIRT_API minirt_status minirt_tensor_sequence(const minirt_tensor* const* items, size_t count,
+                                                minirt_tensor** tensor);
+MINIRT_API void minirt_tensor_free(minirt_tensor* tensor);
+
+MINIRT_API minirt_dtype minirt_tensor_dtype(const minirt_tensor* tensor);
+MINIRT_API size_t minirt_tensor_rank(const minirt_tensor* tensor);
+MINIRT_API const int64_t* minirt_tensor_shape(const minirt_tensor* tensor);
+/* The number of elements. */
+MINIRT_API int64_t minirt_tensor_size(const minirt_tensor* tensor);
+/* Fails unless the elements have the type `dtype`, which must be a numeric one or bool. */
+MINIRT_API minirt_status minirt_tensor_data(const minirt_tensor* tensor, minirt_dtype dtype,
+                                            const void** elements);
+/* The string is followed by a 0. `length` may be NULL. */
+MINIRT_API minirt_status minirt_tensor_string_at(const minirt_tensor* tensor, int64_t index,
+                                                 const char** string, size_t* length);
+/* A new handle on an item of a sequence. */
+MINIRT_API minirt_status minirt_tensor_item(const minirt_tensor* sequence, int64_t index,
+                                            minirt_tensor** item);
+
+/* Options are those of minirt::LoadOptions, set by name. An unknown name is an error.
+ *
+ *   numbers: "threads", "optimize" (0 or 1), "timeout" (seconds), "max_memory" (bytes)
+ *   text:    "device", "external_data_folder"; "outputs" and "disabled_rules" add one each time */
+MINIRT_API minirt_status minirt_load_options_create(minirt_load_options** options);
+MINIRT_API minirt_status minirt_load_options_set_number(minirt_load_options* options,
+                                                        const char* name, double value);
+MINIRT_API minirt_status minirt_load_options_set_text(minirt_load_options* options,
+                                                      const char* name, const char* value);
+MINIRT_API void minirt_load_options_free(minirt_load_options* options);
+
+/* Likewise for minirt::RunOptions. Numbers: "timeout" (seconds). */
+MINIRT_API minirt_status minirt_run_options_create(minirt_run_options** options);
+MINIRT_API minirt_status minirt_run_options_set_number(minirt_run_options* options,
+                                                       const char* name, double value);
+/* Ends every present and future run that has these options. Any thread may call it. */
+MINIRT_API void minirt_run_options_cancel(minirt_run_options* options);
+MINIRT_API void minirt_run_options_free(minirt_run_options* options);
+
+/* Reads ONNX's binary or text format. `options` may be NULL. */
+MINIRT_API minirt_status minirt_model_load(const char* path, const minirt_load_options* options,
+                                           minirt_model** model);
+MINIRT_API minirt_status minirt_model_load_from_memory(const void* bytes, size_t size,
+                                                       const minirt_load_options* options,
+                                                       minirt_model** model);
+MINIRT_API void minirt_model_free(minirt_model* model);
+
+MINIRT_API size_t minirt_model_input_count(const minirt_model* model);
+MINIRT_API size_t minirt_model_output_count(const minirt_model* model);
+/* NULL if there is no such input, output or key. */
+MINIRT_API const minirt_value_info* minirt_model_input(const minirt_model* model, size_t index);
+MINIRT_API const minirt_value_info* minirt_model_output(const minirt_model* model, size_t index);
+MINIRT_API const char* minirt_model_metadata(const minirt_model* model, const char* key);
+
+MINIRT_API const char* minirt_value_info_name(const minirt_value_info* info);
+/* For a sequence, the type and the shape are those of its items. */
+MINIRT_API int minirt_value_info_is_sequence(const minirt_value_info* info);
+MINIRT_API int minirt_value_info_is_optional(const minirt_value_info* info);
+MINIRT_API minirt_dtype minirt_value_info_dtype(const minirt_value_info* info);
+/* -1 if the rank is unknown. */
+MINIRT_API int64_t minirt_value_info_rank(const minirt_value_info* info);
+/* -1 unless the axis has a fixed extent. */
+MINIRT_API int64_t minirt_value_info_extent(const minirt_value_info* info, size_t axis);
+/* Such as "batch"; empty unless the axis has a name. */
+MINIRT_API const char* minirt_value_info_axis_name(const minirt_value_info* info, size_t axis);
+
+/* Computes the named outputs. Any number of threads may run one model at once.
+ *
+ * A NULL in `inputs` is an empty optional. A tensor in `outputs` is written in place, and must have
+ * the right type and shape. A NULL there is replaced, on success only, by a new tensor that owns
+ * its memory and outlives the model. `options` may be NULL. */
+MINIRT_API minirt_status minirt_model_run(const minirt_model* model,
+                                          const minirt_run_options* options,
+                                          const char* const* input_names,
+                                          minirt_tensor* const* inputs, size_t input_count,
+                                          const char* const* output_names, minirt_tensor** outputs,
+                                          size_t output_count);
+
+#ifdef __cplusplus
+}
+#endif

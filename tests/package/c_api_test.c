@@ -1,0 +1,161 @@
+/* The C API, from C99. */
+
+#include <minirt/c_api.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHECK(condition) check((condition), __LINE__)
+#define SUCCEEDS(call) check((call) == MINIRT_OK, __LINE__)
+#define FAILS(call, status, cause) \
+  check((call) == (status) && strstr(minirt_last_error(), (cause)) != NULL, __LINE__)
+#define HEADER "<ir_version: 8, opset_import: [\"\": 17], metadata_props: [\"author\": \"us\"]> g "
+
+static const char* const kX = "x";
+static const char* const kY = "y";
+static const char* const kNegate =
+    HEADER "(float[batch, 2] x) => (float[batch, 2] y) { inner = Abs(x) y = Neg(inner) }";
+
+static void check(int holds, int line) {
+  if (holds) return;
+  printf("Line %d failed. The last error: %s\n", line, minirt_last_error());
+  exit(1);
+}
+
+static minirt_model* load(const char* text, const minirt_load_options* options) {
+  minirt_model* model = NULL;
+  SUCCEEDS(minirt_model_load_from_memory(text, strlen(text), options, &model));
+  return model;
+}
+
+static minirt_tensor* row_of(float* values, int64_t length) {
+  const int64_t shape[] = {1, length};
+  minirt_tensor* tensor = NULL;
+  SUCCEEDS(minirt_tensor_view(MINIRT_FLOAT32, values, shape, 2, &tensor));
+  return tensor;
+}
+
+static float first_of(const minirt_tensor* tensor) {
+  const void* elements = NULL;
+  SUCCEEDS(minirt_tensor_data(tensor, MINIRT_FLOAT32, &elements));
+  return *(const float*)elements;
+}
+
+static void test_descriptions(void) {
+  minirt_model* model = load(kNegate, NULL);
+  const minirt_value_info* input = minirt_model_input(model, 0);
+  CHECK(minirt_model_input_count(model) == 1 && minirt_model_input(model, 1) == NULL);
+  CHECK(strcmp(minirt_value_info_name(minirt_model_output(model, 0)), "y") == 0);
+  CHECK(minirt_value_info_dtype(input) == MINIRT_FLOAT32 && minirt_value_info_rank(input) == 2);
+  CHECK(!minirt_value_info_is_sequence(input) && !minirt_value_info_is_optional(input));
+  CHECK(minirt_value_info_extent(input, 0) == -1 && minirt_value_info_extent(input, 1) == 2);
+  CHECK(strcmp(minirt_value_info_axis_name(input, 0), "batch") == 0);
+  CHECK(strcmp(minirt_model_metadata(model, "author"), "us") == 0);
+  CHECK(minirt_model_metadata(model, "absent") == NULL);
+  CHECK(strchr(minirt_version(), '.') != NULL);
+  minirt_model_free(model);
+}
+
+static void test_outputs_are_the_callers_or_outlive_the_model(void) {
+  minirt_model* model = load(kNegate, NULL);
+  float values[] = {3, -4};
+  float results[] = {0, 0};
+  minirt_tensor* input = row_of(values, 2);
+  minirt_tensor* given = row_of(results, 2);
+  minirt_tensor* made = NULL;
+  SUCCEEDS(minirt_model_run(model, NULL, &kX, &input, 1, &kY, &given, 1));
+  SUCCEEDS(minirt_model_run(model, NULL, &kX, &input, 1, &kY, &made, 1));
+  minirt_model_free(model);
+  CHECK(results[0] == -3 && results[1] == -4);
+  CHECK(minirt_tensor_rank(made) == 2 && minirt_tensor_shape(made)[1] == 2 && first_of(made) == -3);
+  minirt_tensor_free(made);
+  minirt_tensor_free(given);
+  minirt_tensor_free(input);
+}
+
+static void test_options(void) {
+  const char* inner = "inner";
+  minirt_load_options* options = NULL;
+  SUCCEEDS(minirt_load_options_create(&options));
+  SUCCEEDS(minirt_load_options_set_number(options, "threads", 1));
+  SUCCEEDS(minirt_load_options_set_text(options, "outputs", inner));
+  FAILS(minirt_load_options_set_number(options, "threads", 1.5), MINIRT_INVALID_ARGUMENT, "1.5");
+  FAILS(minirt_load_options_set_text(options, "colour", "red"), MINIRT_INVALID_ARGUMENT, "colour");
+  minirt_model* model = load(kNegate, options);
+  minirt_load_options_free(options);
+
+  float values[] = {-3, 4};
+  minirt_tensor* input = row_of(values, 2);
+  minirt_tensor* output = NULL;
+  minirt_run_options* run = NULL;
+  SUCCEEDS(minirt_run_options_create(&run));
+  SUCCEEDS(minirt_run_options_set_number(run, "timeout", 60));
+  SUCCEEDS(minirt_model_run(model, run, &kX, &input, 1, &inner, &output, 1));
+  CHECK(first_of(output) == 3);
+  minirt_run_options_cancel(run);
+  CHECK(minirt_model_run(model, run, &kX, &input, 1, &inner, &output, 1) == MINIRT_CANCELLED);
+  minirt_run_options_free(run);
+  minirt_tensor_free(output);
+  minirt_tensor_free(input);
+  minirt_model_free(model);
+}
+
+static void test_strings_and_sequences(void) {
+  const char* const texts[] = {"a\0b", "c"};
+  const size_t lengths[] = {3, 1};
+  const int64_t count = 2;
+  minirt_model* model = load(HEADER "(string[2] x) => (string[2] y) { y = Identity(x) }", NULL);
+  minirt_tensor* input = NULL;
+  minirt_tensor* output = NULL;
+  SUCCEEDS(minirt_tensor_strings(texts, lengths, &count, 1, &input));
+  SUCCEEDS(minirt_model_run(model, NULL, &kX, &input, 1, &kY, &output, 1));
+
+  const minirt_tensor* items[] = {output};
+  minirt_tensor* sequence = NULL;
+  minirt_tensor* item = NULL;
+  SUCCEEDS(minirt_tensor_sequence(items, 1, &sequence));
+  FAILS(minirt_tensor_item(sequence, 1, &item), MINIRT_INVALID_ARGUMENT, "no item 1");
+  SUCCEEDS(minirt_tensor_item(sequence, 0, &item));
+  minirt_tensor_free(sequence);
+  minirt_tensor_free(output);
+  minirt_tensor_free(input);
+  minirt_model_free(model);
+
+  const char* text = NULL;
+  size_t length = 0;
+  SUCCEEDS(minirt_tensor_string_at(item, 0, &text, &length));
+  CHECK(length == 3 && memcmp(text, "a\0b", 4) == 0);
+  minirt_tensor_free(item);
+}
+
+static void test_failures_are_statuses(void) {
+  minirt_model* model = NULL;
+  FAILS(minirt_model_load("absent.onnx", NULL, &model), MINIRT_INVALID_MODEL, "absent.onnx");
+  FAILS(minirt_model_load(NULL, NULL, &model), MINIRT_INVALID_ARGUMENT, "path");
+  CHECK(model == NULL);
+
+  float values[] = {1, 2, 3};
+  const int64_t negative = -1;
+  const void* elements = NULL;
+  minirt_tensor* input = row_of(values, 3);
+  minirt_tensor* output = NULL;
+  model = load(kNegate, NULL);
+  FAILS(minirt_model_run(model, NULL, &kX, &input, 1, &kY, &output, 1), MINIRT_INVALID_INPUT,
+        "(1,3)");
+  FAILS(minirt_tensor_data(input, MINIRT_INT64, &elements), MINIRT_INVALID_ARGUMENT, "float32");
+  CHECK(minirt_tensor_view(MINIRT_FLOAT32, values, &negative, 1, &output) != MINIRT_OK);
+  CHECK(minirt_tensor_view(99, values, NULL, 0, &output) == MINIRT_INVALID_ARGUMENT);
+  CHECK(output == NULL);
+  minirt_tensor_free(input);
+  minirt_model_free(model);
+}
+
+int main(void) {
+  test_descriptions();
+  test_outputs_are_the_callers_or_outlive_the_model();
+  test_options();
+  test_strings_and_sequences();
+  test_failures_are_statuses();
+  puts("All checks passed");
+  return 0;
+}
