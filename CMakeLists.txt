@@ -17,6 +17,7 @@ add_subdirectory(optimizer)
 add_subdirectory(kernels)
 add_subdirectory(runtime)
 add_subdirectory(tools)
+include(cmake/Install.cmake)
 
 if(MINIRT_BUILD_TESTS)
   enable_testing()

@@ -2,7 +2,7 @@ JOBS ?= $(shell nproc)
 BUILD = cmake --build --preset release --parallel $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all run test lint format bench models test-models clean
+.PHONY: all run test lint format bench models test-models package-test clean
 
 all: build/Makefile
 	$(BUILD) minirt_command
@@ -12,7 +12,7 @@ test: build/Makefile
 	ctest --preset release --parallel $(JOBS)
 
 # All but `run` pass on ARGS, as in `make lint ARGS=core/axes.h`.
-run lint format bench models test-models: build/Makefile
+run lint format bench models test-models package-test: build/Makefile
 	$(BUILD) $@
 
 clean:

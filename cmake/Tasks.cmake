@@ -29,7 +29,7 @@ function(minirt_add_task name)
     COMMAND ${CMAKE_COMMAND} -E env MINIRT=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/minirt
             sh -c [["$@" $ARGS]] sh ${task_RUN}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} USES_TERMINAL VERBATIM)
-  if(task_DEPENDS AND TARGET minirt_command)
+  if(task_DEPENDS)
     add_dependencies(${name} ${task_DEPENDS})
   endif()
 endfunction()
@@ -41,10 +41,10 @@ minirt_add_task(models TOOLS pytorch RUN ${pytorch_bin}/python models/fetch.py)
 minirt_add_task(bench TOOLS pytorch DEPENDS minirt_command RUN ${pytorch_bin}/python -m bench)
 minirt_add_task(test-models TOOLS pytorch DEPENDS minirt_command
   RUN ${pytorch_bin}/python -m pytest -v tests/real_models)
+minirt_add_task(package-test TOOLS testing DEPENDS minirt_command
+  RUN ${testing_bin}/python -m pytest -v tests/package)
 
-if(TARGET minirt_command)
-  add_custom_target(run
-    COMMAND ${CMAKE_COMMAND} -E cat samples.txt
-    COMMAND minirt_command digits.onnx --input samples.npz --top 1
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/models/digits USES_TERMINAL VERBATIM)
-endif()
+add_custom_target(run
+  COMMAND ${CMAKE_COMMAND} -E cat samples.txt
+  COMMAND minirt_command digits.onnx --input samples.npz --top 1
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/models/digits USES_TERMINAL VERBATIM)

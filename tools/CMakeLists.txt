@@ -1,7 +1,3 @@
-if(NOT TARGET minirt)
-  return()
-endif()
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(minirt_command ${sources})
 minirt_configure_target(minirt_command)

@@ -1,9 +1,5 @@
 # Tests that go through the minirt command.
 
-if(NOT TARGET minirt_command)
-  return()
-endif()
-
 # The wheel and the sources keep the suite in the same place.
 add_test(NAME onnx_backend
   COMMAND minirt_command test ${MINIRT_ONNX_ROOT}/onnx/backend/test/data --timeout 60
@@ -21,5 +17,6 @@ function(minirt_add_pytest name)
 endfunction()
 
 minirt_add_pytest(command tests/command)
+minirt_add_pytest(package tests/package -m "not slow")
 # It skips itself unless CI is set, since it needs the model hub.
 minirt_add_pytest(minilm tests/real_models --ci-models)
