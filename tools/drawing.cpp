@@ -163,7 +163,9 @@ RewriteDot rewrite_dot(const Rewrite& rewrite, const ValueTypes& types) {
     const std::size_t number = numbers.try_emplace(value, numbers.size()).first->second;
     return std::string(number / 26 + 1, static_cast<char>('a' + number % 26));
   };
-  std::string before = draw(rewrite.removed, types, "#fbe0dd", letter_of);
+  // Captions are drawn in the order of the nodes, so this gives the first letters to the inputs.
+  const std::vector<NodeInfo> removed(rewrite.removed.rbegin(), rewrite.removed.rend());
+  std::string before = draw(removed, types, "#fbe0dd", letter_of);
   // A result has the letter of the value that it stands for.
   for (std::size_t slot = 0; slot < rewrite.results.size() && !rewrite.removed.empty(); ++slot) {
     const auto replaced = numbers.find(rewrite.removed.front().outputs.at(slot));

@@ -23,7 +23,9 @@ void print_node(std::string_view prefix, const NodeInfo& node) {
 void print_rewrite(const Rewrite& rewrite) {
   print("#{} {}{}{}", rewrite.number, rewrite.rule, rewrite.detail.empty() ? "" : ": ",
         rewrite.detail);
-  for (const NodeInfo& node : rewrite.removed) print_node("  - ", node);
+  for (const NodeInfo& node : rewrite.removed | std::views::reverse) {
+    print_node("  - ", node);
+  }
   for (const NodeInfo& node : rewrite.added) print_node("  + ", node);
   if (rewrite.added.empty() && !rewrite.results.empty()) {
     print("  its readers now read {}", listed(rewrite.results));
