@@ -8,3 +8,5 @@ set(skipped_targets HWY_SSSE3 HWY_SSE4 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HW
 list(JOIN skipped_targets "|" skipped_targets)
 target_compile_definitions(minirt_kernels PUBLIC "HWY_DISABLED_TARGETS=(${skipped_targets})")
 target_compile_options(minirt_kernels PRIVATE -fno-math-errno)
+
+add_subdirectory(cuda)

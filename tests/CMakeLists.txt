@@ -14,3 +14,4 @@ minirt_add_tests(graph minirt_graph)
 # The optimizer folds constants with the runtime's kernels.
 minirt_add_tests(optimizer minirt_runtime)
 minirt_add_tests(runtime minirt_runtime)
+add_subdirectory(cuda)

@@ -1,0 +1,43 @@
+# The CUDA module, which the library loads on request. Nothing else links CUDA.
+option(MINIRT_CUDA "Build the CUDA module if nvcc and cuDNN are found" ON)
+option(MINIRT_CUDA_LINE_INFO "Give profilers the source lines of CUDA kernels" OFF)
+set(MINIRT_CUDA_CODE "sm_80,sm_90,compute_80" CACHE STRING "What nvcc makes of the kernels' PTX")
+if(NOT MINIRT_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 12 QUIET)
+find_path(MINIRT_CUDNN_INCLUDE cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(MINIRT_CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT TARGET CUDA::cublasLt OR NOT MINIRT_CUDNN_INCLUDE
+   OR NOT MINIRT_CUDNN_LIBRARY OR CMAKE_CROSSCOMPILING)
+  message(STATUS "Skipping the CUDA module: it needs a native build with CUDA 12+ and cuDNN 9")
+  return()
+endif()
+
+set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+enable_language(CUDA)
+set(CMAKE_CUDA_FLAGS_RELEASE -O1)  # For the host code, which only launches kernels.
+
+# A target of their own, as CMake 3.25 would ask nvcc for the C++20 that it knows no flag for.
+file(GLOB kernel_sources CONFIGURE_DEPENDS *.cu)
+add_library(minirt_cuda_kernels OBJECT ${kernel_sources})
+target_include_directories(minirt_cuda_kernels PRIVATE
+  $<TARGET_PROPERTY:minirt_core,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(minirt_cuda_kernels PRIVATE
+  $<TARGET_PROPERTY:minirt_core,INTERFACE_COMPILE_DEFINITIONS>)
+target_compile_options(minirt_cuda_kernels PRIVATE
+  -std=c++20 --expt-relaxed-constexpr -Xcompiler=-fPIC,-fvisibility=hidden
+  "--generate-code=arch=compute_80,code=[${MINIRT_CUDA_CODE}]"
+  $<$<BOOL:${MINIRT_CUDA_LINE_INFO}>:--generate-line-info>)
+
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp nvidia/*.cpp)
+add_library(minirt_cuda MODULE ${host_sources} ../map_lowering.cpp
+            $<TARGET_OBJECTS:minirt_cuda_kernels>)
+minirt_configure_target(minirt_cuda)
+set_target_properties(minirt_cuda PROPERTIES LINKER_LANGUAGE CXX CUDA_RUNTIME_LIBRARY None)
+target_include_directories(minirt_cuda SYSTEM PRIVATE ${MINIRT_CUDNN_INCLUDE})
+target_link_libraries(minirt_cuda PRIVATE
+  minirt_core CUDA::cudart_static CUDA::cublasLt ${MINIRT_CUDNN_LIBRARY})
+target_link_options(minirt_cuda PRIVATE LINKER:--no-undefined)

@@ -1,0 +1,44 @@
+#pragma once
+
+// The GPU's kernel for each problem, or nothing where it has none. Work is cut by shape alone and
+// no sum uses atomics, so a result is the same on every run.
+
+#include <optional>
+
+#include "kernels/kernel.h"
+#include "kernels/problems.h"
+
+namespace minirt::cuda {
+
+class Libraries;
+
+std::optional<Kernel> prepare(const CopyProblem& problem);
+std::optional<Kernel> prepare(const MapProblem& problem);
+std::optional<Kernel> prepare(const ReduceProblem& problem);
+std::optional<Kernel> prepare(const ScanProblem& problem);
+std::optional<Kernel> prepare(const GatherProblem& problem);
+std::optional<Kernel> prepare(const SoftmaxProblem& problem);
+std::optional<Kernel> prepare(const NormalizeProblem& problem);
+std::optional<Kernel> prepare(const PoolProblem& problem);
+std::optional<Kernel> prepare(const GemmProblem& problem, const Libraries& libraries);
+std::optional<Kernel> prepare(const ConvProblem& problem, const Libraries& libraries);
+std::optional<Kernel> prepare(const AttentionProblem& problem, const Libraries& libraries);
+
+std::optional<Kernel> prepare_any(const Problem& problem, const Libraries& libraries);
+
+// Parts of the kernels above.
+
+/// Attention's masking and softmax, on dense scores. Inputs: scores, mask (or null). Outputs: the
+/// weights, which may replace the scores.
+Kernel prepare_attention_weights(const AttentionProblem& problem);
+
+/// A plain convolution over up to three axes, without bias or epilogue, for what cuDNN declines.
+/// Inputs: x, channels-last filters. Outputs: y.
+Kernel prepare_direct_convolution(const ConvProblem& problem);
+
+/// A program that updates a dense matrix in place. Inputs: the matrix, then the epilogue's.
+/// Outputs: the matrix.
+std::optional<Kernel> prepare_epilogue(const Epilogue& epilogue, std::int64_t rows,
+                                       std::int64_t columns);
+
+}  // namespace minirt::cuda

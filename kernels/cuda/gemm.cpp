@@ -1,0 +1,202 @@
+// Matrix products in the form that cuBLASLt takes, and attention as two of them.
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "core/axes.h"
+#include "kernels/cuda/engines.h"
+#include "kernels/cuda/platform.h"
+
+namespace minirt::cuda {
+namespace {
+
+constexpr std::int64_t kLargestExtent = std::numeric_limits<std::int32_t>::max();
+
+/// One side of a product: read in place if cuBLASLt can, or else from a dense copy.
+class Factor {
+ public:
+  /// A row-major matrix is its own transpose to cuBLAS, which is just what is needed, since it is
+  /// asked for transpose(c) = transpose(b) * transpose(a).
+  static std::optional<Factor> of(const GemmProblem& problem, const MatrixStrides& strides,
+                                  std::int64_t rows, std::int64_t columns, WorkspacePlan& plan) {
+    const Extents batch_strides = merge_loops({problem.batch, {strides.batch}}).strides[0];
+    const std::int64_t batch_stride = batch_strides.empty() ? 0 : batch_strides[0];
+    const std::int64_t row = rows == 1 ? columns : strides.row;
+    const std::int64_t column = columns == 1 ? rows : strides.column;
+    Factor factor;
+    if (batch_strides.size() <= 1 && batch_stride >= 0 && std::max(row, column) <= kLargestExtent) {
+      factor.layout_ = {nullptr, false, row, batch_stride};
+      if ((column == 1 || columns == 1) && row >= columns) return factor;
+      factor.layout_ = {nullptr, true, column, batch_stride};
+      if ((row == 1 || rows == 1) && column >= rows) return factor;
+    }
+    CopyProblem copy{problem.type, problem.type, problem.batch, strides.batch, {}};
+    copy.extents.insert(copy.extents.end(), {rows, columns});
+    copy.source_strides.insert(copy.source_strides.end(), {strides.row, strides.column});
+    copy.target_strides = dense_strides(copy.extents);
+    factor.copy_ = prepare(copy);
+    if (!factor.copy_) return {};
+    factor.layout_ = {nullptr, false, columns, rows * columns};
+    factor.offset_ = plan.add(byte_count(problem.type, copy.extents));
+    return factor;
+  }
+
+  const MatrixProduct::Operand& layout() const { return layout_; }
+
+  const void* locate(const Operands& operands, std::size_t input) const {
+    if (!copy_) return operands.inputs[input];
+    void* const dense = WorkspacePlan::part(operands, offset_);
+    copy_->run({operands.inputs + input, &dense});
+    return dense;
+  }
+
+ private:
+  MatrixProduct::Operand layout_;
+  std::optional<Kernel> copy_;
+  std::size_t offset_ = 0;
+};
+
+/// An epilogue that cuBLASLt applies itself, as the epilogue's inputs that it adds, or 0 for none.
+/// Its activations are not used: Gelu is approximate, and Relu is not promised to keep NaN.
+struct Addends {
+  std::size_t bias = 0;
+  std::size_t matrix = 0;
+};
+
+std::optional<Addends> as_addends(const Epilogue& epilogue, const MatrixProduct& product) {
+  const MapProgram& program = epilogue.program;
+  Addends addends;
+  std::size_t sum = 0;
+  std::size_t next_register = program.input_types.size();
+  for (const MapInstruction& instruction : program.instructions) {
+    const auto [left, right, unused] = instruction.operands;
+    const std::size_t other = left == sum ? right : left;
+    if (instruction.op != MapOp::Add || (left != sum && right != sum) || other == 0 ||
+        other >= program.input_types.size() || program.input_types[other] != DType::Float32 ||
+        instruction.type != DType::Float32) {
+      return {};
+    }
+    const auto [row, column] = epilogue.strides[other - 1];
+    if (column == 1 && row == 0 && product.batch == 1 && addends.bias == 0) {
+      addends.bias = other;
+    } else if (column == 1 && row == product.m && addends.matrix == 0) {
+      addends.matrix = other;
+    } else {
+      return {};
+    }
+    sum = next_register++;
+  }
+  return addends;
+}
+
+/// Batches that share b, and whose rows follow one another, are one taller product.
+void merge_batches_into_rows(MatrixProduct& product) {
+  const MatrixProduct::Operand& rows = product.b;
+  if (product.a.batch_stride != 0 || rows.transposed ||
+      rows.batch_stride != product.n * rows.leading_dimension) {
+    return;
+  }
+  product.n *= product.batch;
+  product.batch = 1;
+}
+
+}  // namespace
+
+std::optional<Kernel> prepare(const GemmProblem& problem, const Libraries& libraries) {
+  const bool is_float = problem.type == DType::Float32 || problem.type == DType::Float64;
+  if (!is_float || problem.packed_b != nullptr || problem.k == 0) return {};
+  const std::int64_t batch = element_count(problem.batch);
+  const std::int64_t rows = batch * problem.m;
+  if (std::max({rows, problem.n, problem.k}) > kLargestExtent) return {};
+  WorkspacePlan workspace;
+  const std::size_t scratch = workspace.add(MatrixProduct::kWorkspaceBytes);
+  const auto a = Factor::of(problem, problem.a, problem.m, problem.k, workspace);
+  const auto b = Factor::of(problem, problem.b, problem.k, problem.n, workspace);
+  if (!a || !b) return {};
+  MatrixProduct plan{problem.type, batch,         problem.n,   problem.m,
+                     problem.k,    problem.alpha, b->layout(), a->layout()};
+  merge_batches_into_rows(plan);
+  const auto addends = problem.epilogue ? as_addends(*problem.epilogue, plan) : Addends();
+  std::optional<Kernel> epilogue;
+  if (!addends) epilogue = prepare_epilogue(*problem.epilogue, rows, problem.n);
+  if (!addends && !epilogue) return {};
+  const std::size_t extra_count = problem.epilogue ? problem.epilogue->strides.size() : 0;
+  const auto run = [=, &libraries](const Operands& operands) {
+    MatrixProduct product = plan;
+    product.b.data = a->locate(operands, 0);
+    product.a.data = b->locate(operands, 1);
+    product.d = operands.outputs[0];
+    product.workspace = WorkspacePlan::part(operands, scratch);
+    std::array<const void*, MapProgram::kMaxInputs> inputs = {product.d};
+    std::copy_n(operands.inputs + 2, extra_count, inputs.begin() + 1);
+    if (addends && addends->bias != 0) product.bias = inputs[addends->bias];
+    if (addends && addends->matrix != 0) product.c = inputs[addends->matrix];
+    libraries.multiply(product);
+    if (epilogue) epilogue->run({inputs.data(), operands.outputs});
+  };
+  const auto outputs = static_cast<double>(rows * problem.n);
+  const auto inputs = static_cast<double>((rows + plan.batch * problem.n) * problem.k);
+  return Kernel{.name = epilogue ? "cublaslt+map" : "cublaslt",
+                .run = run,
+                .workspace_bytes = workspace.bytes(),
+                .flops = 2 * outputs * static_cast<double>(problem.k),
+                .bytes = (inputs + outputs) * static_cast<double>(dtype_size(problem.type))};
+}
+
+std::optional<Kernel> prepare(const AttentionProblem& problem, const Libraries& libraries) {
+  constexpr DType kFloat = DType::Float32;
+  const std::int64_t sharers = problem.heads / problem.key_heads;
+  const Extents batch = {problem.batch, problem.key_heads, sharers};
+  const auto per_head = [&](const Extents& strides) -> MatrixStrides {
+    return {{strides[0], strides[1] * sharers, strides[1]}, strides[2], 1};
+  };
+  const Extents& k = problem.k_strides;
+  const Extents& v = problem.v_strides;
+  const Extents scores_shape = {problem.batch, problem.heads, problem.queries, problem.keys};
+  const Extents y_shape = {problem.batch, problem.heads, problem.queries, problem.value_depth};
+  if (problem.keys == 0) return {};
+  const auto score = prepare(GemmProblem{kFloat,
+                                         batch,
+                                         problem.queries,
+                                         problem.keys,
+                                         problem.depth,
+                                         per_head(problem.q_strides),
+                                         {{k[0], k[1], 0}, 1, k[2]},
+                                         problem.scale},
+                             libraries);
+  const Kernel weigh = prepare_attention_weights(problem);
+  const auto mix = prepare(GemmProblem{kFloat,
+                                       batch,
+                                       problem.queries,
+                                       problem.value_depth,
+                                       problem.keys,
+                                       per_head(dense_strides(scores_shape)),
+                                       {{v[0], v[1], 0}, v[2], 1}},
+                           libraries);
+  const auto arrange =
+      prepare(CopyProblem{kFloat, kFloat, y_shape, dense_strides(y_shape), problem.y_strides});
+  if (!score || !mix || !arrange) return {};
+  WorkspacePlan workspace;
+  const std::size_t scores_offset = workspace.add(byte_count(kFloat, scores_shape));
+  const std::size_t mixed_offset = workspace.add(byte_count(kFloat, y_shape));
+  const std::size_t inner = workspace.add(std::max(score->workspace_bytes, mix->workspace_bytes));
+  const auto run = [=, has_mask = !problem.mask_strides.empty()](const Operands& operands) {
+    void* const scores = WorkspacePlan::part(operands, scores_offset);
+    void* const mixed = WorkspacePlan::part(operands, mixed_offset);
+    score->run({operands.inputs, &scores, WorkspacePlan::part(operands, inner)});
+    std::array<const void*, 2> inputs = {scores, has_mask ? operands.inputs[3] : nullptr};
+    weigh.run({inputs.data(), &scores});
+    inputs[1] = operands.inputs[2];
+    mix->run({inputs.data(), &mixed, WorkspacePlan::part(operands, inner)});
+    inputs[0] = mixed;
+    arrange->run({inputs.data(), operands.outputs});
+  };
+  return Kernel{.name = "cublaslt-attention",
+                .run = run,
+                .workspace_bytes = workspace.bytes(),
+                .flops = score->flops + mix->flops,
+                .bytes = score->bytes + mix->bytes - weigh.bytes};
+}
+
+}  // namespace minirt::cuda

@@ -1,0 +1,88 @@
+// The module's entry point.
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "kernels/cuda/engines.h"
+#include "kernels/cuda/nvidia/libraries.h"
+#include "kernels/cuda/nvidia/queue.h"
+
+namespace minirt::cuda {
+namespace {
+
+class NvidiaDevice : public Device, Libraries {
+ public:
+  NvidiaDevice(const DeviceOptions& options, std::string name)
+      : options_(options), name_(std::move(name)) {}
+
+  std::string name() const override { return name_; }
+
+  std::optional<Kernel> prepare(const Problem& problem) const override {
+    return prepare_any(problem, *this);
+  }
+
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) const override {
+    const DeviceScope scope(options_.ordinal);
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, std::max<std::size_t>(bytes, 1)),
+          "allocate " + bytes_text(static_cast<double>(bytes)));
+    return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  std::unique_ptr<DeviceQueue> make_queue() const override {
+    return make_stream_queue(options_.ordinal);
+  }
+
+ private:
+  void multiply(const MatrixProduct& product) const override {
+    multiply_with_cublaslt(product, options_);
+  }
+
+  std::optional<Kernel> prepare_convolution(const ConvProblem& problem) const override {
+    return prepare_with_cudnn(problem, options_);
+  }
+
+  DeviceOptions options_;
+  std::string name_;
+};
+
+/// Throws an error that says what is missing, if the GPU cannot be used.
+std::string usable_gpu_name(int ordinal) {
+  constexpr ErrorKind kKind = ErrorKind::DeviceUnavailable;
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+    fail(kKind, "no NVIDIA driver is installed");
+  }
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorNoDevice) fail(kKind, "the NVIDIA driver finds no GPU");
+  if (status != cudaSuccess) {
+    fail(kKind, "the NVIDIA driver (for CUDA {}) cannot be used with CUDA {}: {}", driver / 1000,
+         CUDART_VERSION / 1000, cudaGetErrorString(status));
+  }
+  if (ordinal >= count) fail(kKind, "there is no GPU {}: this machine has {}", ordinal, count);
+  cudaDeviceProp properties = {};
+  check(cudaGetDeviceProperties(&properties, ordinal), "describe itself");
+  std::string name = static_cast<const char*>(properties.name);
+  if (properties.major < 8) {
+    fail(kKind, "the {} has compute capability {}.{}, and minirt needs 8.0", name, properties.major,
+         properties.minor);
+  }
+  return name;
+}
+
+}  // namespace
+}  // namespace minirt::cuda
+
+extern "C" MINIRT_API const minirt::Device* minirt_open_device(
+    const minirt::DeviceOptions& options) {
+  using minirt::cuda::NvidiaDevice;
+  static std::mutex mutex;
+  // Never freed, since kernels refer to their device until the process ends.
+  static auto& devices = *new std::map<std::pair<int, bool>, NvidiaDevice>();
+  const std::string name = minirt::cuda::usable_gpu_name(options.ordinal);
+  const std::scoped_lock lock(mutex);
+  return &devices.try_emplace({options.ordinal, options.allow_tf32}, options, name).first->second;
+}

@@ -1,0 +1,103 @@
+#pragma once
+
+// All that the kernels need from NVIDIA's runtime and libraries. nvidia/ implements it, and so does
+// the tests' emulation. Work goes to the queue that is running on the calling thread.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "core/format.h"
+#include "kernels/kernel.h"
+#include "kernels/problems.h"
+
+namespace minirt::cuda {
+
+/// The size of every block.
+constexpr int kThreads = 256;
+
+/// Queues a kernel of one parameter. The grid may get fewer blocks than were asked for.
+void launch_kernel(const void* kernel, const void* parameter, std::int64_t blocks,
+                   std::size_t shared_bytes);
+
+void fill_with_zeros(void* target, std::size_t bytes);
+
+/// Where a kernel notes a bad index, for the queue to report when it is next waited for.
+struct IndexFault {
+  int is_set;
+  std::int64_t index;
+  std::int64_t length;
+
+  /// Clears the fault too.
+  void throw_if_set() {
+    if (is_set == 0) return;
+    is_set = 0;
+    fail(ErrorKind::RunFailed, "the index {} is out of range for an axis of length {}", +index,
+         +length);
+  }
+};
+
+IndexFault* current_fault();
+
+/// d = alpha * op(a) * op(b) + c + bias, in cuBLAS's terms: matrices are column-major, d is a dense
+/// m x n, c is like it, and bias is a column.
+struct MatrixProduct {
+  struct Operand {
+    const void* data = nullptr;
+    bool transposed = false;
+    std::int64_t leading_dimension = 0;
+    std::int64_t batch_stride = 0;
+  };
+
+  static constexpr std::size_t kWorkspaceBytes = std::size_t{8} << 20;
+
+  DType type;
+  std::int64_t batch;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  double alpha;
+  Operand a = {};
+  Operand b = {};
+  const void* c = nullptr;
+  const void* bias = nullptr;
+  void* d = nullptr;
+  /// Aligned to 256 bytes.
+  void* workspace = nullptr;
+};
+
+/// cuBLASLt and cuDNN, which last as long as the process.
+class Libraries {
+ public:
+  virtual ~Libraries() = default;
+
+  virtual void multiply(const MatrixProduct& product) const = 0;
+
+  /// For two or three axes that are padded equally at both ends, without bias or epilogue.
+  /// Inputs: x, channels-last filters. Outputs: y. All must be aligned to 16 bytes.
+  virtual std::optional<Kernel> prepare_convolution(const ConvProblem& problem) const = 0;
+};
+
+/// Lays out the parts of a kernel's workspace, each aligned as the libraries need.
+class WorkspacePlan {
+ public:
+  /// Returns the part's offset.
+  std::size_t add(std::size_t bytes) {
+    const std::size_t offset = size_;
+    size_ += round_up(static_cast<std::int64_t>(bytes), kPartAlignment);
+    return offset;
+  }
+  std::size_t bytes() const { return size_ + kPartAlignment; }
+
+  static std::byte* part(const Operands& operands, std::size_t offset) {
+    const auto address = reinterpret_cast<std::uintptr_t>(operands.workspace);
+    return static_cast<std::byte*>(operands.workspace) + -address % kPartAlignment + offset;
+  }
+
+ private:
+  static constexpr std::size_t kPartAlignment = 256;
+
+  std::size_t size_ = 0;
+};
+
+}  // namespace minirt::cuda

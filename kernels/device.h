@@ -1,0 +1,77 @@
+#pragma once
+
+// What the runtime asks of an accelerator. A module that is loaded on request implements it.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/function_ref.h"
+#include "kernels/kernel.h"
+#include "kernels/problems.h"
+
+namespace minirt {
+
+/// Work that a device does in order, while the host goes on. One thread uses it at a time.
+class DeviceQueue {
+ public:
+  virtual ~DeviceQueue() = default;
+
+  /// Calls `work`, within which the device's kernels go to this queue and the functions below may
+  /// be called. Then waits for the queue, also if `work` throws.
+  virtual void run(FunctionRef<void()> work) = 0;
+
+  /// Makes later work wait for what is now queued on a stream of the caller's.
+  virtual void follow(void* stream) = 0;
+
+  /// Queues a copy within, to or from the device. Both sides must last until the next wait.
+  virtual void copy(void* target, const void* source, std::size_t bytes) = 0;
+
+  /// Returns when all is done. Throws if a kernel met a bad value, and stays usable.
+  virtual void wait() = 0;
+
+  /// Returns a function that queues, in one call, the kernels that `work` would have queued. They
+  /// must have run on this queue before.
+  virtual std::function<void()> record(FunctionRef<void()> work) = 0;
+};
+
+/// Constant filters in a device's memory, channels-last.
+struct DeviceFilters : PackedWeights {
+  explicit DeviceFilters(std::shared_ptr<const void> memory) : data(std::move(memory)) {}
+
+  std::shared_ptr<const void> data;
+};
+
+/// Any number of threads may use a device, and it lasts as long as the process.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Such as "NVIDIA H100 80GB HBM3".
+  virtual std::string name() const = 0;
+
+  /// A kernel on the device's memory, or nothing if it has none for this problem.
+  virtual std::optional<Kernel> prepare(const Problem& problem) const = 0;
+
+  /// Uninitialized, never null, and aligned to 256 bytes. Throws ErrorKind::OutOfMemory.
+  virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) const = 0;
+
+  virtual std::unique_ptr<DeviceQueue> make_queue() const = 0;
+};
+
+/// The device called "cuda" or "cuda:N", or null for "cpu". Throws ErrorKind::DeviceUnavailable,
+/// saying whether the module, the driver or the GPU is missing.
+const Device* open_device(std::string_view name, bool allow_tf32 = false);
+
+struct DeviceOptions {
+  int ordinal = 0;
+  bool allow_tf32 = false;
+};
+
+/// A module's one exported function, "minirt_open_device".
+using OpenDevice = const Device*(const DeviceOptions& options);
+
+}  // namespace minirt

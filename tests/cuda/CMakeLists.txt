@@ -1,0 +1,33 @@
+# One program tests whichever CUDA module it finds: the real one, or the kernels' own source built
+# for the host. That emulation lies in a folder of its own, and is never installed.
+set(sanitizers -fsanitize=address,alignment -fno-sanitize-recover=all)
+set(cuda_dir ${PROJECT_SOURCE_DIR}/kernels/cuda)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${cuda_dir}/*.cu)
+file(GLOB host_sources CONFIGURE_DEPENDS ${cuda_dir}/*.cpp emulation/*.cpp)
+set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
+  "-include;${CMAKE_CURRENT_SOURCE_DIR}/emulation/cuda_on_host.h;-Wno-unknown-pragmas")
+add_library(cuda_emulation MODULE ${kernel_sources} ${host_sources} ${cuda_dir}/../map_lowering.cpp)
+minirt_configure_target(cuda_emulation)
+set_target_properties(cuda_emulation PROPERTIES
+  OUTPUT_NAME minirt_cuda LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/emulation)
+target_compile_options(cuda_emulation PRIVATE -Og ${sanitizers})
+target_link_options(cuda_emulation PRIVATE ${sanitizers})
+target_link_libraries(cuda_emulation PRIVATE minirt_core)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(cuda_tests ${test_sources} ../kernels/harness.cpp)
+minirt_configure_target(cuda_tests)
+target_compile_options(cuda_tests PRIVATE -Og)
+target_link_libraries(cuda_tests PRIVATE minirt_kernels GTest::gmock GTest::gtest_main)
+set_target_properties(cuda_tests PROPERTIES BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+add_dependencies(cuda_tests cuda_emulation)
+
+# The sanitizer must be loaded first, and only here: NVIDIA's driver does not work under it.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
+                OUTPUT_VARIABLE sanitizer_library OUTPUT_STRIP_TRAILING_WHITESPACE)
+add_test(NAME cuda_emulated COMMAND cuda_tests --gtest_brief=1)
+set_tests_properties(cuda_emulated PROPERTIES
+  ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulation;LD_PRELOAD=${sanitizer_library}"
+  FAIL_REGULAR_EXPRESSION "No GPU:")
+add_test(NAME cuda_gpu COMMAND cuda_tests --gtest_brief=1)
+set_tests_properties(cuda_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU:")
