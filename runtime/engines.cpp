@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "kernels/cpu/engines.h"
+#include "runtime/device_placement.h"
 
 namespace minirt {
 namespace {
@@ -52,6 +53,8 @@ View Engines::allocate(DType dtype, const Extents& shape, const Extents& order) 
 void Engines::launch(const Problem& problem, std::vector<View> inputs,
                      const std::vector<View>& outputs) {
   if (outputs.front().size() == 0) return;
+  const bool may_use_device = recorder_->device() != nullptr && !recorder_->is_immediate();
+  if (may_use_device && try_launch_on_device(*recorder_, problem, inputs, outputs)) return;
   Kernel kernel = std::visit([](const auto& specific) { return cpu::prepare(specific); }, problem);
   recorder_->launch(std::move(kernel), std::move(inputs), outputs);
 }

@@ -7,6 +7,7 @@
 #include "core/os.h"
 #include "graph/onnx/import.h"
 #include "graph/shape_context.h"
+#include "runtime/device_run.h"
 #include "runtime/model_impl.h"
 
 namespace minirt {
@@ -35,15 +36,6 @@ int thread_count(const LoadOptions& options) {
   return options.threads > 0 ? options.threads : os::usable_cores();
 }
 
-void require_cpu(const std::string& device) {
-  if (device == "cpu") return;
-  if (device == "cuda" || device.starts_with("cuda:")) {
-    fail(ErrorKind::DeviceUnavailable, "this build has no CUDA module; use the device 'cpu'");
-  }
-  fail(ErrorKind::InvalidArgument, "the device must be 'cpu', 'cuda' or 'cuda:N', not '{}'",
-       device);
-}
-
 }  // namespace
 
 OptimizerOptions optimizer_options(const LoadOptions& options) {
@@ -67,7 +59,9 @@ void while_loading(const LoadOptions& options, FunctionRef<void()> work) {
 Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
                   OptimizerOptions rules)
     : threads_(thread_count(options)), max_memory_(options.max_memory) {
-  require_cpu(options.device);
+  if (const Device* device = open_device(options.device, options.allow_tf32)) {
+    device_ = std::make_shared<DeviceContext>(*device);
+  }
   while_loading(options, [&] {
     model_ = import();
     Graph& graph = *model_.graph;
@@ -79,6 +73,7 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
     optimize(graph, rules);
     interface_ = Interface(graph);
     Compilation compilation;
+    compilation.device = device_.get();
     program_ = std::make_unique<const Program>(graph, compilation);
     if (max_memory_) resident_bytes_ = current_limits()->memory->used();
     log_message(LogLevel::Info, "loaded a model with {} of weights, to run on {} threads",
@@ -116,7 +111,7 @@ class Model::Impl::Lease {
 };
 
 void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
-                      std::vector<PlannedSegment>* described_plans) const {
+                      std::vector<PlannedSegment>* described_plans, const DeviceCall* call) const {
   std::optional<Profiler> profiler;
   throwing_only_errors(ErrorKind::RunFailed, [&] {
     Limits limits{.deadline = {}, .stop = options.stop, .memory = {}};
@@ -128,6 +123,8 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
     const os::FloatModeScope float_mode;
     const Lease lease(*this);
     RunState& state = lease.state();
+    if (device_ && !state.device) state.device = std::make_shared<DeviceRun>(*device_);
+    if (device_) state.device->start(call);
 
     interface_.match_inputs(inputs, state.inputs);
     interface_.match_outputs(outputs, state.inputs, state.outputs);

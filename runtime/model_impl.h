@@ -14,6 +14,8 @@
 
 namespace minirt {
 
+struct DeviceCall;
+
 class Model::Impl {
  public:
   /// `rules` has the settings that LoadOptions does not offer.
@@ -21,11 +23,15 @@ class Model::Impl {
 
   /// As Model::run_into.
   void run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
-           std::vector<PlannedSegment>* described_plans = nullptr) const;
+           std::vector<PlannedSegment>* described_plans = nullptr,
+           const DeviceCall* call = nullptr) const;
 
   const Interface& interface() const { return interface_; }
   const std::map<std::string, std::string>& metadata() const { return model_.metadata; }
   int threads() const { return threads_; }
+  /// Null for the CPU.
+  DeviceContext* device() const { return device_.get(); }
+  bool is_one_plain_segment() const { return program_->is_one_plain_segment(); }
 
  private:
   class Lease;
@@ -34,6 +40,7 @@ class Model::Impl {
   std::optional<std::size_t> max_memory_;
   /// What the weights took when loading ended.
   std::size_t resident_bytes_ = 0;
+  std::shared_ptr<DeviceContext> device_;
   ModelGraph model_;
   Interface interface_;
   std::unique_ptr<const Program> program_;

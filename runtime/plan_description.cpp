@@ -29,6 +29,7 @@ PlannedSegment describe_plan(const Plan& plan, Recorder& recorder,
     described.kernel = step.kernel.name;
     described.nodes = step.node->original_names();
     described.tasks = step.kernel.tasks;
+    described.device = recorded.is_on_device ? "cuda" : "cpu";
     for (std::size_t index = 0; index < step.input_count + step.output_count; ++index) {
       const View& view = recorded.operands[index];
       if (view.dtype == DType::Undefined) continue;

@@ -7,6 +7,7 @@
 #include "core/limits.h"
 #include "graph/inference.h"
 #include "graph/operator.h"
+#include "runtime/device_context.h"
 
 namespace minirt {
 namespace {
@@ -20,8 +21,9 @@ CompiledNode compile_node(Graph& graph, Node& node, Compilation& compilation) {
            "it is not supported with these attributes, or with inputs whose "
            "types or ranks are unknown at load");
     }
-    const auto prepare =
-        implementation->setup != nullptr ? implementation->setup : implementation->pack;
+    // Packed weights are for the CPU's kernels.
+    const auto pack = compilation.device == nullptr ? implementation->pack : nullptr;
+    const auto prepare = implementation->setup != nullptr ? implementation->setup : pack;
     NodeSetup setup(graph, node, compilation);
     return {&node, implementation, prepare != nullptr ? prepare(setup) : std::any{}};
   } catch (const Error& error) {
@@ -92,7 +94,7 @@ std::vector<std::size_t> assign_stages(const std::vector<CompiledNode>& nodes,
 }  // namespace
 
 Program::Program(Graph& graph, Compilation& compilation)
-    : id_(compilation.program_count++), graph_(&graph) {
+    : id_(compilation.program_count++), graph_(&graph), device_(compilation.device) {
   std::vector<CompiledNode> nodes;
   std::vector<bool> is_live(graph.all_nodes().size());
   const std::vector<Node*> sorted = graph.sorted_nodes();
@@ -127,6 +129,14 @@ Program::Program(Graph& graph, Compilation& compilation)
   find_last_reads();
 }
 
+bool Program::is_one_plain_segment() const {
+  if (stages_.size() != 1 || stages_[0].segment == nullptr) return false;
+  for (std::size_t index = 0; index < output_slots_.size(); ++index) {
+    if (direct_outputs_[output_slots_[index]] != index) return false;
+  }
+  return std::ranges::none_of(stages_[0].segment->inputs(), &Segment::Input::is_keyed);
+}
+
 Program::Slot Program::slot_of(const Value* value) {
   if (value == nullptr) return kNoSlot;
   const auto [entry, is_new] = slots_.emplace(value, slot_values_.size());
@@ -146,7 +156,7 @@ void Program::add_segment(std::vector<CompiledNode> nodes,
         outputs.push_back(value);
     }
   }
-  Stage stage{std::make_unique<Segment>(std::move(nodes), std::move(outputs))};
+  Stage stage{std::make_unique<Segment>(std::move(nodes), std::move(outputs), device_)};
   for (const Segment::Input& input : stage.segment->inputs())
     stage.inputs.push_back(slot_of(input.value));
   for (const Value* output : stage.segment->outputs()) stage.outputs.push_back(slot_of(output));
@@ -154,6 +164,7 @@ void Program::add_segment(std::vector<CompiledNode> nodes,
 }
 
 void Program::add_eager(CompiledNode compiled) {
+  if (device_ != nullptr) device_->note_runs_on_cpu(*compiled.node);
   Stage stage{nullptr, std::move(compiled)};
   for (const Value* input : stage.eager.node->inputs) stage.inputs.push_back(slot_of(input));
   for (const Value* output : stage.eager.node->outputs) stage.outputs.push_back(slot_of(output));

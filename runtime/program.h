@@ -16,6 +16,8 @@ namespace minirt {
 
 /// What the programs of one model share while they are compiled.
 struct Compilation {
+  /// Null for the CPU.
+  DeviceContext* device = nullptr;
   std::size_t program_count = 0;
   /// By the address of the constant, and a text that tells its layouts apart.
   std::map<std::pair<const void*, std::string>, std::shared_ptr<const PackedWeights>> packed;
@@ -31,6 +33,9 @@ class Program {
   /// own if `own_outputs`, and otherwise possibly with one that shares an input's elements.
   void run(std::span<const Tensor* const> inputs, std::span<Tensor* const> outputs, RunState& run,
            bool own_outputs = false) const;
+
+  /// True if kernels alone read its inputs and write its outputs.
+  bool is_one_plain_segment() const;
 
  private:
   using Slot = std::size_t;
@@ -63,6 +68,7 @@ class Program {
   /// By slot: the graph output that a segment writes it straight into, if there is one.
   std::vector<std::optional<std::size_t>> direct_outputs_;
   const Graph* graph_;
+  DeviceContext* device_;
 };
 
 /// One node at load, as an operator's `setup` or `pack` sees it.

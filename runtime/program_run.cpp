@@ -4,6 +4,7 @@
 
 #include "core/limits.h"
 #include "graph/inference.h"
+#include "runtime/device_run.h"
 #include "runtime/program.h"
 #include "runtime/scheduler.h"
 
@@ -20,8 +21,10 @@ void require_fitting_buffer(const Tensor& buffer, DType dtype, const Shape& shap
        shape_text(shape), buffer.dtype(), shape_text(buffer.shape()));
 }
 
-Tensor allocate_output(DType dtype, const Shape& shape, const Node& producer) {
+Tensor allocate_output(DType dtype, const Shape& shape, const Node& producer,
+                       const DeviceRun* device) {
   try {
+    if (device != nullptr) return device->allocate_output(dtype, shape);
     return Tensor::uninitialized(dtype, shape);
   } catch (const Error& error) {
     rethrow_for_node(error, producer, ErrorKind::RunFailed);
@@ -107,7 +110,7 @@ void Program::run_segment(std::size_t index, std::span<Tensor* const> outputs, F
   const auto target_of = [&](Slot slot) -> Tensor& {
     return direct_outputs_[slot] ? *outputs[*direct_outputs_[slot]] : frame.storage[slot];
   };
-  frame.bases.assign({0, address(run.arena(plan.arena_bytes))});
+  frame.bases.assign({0, address(run.device ? nullptr : run.arena(plan.arena_bytes))});
   for (const Tensor* input : frame.arguments) frame.bases.push_back(address(input->raw_data()));
   for (std::size_t position = 0; position < stage.outputs.size(); ++position) {
     const Slot slot = stage.outputs[position];
@@ -117,12 +120,17 @@ void Program::run_segment(std::size_t index, std::span<Tensor* const> outputs, F
       require_fitting_buffer(target, dtype, shape,
                              graph_->declared_outputs()[*direct_outputs_[slot]].name);
     } else {
-      target = allocate_output(dtype, shape, *slot_values_[slot]->producer);
+      target = allocate_output(dtype, shape, *slot_values_[slot]->producer, run.device.get());
     }
     frame.values[slot] = &target;
     frame.bases.push_back(address(target.mutable_raw_data()));
   }
-  execute(plan, frame.bases.data(), run);
+  if (run.device) {
+    for (const Slot slot : stage.outputs) frame.arguments.push_back(frame.values[slot]);
+    run.device->execute(last.plan, frame.arguments, run);
+  } else {
+    execute(plan, frame.bases.data(), run);
+  }
 
   // Kernels move only the pointers to strings, which the inputs own.
   for (const Slot slot : stage.outputs) {

@@ -9,6 +9,8 @@
 
 namespace minirt {
 
+class DeviceContext;
+
 /// A piece of memory, before it has been given its place.
 struct Buffer {
   std::size_t bytes = 0;
@@ -35,11 +37,17 @@ struct RecordedStep {
   std::vector<View> operands;
   std::size_t input_count;
   std::vector<StepId> dependencies = {};
+  bool is_on_device = false;
 };
 
 /// Collects a segment's buffers and steps, and how the steps depend on each other.
 class Recorder {
  public:
+  explicit Recorder(DeviceContext* device = nullptr) : device_(device) {}
+
+  /// Null for the CPU.
+  DeviceContext* device() const { return device_; }
+
   View add_input(DType dtype, const Shape& shape, std::size_t index);
   View add_constant(const Tensor& tensor);
   /// Dense, with its axes laid out in `order`.
@@ -69,6 +77,7 @@ class Recorder {
   void run_now(const RecordedStep& step) const;
   void record(RecordedStep step);
 
+  DeviceContext* device_;
   std::vector<Buffer> buffers_;
   std::vector<RecordedStep> steps_;
   const Node* node_ = nullptr;

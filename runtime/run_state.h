@@ -15,6 +15,8 @@
 
 namespace minirt {
 
+class DeviceRun;
+
 /// The values that pass between the stages of one program, and the plans that it last used.
 struct Frame {
   struct LastPlan {
@@ -62,6 +64,8 @@ class RunState {
 
   const int threads;
   cpu::Team team;
+  /// Null for the CPU.
+  std::shared_ptr<DeviceRun> device;
   /// For each step, how many of its dependencies are unfinished.
   std::vector<std::int32_t> pending;
   std::vector<const Tensor*> inputs;

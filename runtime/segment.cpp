@@ -6,6 +6,7 @@
 #include "graph/inference.h"
 #include "graph/operator.h"
 #include "runtime/binder.h"
+#include "runtime/device_placement.h"
 #include "runtime/plan_description.h"
 #include "runtime/planner.h"
 
@@ -68,8 +69,9 @@ void append_bytes(std::string& key, const void* bytes, std::size_t count) {
 
 }  // namespace
 
-Segment::Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outputs)
-    : nodes_(std::move(nodes)), outputs_(std::move(outputs)) {
+Segment::Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outputs,
+                 DeviceContext* device)
+    : nodes_(std::move(nodes)), outputs_(std::move(outputs)), device_(device) {
   std::unordered_map<const Value*, std::size_t> input_positions;
   for (const CompiledNode& compiled : nodes_) {
     const Node& node = *compiled.node;
@@ -137,7 +139,7 @@ std::shared_ptr<const Plan> Segment::plan_for(const std::string& key,
 
 Plan Segment::bind(std::span<const Tensor* const> inputs, int threads,
                    PlannedSegment* description) const {
-  Recorder recorder;
+  Recorder recorder(device_);
   std::vector<BoundValue> values(local_indices_.size());
   const auto value_of = [&](const Value* value) -> BoundValue& {
     return values[local_indices_.at(value)];
@@ -181,7 +183,9 @@ Plan Segment::bind(std::span<const Tensor* const> inputs, int threads,
     engines.copy(view, target);
     recorder.try_pin(target, location);
   }
-  Plan plan = make_plan(recorder, threads);
+  if (device_ != nullptr) finish_placement(recorder);
+  // A device has one queue, so its steps run in order.
+  Plan plan = make_plan(recorder, device_ != nullptr ? 1 : threads);
   plan.outputs = std::move(results);
   if (description != nullptr) *description = describe_plan(plan, recorder, nodes_, inputs.size());
   return plan;

@@ -15,6 +15,8 @@
 
 namespace minirt {
 
+class DeviceContext;
+
 /// A node, ready to be bound or run.
 struct CompiledNode {
   const Node* node;
@@ -37,7 +39,8 @@ class Segment {
   };
 
   /// The nodes are in dataflow order. `outputs` are the values that are read after the segment.
-  Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outputs);
+  Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outputs,
+          DeviceContext* device);
 
   const std::vector<Input>& inputs() const { return inputs_; }
   const std::vector<const Value*>& outputs() const { return outputs_; }
@@ -55,6 +58,7 @@ class Segment {
   std::vector<CompiledNode> nodes_;
   std::vector<Input> inputs_;
   std::vector<const Value*> outputs_;
+  DeviceContext* device_;
   std::vector<const Value*> constants_;
   /// Numbers all the values that the segment touches.
   std::unordered_map<const Value*, std::size_t> local_indices_;

@@ -136,6 +136,8 @@ struct PlannedStep {
   std::size_t wave = 0;
   /// How many threads it can keep busy.
   std::int64_t tasks = 1;
+  /// "cpu" or "cuda".
+  std::string device;
 };
 
 /// Steps that are bound together. One segment ends where a shape depends on computed values.

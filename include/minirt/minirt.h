@@ -2,6 +2,7 @@
 
 // All of minirt's C++ API.
 
+#include "minirt/device.h"
 #include "minirt/dtype.h"
 #include "minirt/error.h"
 #include "minirt/files.h"

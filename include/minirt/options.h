@@ -31,6 +31,8 @@ struct LoadOptions {
   std::optional<std::size_t> max_memory = {};
   /// Where external data lies. The default is the model's folder; a model in memory has none.
   std::filesystem::path external_data_folder = {};
+  /// Lets a GPU round the factors of float32 matrix products and convolutions to 11 bits.
+  bool allow_tf32 = false;
 };
 
 /// One execution of one kernel.

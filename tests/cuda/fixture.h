@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "kernels/device.h"
+#include "minirt/error.h"
 
 namespace minirt::testing {
 

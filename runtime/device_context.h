@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <tuple>
+
+#include "graph/graph.h"
+#include "kernels/device.h"
+#include "minirt/tensor.h"
+
+namespace minirt {
+
+/// What one model keeps on its device. Any number of threads may use it. The Tensors that it
+/// returns point into the device's memory, so their elements must not be touched.
+class DeviceContext {
+ public:
+  enum class Layout { AsItIs, ChannelsLast };
+
+  explicit DeviceContext(const Device& device) : device_(&device), queue_(device.make_queue()) {}
+
+  const Device& device() const { return *device_; }
+
+  Tensor allocate(DType dtype, const Shape& shape) const;
+
+  /// Copies within, to or from the device, after the work on the stream, and waits for that.
+  void copy(const Tensor& source, Tensor& target, std::optional<void*> stream = {});
+
+  /// A constant is uploaded once, and stays for as long as a plan holds on to it.
+  Tensor resident(const Tensor& constant, Layout layout = Layout::AsItIs);
+
+  /// Tells the log, once for each operator.
+  void note_runs_on_cpu(const Node& node);
+
+ private:
+  struct Upload {
+    /// While it lives, no other constant can have its address.
+    Tensor on_host;
+    Tensor on_device;
+  };
+
+  const Device* device_;
+  std::recursive_mutex mutex_;
+  std::unique_ptr<DeviceQueue> queue_;
+  std::map<std::tuple<const void*, DType, Shape, Layout>, std::weak_ptr<const Upload>> uploads_;
+  std::size_t next_sweep_ = 0;
+  std::set<std::string> noted_operators_;
+};
+
+}  // namespace minirt
