@@ -1,5 +1,7 @@
 #include "graph/operator.h"
 
+#include "graph/ops/indexing.h"
+
 namespace minirt {
 namespace {
 
@@ -7,6 +9,8 @@ OperatorTable make_table() {
   OperatorTable table;
   define_elementwise_operators(table);
   define_generator_operators(table);
+  define_indexing_operators(table);
+  define_einsum_operator(table);
   define_layout_operators(table);
   define_matrix_operators(table);
   define_reduction_operators(table);

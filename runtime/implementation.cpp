@@ -1,5 +1,7 @@
 #include "runtime/implementation.h"
 
+#include "runtime/ops/indexing.h"
+
 namespace minirt {
 namespace {
 
@@ -7,6 +9,9 @@ ImplementationTable make_table() {
   ImplementationTable table;
   implement_elementwise_operators(table);
   implement_generator_operators(table);
+  implement_indexing_operators(table);
+  implement_selection_operators(table);
+  implement_einsum_operator(table);
   implement_layout_operators(table);
   implement_matrix_operators(table);
   implement_normalization_operators(table);

@@ -1,0 +1,218 @@
+#include "runtime/ops/indexing.h"
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "kernels/cpu/indexing.h"
+#include "kernels/cpu/search.h"
+#include "runtime/binder.h"
+
+namespace minirt {
+namespace {
+
+using cpu::Addressing;
+using cpu::ScatterReduction;
+
+/// `indices` has an index into one axis of `table` for each position of its own axes, which are the
+/// table's first. The table's other axes make up a row, and must be dense.
+Addressing along_axis(const View& table, const View& indices, std::size_t axis) {
+  Addressing addressing{.positions = {}, .axes = {{table.shape[axis], table.strides[axis]}}};
+  for (std::size_t own = 0; own < indices.rank(); ++own) {
+    addressing.positions.push_back(
+        {indices.shape[own], own == axis ? 0 : table.strides[own], indices.strides[own]});
+  }
+  addressing.row = element_count(std::span(table.shape).subspan(indices.rank()));
+  return addressing;
+}
+
+/// The last axis of `indices` holds a tuple. Both views are dense.
+Addressing by_tuples(const View& table, const View& indices, std::size_t batch_axes) {
+  Addressing addressing;
+  for (std::size_t axis = 0; axis + 1 < indices.rank(); ++axis) {
+    addressing.positions.push_back(
+        {indices.shape[axis], axis < batch_axes ? table.strides[axis] : 0, indices.strides[axis]});
+  }
+  const std::size_t end = batch_axes + indices.shape.back();
+  for (std::size_t axis = batch_axes; axis < end; ++axis) {
+    addressing.axes.push_back({table.shape[axis], table.strides[axis]});
+  }
+  addressing.row = element_count(std::span(table.shape).subspan(end));
+  return addressing;
+}
+
+View gather(Binder& binder, const View& table, const View& indices, Addressing addressing) {
+  View rows = binder.allocate(table.dtype, binder.output_shape());
+  binder.launch(cpu::prepare_indexed_gather(table.dtype, std::move(addressing)), {table, indices},
+                {rows});
+  return rows;
+}
+
+void scatter(Binder& binder, const View& rows, const View& indices, const View& table,
+             Addressing addressing, ScatterReduction reduction = ScatterReduction::None) {
+  if (rows.size() > 0) {
+    binder.launch(cpu::prepare_indexed_scatter(table.dtype, std::move(addressing), reduction),
+                  {binder.dense(rows, table.dtype), indices}, {table});
+  }
+  binder.set_output(0, table);
+}
+
+/// A dense copy of the first input, to scatter into.
+View copy_of_data(Binder& binder, DType dtype) {
+  View table = binder.allocate(dtype, binder.input(0).shape);
+  binder.copy(binder.input(0), table);
+  return table;
+}
+
+void bind_gather_elements(Binder& binder) {
+  const View& table = binder.input(0);
+  const View indices = binder.converted(binder.input(1), DType::Int64);
+  binder.set_output(
+      0, gather(binder, table, indices, along_axis(table, indices, binder.shapes().axis())));
+}
+
+void bind_gather_nd(Binder& binder) {
+  const View table = binder.dense(binder.input(0));
+  const View indices = binder.dense(binder.input(1));
+  const std::size_t batch_axes = binder.attributes().integer("batch_dims");
+  binder.set_output(0, gather(binder, table, indices, by_tuples(table, indices, batch_axes)));
+}
+
+/// Scatter, ScatterElements and ScatterND.
+void bind_scatter(Binder& binder) {
+  const Attributes& attributes = binder.attributes();
+  const auto reduction = static_cast<ScatterReduction>(
+      attributes.has("reduction")
+          ? attributes.choice("reduction", {"none", "add", "mul", "max", "min"})
+          : 0);
+  const DType stored = binder.output_type();
+  const View table =
+      copy_of_data(binder, reduction == ScatterReduction::None ? stored : compute_type(stored));
+  const bool has_tuples = binder.node().op == "ScatterND";
+  const View indices =
+      has_tuples ? binder.dense(binder.input(1)) : binder.converted(binder.input(1), DType::Int64);
+  scatter(binder, binder.input(2), indices, table,
+          has_tuples ? by_tuples(table, indices, 0)
+                     : along_axis(table, indices, binder.shapes().axis()),
+          reduction);
+}
+
+/// A vector, as the given one of `rank` axes.
+View as_axis(Engines& engines, const View& vector, std::size_t axis, std::size_t rank) {
+  Extents shape(rank, 1);
+  shape[axis] = vector.size();
+  return engines.reshape(vector, shape);
+}
+
+void bind_tensor_scatter(Binder& binder) {
+  const View table = copy_of_data(binder, binder.output_type());
+  const View& update = binder.input(1);
+  const std::size_t axis = binder.shapes().axis();
+  const View starts = binder.has_input(2) ? binder.input(2) : binder.scalar(0, DType::Int64);
+  std::vector<Engines::Link> links = {{MapOp::Add, as_axis(binder, starts, 0, axis + 1)}};
+  if (binder.attributes().text("mode") == "circular") {
+    links.push_back({MapOp::Mod, binder.constant(Tensor::scalar(table.shape[axis]))});
+  }
+  const Extents positions(update.shape.begin(), update.shape.begin() + static_cast<int>(axis) + 1);
+  const View indices = binder.chain(binder.iota(update.shape[axis]), links).broadcast_to(positions);
+  Addressing addressing = along_axis(table, indices, axis);
+  addressing.counts_from_end = false;
+  scatter(binder, update, indices, table, std::move(addressing));
+}
+
+/// The indices count through the whole output, as those of the MaxPool that it undoes.
+void bind_max_unpool(Binder& binder) {
+  const View table = binder.allocate(binder.output_type(), {element_count(binder.output_shape())});
+  binder.copy(binder.scalar(0, table.dtype), table);
+  const View indices = binder.reshape(binder.input(1), {binder.input(1).size()});
+  Addressing addressing = along_axis(table, indices, 0);
+  addressing.counts_from_end = false;
+  scatter(binder, binder.input(0), indices, table, std::move(addressing));
+}
+
+void bind_reverse_sequence(Binder& binder) {
+  const View table = binder.dense(binder.input(0));
+  const std::size_t time = binder.shapes().axis("time_axis");
+  View indices = binder.allocate(DType::Int64, {table.shape[1 - time], table.shape[time]});
+  binder.launch(cpu::prepare_reversal_indices(indices.shape[0], indices.shape[1]),
+                {binder.dense(binder.input(1))}, {indices});
+  if (time == 0) indices = indices.transposed({1, 0});
+  binder.set_output(0, gather(binder, table, indices, along_axis(table, indices, time)));
+}
+
+/// Compares the diagonal that each element of the output's matrices lies on with `k`.
+View diagonal_mask(Binder& binder, MapOp comparison, const View& k) {
+  const Extents& shape = binder.output_shape();
+  const View rows = as_axis(binder, binder.iota(shape[shape.size() - 2]), 0, 2);
+  return binder.chain(binder.iota(shape.back()),
+                      {{MapOp::Sub, rows}, {comparison, binder.reshape(k, {})}});
+}
+
+View where(Engines& engines, const View& mask, const View& yes, const View& no) {
+  const MapProgram program{{DType::Bool, yes.dtype, no.dtype},
+                           {{MapOp::Where, yes.dtype, {0, 1, 2}}}};
+  return engines.map(program, {mask, yes, no});
+}
+
+void bind_trilu(Binder& binder) {
+  const View mask = diagonal_mask(
+      binder, binder.attributes().flag("upper") ? MapOp::GreaterOrEqual : MapOp::LessOrEqual,
+      binder.has_input(1) ? binder.input(1) : binder.scalar(0, DType::Int64));
+  const View zero = binder.constant(Tensor::zeros(binder.output_type(), {}));
+  binder.set_output(0, where(binder, mask, binder.input(0), zero));
+}
+
+void bind_eye_like(Binder& binder) {
+  const View k = binder.constant(Tensor::scalar(binder.attributes().integer("k")));
+  binder.set_output(0, diagonal_mask(binder, MapOp::Equal, k));
+}
+
+void bind_one_hot(Binder& binder) {
+  Extents shape = binder.output_shape();
+  const std::size_t axis = normalize_axis(binder.attributes().integer("axis"), shape.size());
+  const std::int64_t depth = std::exchange(shape[axis], 1);
+  const View indices = binder.reshape(binder.converted(binder.input(0), DType::Int64), shape);
+  const View places = as_axis(binder, binder.iota(depth), axis, shape.size());
+  const View places_from_end =
+      binder.chain(places, {{MapOp::Sub, binder.constant(Tensor::scalar(depth))}});
+  const MapProgram is_hot{{DType::Int64, DType::Int64, DType::Int64},
+                          {{MapOp::Equal, DType::Bool, {0, 1}},
+                           {MapOp::Equal, DType::Bool, {0, 2}},
+                           {MapOp::Or, DType::Bool, {3, 4}}}};
+  const View values = binder.reshape(binder.input(2), {2});
+  binder.set_output(0, where(binder, binder.map(is_hot, {indices, places, places_from_end}),
+                             values.sliced(0, 1, 1), values.sliced(0, 0, 1)));
+}
+
+void bind_top_k(Binder& binder) {
+  const View& x = binder.input(0);
+  const std::size_t axis = binder.shapes().axis();
+  Extents order = identity_permutation(std::ssize(x.shape));
+  std::erase(order, axis);
+  order.push_back(static_cast<std::int64_t>(axis));
+  const View rows = binder.arranged(x, order, compute_type(x.dtype));
+  const View indices = binder.allocate(DType::Int64, binder.output_shape(), order);
+  binder.launch(cpu::prepare_top_k(rows.dtype, x.size() / x.shape[axis], x.shape[axis],
+                                   indices.shape[axis], binder.attributes().flag("largest")),
+                {rows}, {indices});
+  if (binder.needs_output(0)) {
+    binder.set_output(0, gather(binder, x, indices, along_axis(x, indices, axis)));
+  }
+  binder.set_output(1, indices);
+}
+
+}  // namespace
+
+void implement_indexing_operators(ImplementationTable& table) {
+  table["GatherElements"] = {bind_gather_elements};
+  table["GatherND"] = {bind_gather_nd};
+  table["Scatter"] = table["ScatterElements"] = table["ScatterND"] = {bind_scatter};
+  table["TensorScatter"] = {bind_tensor_scatter};
+  table["MaxUnpool"] = {bind_max_unpool};
+  table["ReverseSequence"] = {bind_reverse_sequence};
+  table["Trilu"] = {bind_trilu};
+  table["EyeLike"] = {bind_eye_like};
+  table["OneHot"] = {bind_one_hot};
+  table["TopK"] = {bind_top_k};
+}
+
+}  // namespace minirt
