@@ -36,7 +36,9 @@ struct Product {
         node != nullptr && depth < kMostDepth && (depth == 0 || value->uses.size() == 1);
     const std::optional<double> power = is_inner ? power_of(*node) : std::nullopt;
     if (power) return multiply(node->input(0), exponent * *power, depth + 1);
-    if (is_inner && (node->op == "Mul" || node->op == "Div")) {
+    // A root does not split over a product, whose factors may be negative.
+    const bool is_whole = exponent == std::round(exponent);
+    if (is_inner && is_whole && (node->op == "Mul" || node->op == "Div")) {
       multiply(node->input(0), exponent, depth + 1);
       return multiply(node->input(1), node->op == "Mul" ? exponent : -exponent, depth + 1);
     }
@@ -51,7 +53,6 @@ struct Product {
   static std::optional<double> power_of(const Node& node) {
     if (node.op == "Sqrt") return 0.5;
     if (node.op == "Reciprocal") return -1;
-    // An even power under a root would lose its sign, so only the powers that norms use count.
     const std::optional<double> power =
         node.op == "Pow" ? scalar_value(node.input(1)) : std::nullopt;
     return power && (std::abs(*power) == 0.5 || *power == -1) ? power : std::nullopt;

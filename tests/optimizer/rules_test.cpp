@@ -268,7 +268,7 @@ TEST(Rules, RecognizeActivations) {
   declines("recognize-gelu",
            {{kRows, gate + "y = Mul(x, g)"},
             {kRows, "u = Div(x, two) e = Erf(u) g = Add(e, one) p = Mul(x, g) y = Mul(p, half)"},
-            {kRows, gate + "a = Abs(x) p = Mul(a, g) y = Mul(p, half)"}});
+            {kRows, gate + "q = Mul(x, x) a = Sqrt(q) p = Mul(a, g) y = Mul(p, half)"}});
   fires("recognize-silu", {{kRows, "g = Sigmoid(x) y = Mul(g, x)", "Swish"},
                            {kRows, "u = Mul(x, root_two) g = Sigmoid(u) y = Mul(x, g)", "Swish"}});
   declines("recognize-silu", {{kRows, "u = Add(x, one) g = Sigmoid(u) y = Mul(x, g)"}});
