@@ -1,5 +1,6 @@
 #include "graph/operator.h"
 
+#include "graph/ops/control_flow.h"
 #include "graph/ops/indexing.h"
 
 namespace minirt {
@@ -7,6 +8,9 @@ namespace {
 
 OperatorTable make_table() {
   OperatorTable table;
+  define_control_flow_operators(table);
+  define_recurrent_operators(table);
+  define_sequence_operators(table);
   define_elementwise_operators(table);
   define_generator_operators(table);
   define_indexing_operators(table);

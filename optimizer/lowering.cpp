@@ -1,6 +1,7 @@
 #include "optimizer/lowering.h"
 
 #include "graph/onnx/import.h"
+#include "optimizer/lowerings/recurrent.h"
 #include "optimizer/rewriter.h"
 
 namespace minirt {
@@ -9,6 +10,7 @@ namespace {
 LoweringTable make_table() {
   LoweringTable table;
   add_basic_lowerings(table);
+  add_recurrent_lowerings(table);
   return table;
 }
 

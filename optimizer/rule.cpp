@@ -1,6 +1,7 @@
 #include "optimizer/rule.h"
 
 #include "optimizer/rules/attention.h"
+#include "optimizer/rules/control_flow.h"
 
 namespace minirt {
 
@@ -9,6 +10,7 @@ const std::vector<Rule>& all_rules() {
     std::vector<Rule> rules;
     add_cleanup_rules(rules);
     add_folding_rules(rules);
+    add_control_flow_rules(rules);
     add_reshape_rules(rules);
     add_transpose_rules(rules);
     add_reduce_rules(rules);

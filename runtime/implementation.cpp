@@ -1,5 +1,6 @@
 #include "runtime/implementation.h"
 
+#include "runtime/ops/eager.h"
 #include "runtime/ops/indexing.h"
 
 namespace minirt {
@@ -7,6 +8,8 @@ namespace {
 
 ImplementationTable make_table() {
   ImplementationTable table;
+  implement_control_flow_operators(table);
+  implement_sequence_operators(table);
   implement_elementwise_operators(table);
   implement_generator_operators(table);
   implement_indexing_operators(table);

@@ -37,7 +37,7 @@ bool is_same(const AttributeValue* left, const AttributeValue& right) {
 
 bool can_spell(const Node& node, int opset) {
   const onnx::OpSchema* schema = find_schema(node.op, opset);
-  if (schema == nullptr) return false;
+  if (schema == nullptr || (node.op == "Scan" && opset < 9)) return false;
   // Until opset 7, broadcasting had to be asked for.
   if (opset < 7 && schema->attributes().contains("broadcast")) return false;
   const NodeSpelling spelling = spell_node(node, opset);
@@ -63,6 +63,7 @@ NodeSpelling spell_node(const Node& node, int opset) {
     spelling.inputs[moved.input] = nullptr;
   }
   while (!spelling.inputs.empty() && spelling.inputs.back() == nullptr) spelling.inputs.pop_back();
+  if (node.op == "Loop" && spelling.inputs.size() < 2) spelling.inputs.resize(2);
   if (node.op == "Split" && opset >= 18 && spelling.inputs.size() == 1) {
     spelling.attributes.set("num_outputs", std::ssize(node.outputs));
   }

@@ -200,6 +200,7 @@ void Importer::import_node(const onnx::NodeProto& proto) {
   NodeDraft draft{qualified_op(domain, proto.op_type()), opset->second, {}, {}, 0};
   for (const std::string& name : proto.input()) draft.inputs.push_back(lookup(name));
   while (!draft.inputs.empty() && draft.inputs.back() == nullptr) draft.inputs.pop_back();
+  if (draft.op == "Loop" && draft.inputs.size() < 2) draft.inputs.resize(2);
   for (int index = 0; index < proto.output_size(); ++index) {
     if (!proto.output(index).empty()) draft.output_count = index + 1;
   }

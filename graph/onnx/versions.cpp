@@ -55,6 +55,27 @@ void flatten_softmax(NodeDraft& draft, Builder& builder) {
   draft = {"Reshape", draft.opset, {result, builder.add("Shape", {x})}, {}, 1};
 }
 
+/// In opset 8, all of a Scan's inputs had a batch axis in front, over which this puts another Scan.
+void scan_over_batch(NodeDraft& draft, const Builder& builder) {
+  if (draft.inputs[0] != nullptr) fail(ErrorKind::Unsupported, "sequence_lens is not supported");
+  draft.inputs.erase(draft.inputs.begin());
+  Attributes attributes = draft.attributes;
+  if (attributes.has("directions")) {
+    attributes.set("scan_input_directions", draft.attributes.integers("directions"));
+    attributes.erase("directions");
+  }
+  auto body = std::make_shared<Graph>(builder.graph().history());
+  for (const Value* input : draft.inputs)
+    body->add_input(ValueType{input->type.dtype}.to_info({}), {});
+  while (body->capture_count() < attributes.graph("body").capture_count())
+    body->add_capture({}, {});
+  for (Value* output :
+       Builder(*body).add_with_outputs("Scan", body->inputs(), attributes, draft.output_count)) {
+    body->add_output(output, ValueType{output->type.dtype}.to_info({}));
+  }
+  draft.attributes = {{"body", body}, {"num_scan_inputs", std::ssize(draft.inputs)}};
+}
+
 }  // namespace
 
 std::span<const MovedAttribute> moved_attributes() {
@@ -116,6 +137,7 @@ void upgrade(NodeDraft& draft, const Attributes& defaults, Builder& builder) {
       attributes.erase(obsolete);
     }
   }
+  if (op == "Scan" && opset < 9) scan_over_batch(draft, builder);
   if (op == "BatchNormalization" && opset < 14) {
     if (draft.output_count > 1) fail(ErrorKind::Unsupported, "training needs opset 14 or later");
     attributes.erase("spatial");  // The parameters' shapes tell, and are checked.
