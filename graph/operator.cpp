@@ -1,5 +1,6 @@
 #include "graph/operator.h"
 
+#include "graph/ops/classical.h"
 #include "graph/ops/control_flow.h"
 #include "graph/ops/indexing.h"
 
@@ -8,6 +9,8 @@ namespace {
 
 OperatorTable make_table() {
   OperatorTable table;
+  define_classical_operators(table);
+  define_random_operators(table);
   define_control_flow_operators(table);
   define_recurrent_operators(table);
   define_sequence_operators(table);

@@ -1,6 +1,7 @@
 #include "optimizer/lowering.h"
 
 #include "graph/onnx/import.h"
+#include "optimizer/lowerings/classical.h"
 #include "optimizer/lowerings/recurrent.h"
 #include "optimizer/rewriter.h"
 
@@ -10,6 +11,7 @@ namespace {
 LoweringTable make_table() {
   LoweringTable table;
   add_basic_lowerings(table);
+  add_classical_lowerings(table);
   add_recurrent_lowerings(table);
   return table;
 }

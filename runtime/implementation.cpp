@@ -20,6 +20,10 @@ ImplementationTable make_table() {
   implement_normalization_operators(table);
   implement_reduction_operators(table);
   implement_slicing_operators(table);
+  implement_forest_operators(table);
+  implement_lookup_operators(table);
+  implement_random_operators(table);
+  implement_string_operators(table);
   return table;
 }
 

@@ -184,7 +184,10 @@ bool is_elementwise(const Node& node) {
 std::optional<MapProgram> elementwise_program(const Node& node, std::vector<DType> input_types) {
   if (node.op == kMapOp) return node.attributes.get<MapProgram>("program");
   const MapOpInfo* info = find_map_op(node.op);
-  const auto is_unusable = [](DType type) { return type == DType::String || type == DType{}; };
+  const bool takes_strings = node.op == "Equal" || node.op == "Where";
+  const auto is_unusable = [&](DType type) {
+    return type == DType{} || (type == DType::String && !takes_strings);
+  };
   const std::size_t count = input_types.size();
   if (info == nullptr || count > MapProgram::kMaxInputs) return {};
   if (std::ranges::any_of(input_types, is_unusable)) return {};

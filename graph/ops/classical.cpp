@@ -1,0 +1,77 @@
+#include "graph/ops/classical.h"
+
+#include <algorithm>
+
+namespace minirt {
+namespace {
+
+struct VectorOf {
+  Tensor operator()(const Tensor& tensor) const { return tensor.reshaped({tensor.size()}); }
+  Tensor operator()(std::int64_t number) const { return Tensor::copy_of({number}, {1}); }
+  Tensor operator()(float number) const { return Tensor::copy_of({number}, {1}); }
+  Tensor operator()(const std::string& text) const { return Tensor::strings({text}, {1}); }
+  Tensor operator()(const std::vector<std::string>& list) const {
+    return Tensor::strings(list, {std::ssize(list)});
+  }
+  template <typename T>
+  Tensor operator()(const std::vector<T>& list) const {
+    return Tensor::copy_of(list, {std::ssize(list)});
+  }
+  template <typename Other>
+  Tensor operator()(const Other&) const {
+    return {};
+  }
+};
+
+void forest_rule(ShapeContext& context) {
+  context.set_shape(0, {context.shape(0).front(), context.attributes().integer("n_targets")});
+}
+
+void lookup_rule(ShapeContext& context) {
+  context.set_dtype(0, DType::Int64);
+  same_shape(context);
+}
+
+void string_concat_rule(ShapeContext& context) {
+  context.set_shape(0, broadcast_shapes(context.shape(0), context.shape(1)));
+}
+
+void string_split_rule(ShapeContext& context) {
+  Dims shape = context.shape(0);
+  context.set_shape(1, shape);
+  shape.push_back(Dim::unknown());
+  context.set_shape(0, std::move(shape));
+}
+
+void string_normalizer_rule(ShapeContext& context) {
+  context.set_shape(0, unknown_dims(context.rank(0)));
+}
+
+void tf_idf_rule(ShapeContext& context) {
+  Dims shape = context.shape(0);
+  const Extents& columns = context.attributes().integers("ngram_indexes");
+  require(!shape.empty() && !columns.empty(), "it needs a row of tokens, and n-grams to count");
+  shape.back() = Dim(std::ranges::max(columns)) + 1;
+  context.set_shape(0, std::move(shape));
+}
+
+}  // namespace
+
+Tensor attribute_vector(const Attributes& attributes,
+                        std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (const AttributeValue* value = attributes.find(name)) return std::visit(VectorOf{}, *value);
+  }
+  return {};
+}
+
+void define_classical_operators(OperatorTable& table) {
+  table[std::string(kForestOp)] = {forest_rule};
+  table[std::string(kLookupOp)] = {lookup_rule};
+  table["StringConcat"] = {string_concat_rule};
+  table["StringSplit"] = {string_split_rule};
+  table["StringNormalizer"] = {string_normalizer_rule};
+  table["TfIdfVectorizer"] = {tf_idf_rule};
+}
+
+}  // namespace minirt

@@ -1,0 +1,29 @@
+#pragma once
+
+// What the models of scikit-learn and its kin are made of: trees, tables and text.
+
+#include <initializer_list>
+#include <string_view>
+
+#include "graph/operator.h"
+
+namespace minirt {
+
+/// The float64 scores that a tree ensemble gives to each row of a float64 matrix. It has the
+/// attributes of TreeEnsemble, or else of TreeEnsembleRegressor, and applies neither base values
+/// nor a transform.
+constexpr std::string_view kForestOp = "minirt::Forest";
+
+/// The place of each element among the attribute `keys`. One that is not there gets their number,
+/// or is an error if `is_strict` is set.
+constexpr std::string_view kLookupOp = "minirt::Lookup";
+
+/// The elements of the first of these attributes that is present, whatever its kind, as a vector.
+/// No tensor if none is.
+Tensor attribute_vector(const Attributes& attributes,
+                        std::initializer_list<std::string_view> names);
+
+void define_classical_operators(OperatorTable& table);
+void define_random_operators(OperatorTable& table);
+
+}  // namespace minirt

@@ -1,0 +1,218 @@
+// Operators that make new strings, or read numbers from them.
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <locale>
+#include <set>
+
+#include "core/dtype.h"
+#include "core/limits.h"
+#include "graph/ops/elementwise.h"
+#include "graph/shape_context.h"
+#include "runtime/ops/eager.h"
+
+namespace minirt {
+namespace {
+
+constexpr std::string_view kSpaces = " \t\n\v\f\r";
+
+/// Strings lie outside tensors' memory, so their size is put to the limits before they are made.
+void require_room(const Shape& shape, std::size_t characters = 0) {
+  const auto bytes = static_cast<std::int64_t>(sizeof(std::string) + characters);
+  Tensor::uninitialized(DType::UInt8, {element_count(shape), bytes});
+}
+
+/// A number with a fraction is truncated if T is an integer.
+template <typename T>
+T parse_number(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+  text.remove_suffix(text.size() - (text.find_last_not_of(kSpaces) + 1));
+  if (text.starts_with('+')) text.remove_prefix(1);
+  T number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error == std::errc{} && end == text.end()) return number;
+  require(std::is_integral_v<T> && error != std::errc::result_out_of_range,
+          "'{}' is not a number, or is out of range", text);
+  return Tensor::scalar(parse_number<double>(text)).cast(dtype_of<T>()).template data<T>().front();
+}
+
+/// The shortest text that reads back as the same number.
+template <typename T>
+std::string number_text(T number) {
+  if (std::isnan(number)) return "NaN";
+  if (std::isinf(number)) return number > 0 ? "INF" : "-INF";
+  return format("{}", number);
+}
+
+/// T holds every value of the numeric type.
+template <typename T>
+void cast_through(EagerCall& call, DType target) {
+  const Tensor& x = *call.inputs[0];
+  if (target == DType::String) {
+    require_room(x.shape());
+    const Tensor numbers = x.cast(dtype_of<T>());
+    std::vector<std::string> texts;
+    for (const T number : numbers.data<T>()) texts.push_back(number_text(number));
+    call.outputs[0] = Tensor::strings(std::move(texts), x.shape());
+    return;
+  }
+  std::vector<T> numbers(x.size());
+  for (std::int64_t index = 0; index < x.size(); ++index) {
+    numbers[index] = parse_number<T>(x.string_at(index));
+  }
+  call.outputs[0] = Tensor::uninitialized(target, x.shape());
+  convert_elements(dtype_of<T>(), numbers.data(), target, call.outputs[0].mutable_raw_data(),
+                   x.size(), cast_mode(call.node.attributes));
+}
+
+bool casts_strings(const Node& node) {
+  return (node.input(0)->type.dtype == DType::String) !=
+         (node.output()->type.dtype == DType::String);
+}
+
+void cast_strings(EagerCall& call) {
+  const DType target = call.node.attributes.dtype("to");
+  const DType numeric = target == DType::String ? call.inputs[0]->dtype() : target;
+  if (numeric == DType::String) {
+    call.outputs[0] = *call.inputs[0];
+  } else if (numeric == DType::UInt64) {
+    cast_through<std::uint64_t>(call, target);
+  } else if (!is_floating(numeric)) {
+    cast_through<std::int64_t>(call, target);
+  } else if (target == DType::String && numeric != DType::Float64) {
+    cast_through<float>(call, target);
+  } else {
+    cast_through<double>(call, target);
+  }
+}
+
+/// The element of a tensor that broadcasting puts at a place in a larger shape.
+const std::string& broadcast_element(const Tensor& tensor, const Shape& shape, std::int64_t place) {
+  std::int64_t index = 0;
+  std::int64_t stride = 1;
+  auto whole = shape.rbegin();
+  for (auto own = tensor.shape().rbegin(); own != tensor.shape().rend(); ++own, ++whole) {
+    index += place % *whole % *own * stride;
+    place /= *whole;
+    stride *= *own;
+  }
+  return tensor.string_at(index);
+}
+
+void concat_strings(EagerCall& call) {
+  const Tensor& left = *call.inputs[0];
+  const Tensor& right = *call.inputs[1];
+  const Shape shape =
+      to_extents(broadcast_shapes(to_dims(left.shape()), to_dims(right.shape()))).value();
+  const auto mean_length = [](const Tensor& tensor) {
+    std::size_t total = 0;
+    for (std::int64_t index = 0; index < tensor.size(); ++index)
+      total += tensor.string_at(index).size();
+    return total / std::max<std::size_t>(tensor.size(), 1);
+  };
+  require_room(shape, mean_length(left) + mean_length(right));
+  std::vector<std::string> texts(element_count(shape));
+  for (std::int64_t place = 0; place < std::ssize(texts); ++place) {
+    check_interrupt();
+    texts[place] = broadcast_element(left, shape, place) + broadcast_element(right, shape, place);
+  }
+  call.outputs[0] = Tensor::strings(std::move(texts), shape);
+}
+
+/// As Python's str.split does. With no delimiter, it splits at runs of white space.
+std::vector<std::string> split_text(std::string_view text, std::string_view delimiter,
+                                    std::int64_t most_splits) {
+  std::vector<std::string> parts;
+  while (true) {
+    if (delimiter.empty()) {
+      text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+      if (text.empty()) return parts;
+    }
+    std::size_t end = delimiter.empty() ? text.find_first_of(kSpaces) : text.find(delimiter);
+    if (std::ssize(parts) == most_splits) end = std::string_view::npos;
+    parts.emplace_back(text.substr(0, end));
+    if (end == std::string_view::npos) return parts;
+    text.remove_prefix(end + delimiter.size());
+  }
+}
+
+void split_strings(EagerCall& call) {
+  const Tensor& x = *call.inputs[0];
+  const auto delimiter = call.node.attributes.get_or<std::string>("delimiter", "");
+  const auto most_splits = call.node.attributes.get_or<std::int64_t>("maxsplit", -1);
+  std::vector<std::vector<std::string>> rows(x.size());
+  Extents counts(x.size());
+  for (std::int64_t index = 0; index < x.size(); ++index) {
+    rows[index] = split_text(x.string_at(index), delimiter, most_splits);
+    counts[index] = std::ssize(rows[index]);
+  }
+  Shape shape = x.shape();
+  shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
+  require_room(shape);
+  std::vector<std::string> texts(element_count(shape));
+  for (std::int64_t index = 0; index < x.size(); ++index) {
+    std::ranges::move(rows[index], texts.begin() + index * shape.back());
+  }
+  call.outputs[0] = Tensor::strings(std::move(texts), shape);
+  call.outputs[1] = Tensor::copy_of(counts, x.shape());
+}
+
+/// By Unicode's simple mappings, whatever the host's locale.
+std::string with_case(const std::string& text, bool is_upper) {
+  static const std::locale unicode("C.UTF-8");
+  const auto& codec = std::use_facet<std::codecvt<wchar_t, char, std::mbstate_t>>(unicode);
+  std::wstring letters(text.size(), 0);
+  std::mbstate_t state = {};
+  const char* read = nullptr;
+  wchar_t* decoded = nullptr;
+  require(codec.in(state, text.data(), text.data() + text.size(), read, letters.data(),
+                   letters.data() + letters.size(), decoded) == std::codecvt_base::ok,
+          "'{}' is not UTF-8", text);
+  for (wchar_t& letter : letters) {
+    letter = is_upper ? std::toupper(letter, unicode) : std::tolower(letter, unicode);
+  }
+  std::string result(letters.size() * codec.max_length(), 0);
+  const wchar_t* encoded = nullptr;
+  char* end = nullptr;
+  codec.out(state, letters.data(), decoded, encoded, result.data(), result.data() + result.size(),
+            end);
+  return {result.data(), end};
+}
+
+void normalize_strings(EagerCall& call) {
+  const Attributes& attributes = call.node.attributes;
+  const Tensor& x = *call.inputs[0];
+  Shape shape = x.shape();
+  require(shape == Shape{x.size()} || shape == Shape{1, x.size()},
+          "the input must be one row, not {}", shape_text(shape));
+  const std::size_t action = attributes.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
+  const auto folded = [&](const std::string& word) {
+    return attributes.flag("is_case_sensitive") ? word : with_case(word, false);
+  };
+  std::set<std::string> stop_words;
+  for (const std::string& word : attributes.get_or<std::vector<std::string>>("stopwords", {})) {
+    stop_words.insert(folded(word));
+  }
+  std::vector<std::string> words;
+  for (std::int64_t index = 0; index < x.size(); ++index) {
+    const std::string& word = x.string_at(index);
+    if (stop_words.contains(folded(word))) continue;
+    words.push_back(action == 0 ? word : with_case(word, action == 2));
+  }
+  if (words.empty()) words.emplace_back();
+  shape.back() = std::ssize(words);
+  call.outputs[0] = Tensor::strings(std::move(words), shape);
+}
+
+}  // namespace
+
+void implement_string_operators(ImplementationTable& table) {
+  table["Cast"].run = cast_strings;
+  table["Cast"].is_eager = casts_strings;
+  table["StringConcat"] = {.run = concat_strings};
+  table["StringSplit"] = {.run = split_strings};
+  table["StringNormalizer"] = {.run = normalize_strings};
+}
+
+}  // namespace minirt
