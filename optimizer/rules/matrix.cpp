@@ -3,6 +3,7 @@
 #include "graph/ops/matrix.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/dtype.h"
 #include "graph/ops/layout.h"
@@ -15,6 +16,12 @@ namespace {
 
 bool has_rank(const Value* value, std::size_t rank) {
   return value->type.shape && value->type.shape->size() == rank;
+}
+
+bool are_constant(const Node& node, std::size_t first_input) {
+  const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_constant(); };
+  return std::all_of(node.inputs.begin() + static_cast<std::ptrdiff_t>(first_input),
+                     node.inputs.end(), is_fixed);
 }
 
 /// The input of a Transpose that swaps just the last two axes.
@@ -76,17 +83,52 @@ Outcome fold_add_into_gemm(Rewriter& rewriter, const Node& node) {
   return {};
 }
 
+/// `value` times a constant scalar, made by scaling the weights that it is computed with. Null if
+/// it is not a product with weights, perhaps with a bias added and then rearranged.
+Value* scale_weights(Builder& builder, Value* value, Value* factor, int depth = 0) {
+  constexpr int kMostDepth = 6;
+  const Node* node = value->producer;
+  if (node == nullptr || value->uses.size() > 1 || depth == kMostDepth) return nullptr;
+  std::vector<Value*> inputs = node->inputs;
+  const auto scale = [&](Value*& input) { input = builder.add("Mul", {input, factor}); };
+  if (node->op == "MatMul" || node->op == "Gemm" || node->op == "Conv") {
+    if (!are_constant(*node, 1) || !is_read_only_by(inputs[1], *node)) return nullptr;
+    std::for_each(inputs.begin() + 1, inputs.end(), scale);
+    return builder.add(node->op, std::move(inputs), node->attributes);
+  }
+  if (node->op == "Add") {
+    if (inputs[0]->is_constant()) std::swap(inputs[0], inputs[1]);
+    if (!inputs[1]->is_constant()) return nullptr;
+    scale(inputs[1]);
+  } else if (node->op != "Transpose" && !is_reshaping(*node)) {
+    return nullptr;
+  }
+  inputs[0] = scale_weights(builder, inputs[0], factor, depth + 1);
+  return inputs[0] != nullptr ? builder.add(node->op, std::move(inputs), node->attributes)
+                              : nullptr;
+}
+
+Outcome fold_scale_into_weights(Rewriter& rewriter, const Node& node) {
+  if (!rewriter.is_portable()) return {};  // At run time a scale is fused, with no copy of weights.
+  for (const auto& [value, operand] : either_order(node)) {
+    const std::optional<double> number = scalar_value(operand);
+    if (!number || !have_same_shape(value, node.output())) continue;
+    // Narrower floats would lose their small weights, and an extreme factor could overflow them.
+    const DType dtype = operand->type.dtype;
+    const bool is_moderate = std::abs(*number) > 1e-6 && std::abs(*number) < 1e6;
+    if (!is_moderate || (dtype != DType::Float32 && dtype != DType::Float64)) continue;
+    if (Value* result = scale_weights(rewriter, value, rewriter.scalar(*number, dtype)))
+      return replace_with(result);
+    return decline("what it scales is not a product with weights of its own");
+  }
+  return {};
+}
+
 /// A constant vector, shaped to broadcast along the first of `rank` axes.
 Value* along_first_axis(Builder& builder, Value* vector, std::size_t rank) {
   Extents shape(rank, 1);
   shape[0] = -1;
   return builder.reshape(vector, shape);
-}
-
-bool are_constant(const Node& node, std::size_t first_input) {
-  const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_constant(); };
-  return std::all_of(node.inputs.begin() + static_cast<std::ptrdiff_t>(first_input),
-                     node.inputs.end(), is_fixed);
 }
 
 /// What a BatchNormalization multiplies each channel by, and then adds, after `bias` was added.
@@ -177,6 +219,12 @@ void add_matrix_rules(std::vector<Rule>& rules) {
                    Stage::Portable,
                    {"Add"},
                    fold_add_into_gemm});
+  rules.push_back(
+      {"fold-scale-into-weights",
+       "Folds a constant factor into the weights before it, when the model is written out",
+       Stage::Portable,
+       {"Mul"},
+       fold_scale_into_weights});
   rules.push_back({"fold-batch-norm",
                    "Folds a BatchNormalization into the weights of the Conv before it",
                    Stage::Portable,

@@ -59,17 +59,36 @@ TensorMap make_inputs(const Graph& graph, std::int64_t first_extent) {
   return inputs;
 }
 
+std::vector<float> as_floats(const Tensor& tensor) {
+  const Tensor floats = tensor.cast(DType::Float32);
+  return {floats.data<float>().begin(), floats.data<float>().end()};
+}
+
 /// The log of optimizing a case, after checking its results.
 Inspection run_case(const Case& test, bool portable_only) {
   const auto import = [&] { return import_text(graph_of(test)); };
   const ModelGraph model = import();
-  for (const std::int64_t extent : {1, 3}) {
-    const TensorMap inputs = make_inputs(*model.graph, extent);
-    EXPECT_EQ(verify(import, inputs, {}, optimizer_options({}), {1e-5, 1e-6}).difference, "");
-  }
-  Inspection log;
   OptimizerOptions options = optimizer_options({});
   options.portable_only = portable_only;
+  for (const std::int64_t extent : {1, 3}) {
+    const TensorMap inputs = make_inputs(*model.graph, extent);
+    const Tolerance tight = {1e-5, 1e-6};
+    EXPECT_EQ(verify(import, inputs, {}, optimizer_options({}), tight).difference, "");
+    // What would be written out is checked too, by running it.
+    const auto import_rewritten = [&] {
+      ModelGraph rewritten = import();
+      optimize(*rewritten.graph, options);
+      return rewritten;
+    };
+    const OptimizerOptions plain = optimizer_options({.optimize = false});
+    TensorMap expected = {{"y", {}}};
+    TensorMap found = {{"y", {}}};
+    Model::Impl(import, {}, plain).run(inputs, expected, {});
+    Model::Impl(import_rewritten, {}, plain).run(inputs, found, {});
+    EXPECT_THAT(as_floats(found["y"]), ::testing::Pointwise(::testing::NanSensitiveFloatNear(1e-4),
+                                                            as_floats(expected["y"])));
+  }
+  Inspection log;
   options.log = &log;
   while_loading({}, [&] { optimize(*model.graph, options); });
   if (!test.result.empty()) {
@@ -149,6 +168,10 @@ TEST(Rules, Reshapes) {
   fires("merge-reshapes",
         {{kRows, "a = Unsqueeze(x, i12) b = Squeeze(a, i1) y = Flatten <axis = 1> (b)", "nothing"},
          {kRows, "a = Unsqueeze(x, i1) y = Unsqueeze(a, i0)", "Reshape"}});
+  const std::string there = "a = Unsqueeze(x, i1) ";
+  fires("merge-reshapes-around", {{kCube, there + "b = Sub(one, a) y = Squeeze(b, i1)", "Sub"}});
+  declines("merge-reshapes-around", {{kCube, there + "b = Sub(row, a) y = Squeeze(b, i1)"},
+                                     {kCube, there + "b = Relu(a) y = Squeeze(b, i1)", "", "b"}});
   declines("merge-reshapes", {{kCube, "a = Unsqueeze(x, i0) y = Unsqueeze(a, i2)"}});
 }
 
@@ -211,6 +234,11 @@ TEST(Rules, FoldIntoProducts) {
   fires("fold-add-into-gemm", {{kRows, "p = MatMul(x, matrix) y = Add(row, p)", "Gemm"}});
   declines("fold-add-into-gemm", {{kRows, "p = MatMul(x, matrix) y = Add(row, p)", "", "p"},
                                   {"float[1, 4] x", "p = MatMul(x, matrix) y = Add(matrix, p)"}});
+
+  const std::string dense = "p = MatMul(x, matrix) a = Add(row, p) t = Transpose(a) ";
+  fires("fold-scale-into-weights", {{kCube, dense + "y = Mul(half, t)", "MatMul Add Transpose"}});
+  declines("fold-scale-into-weights", {{kCube, dense + "y = Mul(half, t)", "", "a"},
+                                       {kCube, dense + "r = Relu(t) y = Mul(half, r)"}});
 
   const std::string norm =
       "c = Conv(x, filters, shift) y = BatchNormalization(c, row, shift, shift, row)";
