@@ -2,7 +2,9 @@
 
 #include "graph/ops/classical.h"
 #include "graph/ops/control_flow.h"
+#include "graph/ops/image.h"
 #include "graph/ops/indexing.h"
+#include "graph/ops/signal.h"
 
 namespace minirt {
 namespace {
@@ -18,6 +20,8 @@ OperatorTable make_table() {
   define_generator_operators(table);
   define_indexing_operators(table);
   define_einsum_operator(table);
+  define_image_operators(table);
+  define_signal_operators(table);
   define_layout_operators(table);
   define_matrix_operators(table);
   define_reduction_operators(table);

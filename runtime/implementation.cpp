@@ -1,6 +1,7 @@
 #include "runtime/implementation.h"
 
 #include "runtime/ops/eager.h"
+#include "runtime/ops/image.h"
 #include "runtime/ops/indexing.h"
 
 namespace minirt {
@@ -15,6 +16,9 @@ ImplementationTable make_table() {
   implement_indexing_operators(table);
   implement_selection_operators(table);
   implement_einsum_operator(table);
+  implement_image_operators(table);
+  implement_resize_operators(table);
+  implement_signal_operators(table);
   implement_layout_operators(table);
   implement_matrix_operators(table);
   implement_normalization_operators(table);

@@ -75,6 +75,9 @@ NodeSpelling spell_node(const Node& node, int opset) {
         schema.attributes().contains(name) ? defaults : node.signature->defaults;
     if (is_same(implied.find(name), value)) spelling.attributes.erase(name);
   }
+  if (node.op == "GridSample" && opset < 20 && node.attributes.text("mode") != "nearest") {
+    spelling.attributes.set("mode", "bi" + node.attributes.text("mode"));
+  }
   return spelling;
 }
 

@@ -76,6 +76,19 @@ void scan_over_batch(NodeDraft& draft, const Builder& builder) {
   draft.attributes = {{"body", body}, {"num_scan_inputs", std::ssize(draft.inputs)}};
 }
 
+/// In opset 10, Resize took only scales, and its nearest pixel was the next one when it shrank.
+void upgrade_resize(NodeDraft& draft, Builder& builder) {
+  bool shrinks = false;
+  if (const Value* scales = draft.inputs[1]; scales != nullptr && scales->is_constant()) {
+    const Tensor numbers = scales->constant().cast(DType::Float32);
+    for (const float scale : numbers.data<float>()) shrinks |= scale < 1;
+  }
+  draft.inputs.insert(draft.inputs.begin() + 1,
+                      builder.constant(Tensor::zeros(DType::Float32, {0})));
+  draft.attributes.set("coordinate_transformation_mode", "asymmetric");
+  draft.attributes.set("nearest_mode", shrinks ? "ceil" : "floor");
+}
+
 }  // namespace
 
 std::span<const MovedAttribute> moved_attributes() {
@@ -141,6 +154,13 @@ void upgrade(NodeDraft& draft, const Attributes& defaults, Builder& builder) {
   if (op == "BatchNormalization" && opset < 14) {
     if (draft.output_count > 1) fail(ErrorKind::Unsupported, "training needs opset 14 or later");
     attributes.erase("spatial");  // The parameters' shapes tell, and are checked.
+  }
+  if (op == "Resize" && opset < 11) upgrade_resize(draft, builder);
+  if (op == "RoiAlign" && opset < 16) {
+    attributes.set("coordinate_transformation_mode", "output_half_pixel");
+  }
+  if (op == "GridSample" && opset < 20 && attributes.text("mode").starts_with("bi")) {
+    attributes.set("mode", attributes.text("mode").substr(2));
   }
   if (opset < 13 && (op == "Softmax" || op == "LogSoftmax" || op == "Hardmax")) {
     flatten_softmax(draft, builder);

@@ -1,0 +1,60 @@
+#pragma once
+
+// Weighted sums of rows, which is what resizing, sampling and overlapping windows all come to.
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "core/extents.h"
+#include "minirt/dtype.h"
+
+namespace minirt::cpu {
+
+struct Tap {
+  /// Of a row, in elements.
+  std::int64_t offset;
+  double weight;
+};
+
+/// Adjacent rows of y, each made from the next `taps_per_row` taps on x.
+struct BlendJob {
+  const Tap* taps;
+  std::int64_t taps_per_row;
+  std::int64_t rows;
+  std::int64_t row_length;
+  const void* x;
+  /// A row that every result starts from, or null. It may be y.
+  const void* initial;
+  void* y;
+};
+
+using BlendFunction = void (*)(const BlendJob&);
+
+/// For float32 and float64. The maximum of no rows is 0.
+BlendFunction choose_blend(DType type, std::int64_t row_length, bool takes_maximum = false);
+
+/// Makes one row at a time from a list of taps for each axis. Every way to choose one tap from each
+/// list names a row: the offsets add up, and the weights multiply.
+class Blender {
+ public:
+  /// It holds the thread's scratch memory, for at most `capacity` taps in all lists together.
+  Blender(BlendFunction blend, std::int64_t row_length, std::int64_t capacity);
+
+  void add(std::int64_t offset, double weight = 1) { *next_++ = {offset, weight}; }
+  void end_axis() { bounds_[++axes_] = next_; }
+  /// Also empties the lists.
+  void write(const void* x, const void* initial, void* y);
+
+ private:
+  void combine(std::size_t axis, Tap chosen);
+
+  BlendFunction blend_;
+  BlendJob job_;
+  Tap* next_;
+  std::size_t axes_ = 0;
+  std::array<Tap*, kMaxRank + 1> bounds_;
+  std::array<Tap, 32> pending_;
+};
+
+}  // namespace minirt::cpu

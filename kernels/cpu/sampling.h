@@ -1,0 +1,69 @@
+#pragma once
+
+// Kernels that read images between their pixels. Images are channels-last, in float32 or float64.
+// Coordinates are float64.
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/kernel.h"
+#include "kernels/problems.h"
+
+namespace minirt::cpu {
+
+/// Resamples one axis. Inputs: x, then `taps` Taps for each of the `outputs`. Outputs: y.
+Kernel prepare_axis_filter(DType type, AxisSplit shape, std::int64_t outputs, std::int64_t taps);
+
+/// The weight of a cubic spline at a distance from its centre.
+double cubic_weight(double distance, double a);
+
+struct Images {
+  DType type;
+  std::int64_t batch;
+  std::int64_t channels;
+  Extents extents;
+};
+
+/// Adds up windows where they overlap. A window's `input` is the image, which is made here.
+/// Inputs: (batch, positions..., taps..., channels), bias (or null). Outputs: images.
+Kernel prepare_overlap_add(const Images& images, const std::vector<WindowAxis>& window);
+
+struct GridSampling {
+  enum class Mode : std::uint8_t { Nearest, Linear, Cubic };
+  enum class Padding : std::uint8_t { Zeros, Border, Reflection };
+
+  Mode mode;
+  Padding padding;
+  bool aligns_corners;
+  /// For each image.
+  std::int64_t points;
+};
+
+/// Inputs: images, (batch, points, coordinates), the last axis's first.
+/// Outputs: (batch, points, channels).
+Kernel prepare_grid_sample(const Images& images, const GridSampling& grid);
+
+struct RegionPooling {
+  std::int64_t regions = 0;
+  std::array<std::int64_t, 2> bins = {};
+  double scale = 1;
+  bool takes_maximum = false;
+  /// Bins hold whole pixels, as in MaxRoiPool, and the two members below do not count.
+  bool is_quantized = false;
+  /// For each bin and axis; 0 takes about one for each pixel.
+  std::int64_t samples = 0;
+  bool shifts_half_pixel = false;
+};
+
+/// Inputs: images, (regions, 4) corners, each region's image as int64.
+/// Outputs: (regions, bins..., channels).
+Kernel prepare_region_pooling(const Images& images, const RegionPooling& pooling);
+
+/// What the taps of a deformable convolution see.
+/// Inputs: images, offsets of (batch, positions, groups, taps, axes), and a mask of (batch,
+/// positions, groups, taps) or null. Outputs: (batch, positions, taps, channels).
+Kernel prepare_deformed_windows(const Images& images, const std::vector<WindowAxis>& window,
+                                std::int64_t groups);
+
+}  // namespace minirt::cpu

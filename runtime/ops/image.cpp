@@ -1,0 +1,221 @@
+// Operators that sample images, or spread windows over them. All work channels-last.
+
+#include "runtime/ops/image.h"
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "graph/ops/image.h"
+#include "kernels/cpu/engines.h"
+#include "kernels/cpu/sampling.h"
+#include "runtime/ops/matrix.h"
+#include "runtime/program.h"
+
+namespace minirt {
+namespace {
+
+using Packed = std::shared_ptr<const PackedWeights>;
+
+Extents spatial(const Extents& shape) {
+  return {shape.begin() + 2, shape.end()};
+}
+
+cpu::Images describe(const View& images) {
+  return {images.dtype, images.shape[0], images.shape[1], spatial(images.shape)};
+}
+
+View input_images(Binder& binder) {
+  const View& x = binder.input(0);
+  return binder.arranged(x, channels_last(x.rank()), interpolation_type(x.dtype));
+}
+
+View allocate_images(Binder& binder, DType dtype) {
+  const Extents& shape = binder.output_shape();
+  return binder.allocate(dtype, shape, channels_last(shape.size()));
+}
+
+/// Makes the output from windows of (batch, positions, taps, channels).
+void overlap_windows(Binder& binder, const View& windows, const std::vector<WindowAxis>& window,
+                     const View& bias) {
+  const View y = allocate_images(binder, windows.dtype);
+  binder.launch(cpu::prepare_overlap_add(describe(y), window), {binder.dense(windows), bias}, {y});
+  binder.set_output(0, y);
+}
+
+/// As above, for windows that lie side by side and need only be rearranged.
+void tile_windows(Binder& binder, const View& windows, const std::vector<WindowAxis>& window,
+                  const View& bias) {
+  const auto count = std::ssize(window);
+  Extents shape(2 * count + 2);
+  Extents interleaved = {0};
+  for (std::int64_t axis = 0; axis < count; ++axis) {
+    shape[1 + axis] = window[axis].output;
+    shape[1 + count + axis] = window[axis].kernel;
+    interleaved.insert(interleaved.end(), {1 + axis, 1 + count + axis});
+  }
+  shape.front() = windows.shape.front();
+  shape.back() = windows.shape.back();
+  interleaved.push_back(2 * count + 1);
+  const Extents order = channels_last(count + 2);
+  View y = binder.reshape(binder.reshape(windows, shape).transposed(interleaved),
+                          permuted(binder.output_shape(), order));
+  if (bias.dtype != DType::Undefined) y = binder.chain(y, {{MapOp::Add, bias}});
+  binder.set_output(0, y.transposed(inverse_permutation(order)));
+}
+
+/// Packs the filters as a matrix of inputs by (taps, outputs).
+std::any pack_conv_transpose(NodeSetup& setup) {
+  const Tensor& weights = setup.node().input(1)->constant();
+  const bool is_packable = compute_type(weights.dtype()) == DType::Float32 && weights.size() > 0 &&
+                           weights.shape().size() >= 3;
+  if (!is_packable || setup.node().attributes.integer("group") != 1) return {};
+  return setup.pack(1, "windows", [](const Tensor& stored) {
+    const Tensor filters = stored.cast(DType::Float32);
+    const std::int64_t inputs = filters.shape()[0];
+    const std::int64_t outputs = filters.shape()[1];
+    const std::int64_t taps = filters.size() / inputs / outputs;
+    Tensor matrix = Tensor::uninitialized(DType::Float32, {inputs, taps, outputs});
+    const void* source = filters.raw_data();
+    void* target = matrix.mutable_raw_data();
+    cpu::prepare(CopyProblem{DType::Float32,
+                             DType::Float32,
+                             matrix.shape(),
+                             {outputs * taps, 1, taps},
+                             dense_strides(matrix.shape())})
+        .run({&source, &target});
+    return cpu::pack(
+        GemmWeights{matrix.data<float>().data(), inputs, taps * outputs, taps * outputs, 1});
+  });
+}
+
+/// One matrix product gives each pixel's window, and then the windows are added up.
+void bind_conv_transpose(Binder& binder) {
+  const View& x = binder.input(0);
+  const View& filters = binder.input(1);
+  std::vector<WindowAxis> window;
+  for (const SlidingAxis& axis : transposed_window(binder.shapes())) {
+    window.push_back({axis.output.value(), x.shape[2 + window.size()], axis.kernel, axis.stride,
+                      axis.dilation, axis.pad_begin.value()});
+  }
+  const std::int64_t groups = binder.attributes().integer("group");
+  const std::int64_t batch = x.shape[0];
+  const std::int64_t positions = element_count(spatial(x.shape));
+  const std::int64_t taps = element_count(spatial(filters.shape));
+  const std::int64_t inputs = x.shape[1] / groups;
+  const std::int64_t outputs = filters.shape[1];
+
+  const View pixels =
+      binder.reshape(x.transposed(channels_last(x.rank())), {batch * positions, groups, inputs});
+  View product;
+  if (const auto* packed = binder.state<Packed>()) {
+    product = matmul(binder, binder.reshape(pixels, {batch * positions, inputs}),
+                     binder.reshape(filters, {inputs, taps * outputs}), {*packed});
+  } else {
+    const View by_tap = binder.reshape(filters, {groups, inputs, outputs, taps});
+    product =
+        matmul(binder, pixels.transposed({1, 0, 2}),
+               binder.reshape(by_tap.transposed({0, 1, 3, 2}), {groups, inputs, taps * outputs}));
+  }
+  const View by_group = binder.reshape(product, {groups, batch, positions, taps, outputs});
+  const View windows = binder.reshape(by_group.transposed({1, 2, 3, 0, 4}),
+                                      {batch, positions, taps, groups * outputs});
+  const bool tiles = std::ranges::all_of(window, [](const WindowAxis& axis) {
+    return axis.kernel == axis.stride && axis.dilation == 1 && axis.pad_begin == 0 &&
+           axis.input == axis.output * axis.stride;
+  });
+  (tiles && 2 * x.rank() <= kMaxRank ? tile_windows : overlap_windows)(
+      binder, windows, window,
+      binder.has_input(2) ? binder.dense(binder.input(2), windows.dtype) : View{});
+}
+
+void bind_col2im(Binder& binder) {
+  const View& x = binder.input(0);
+  const Extents& shape = binder.output_shape();
+  const View columns = binder.reshape(binder.converted(x, interpolation_type(x.dtype)),
+                                      {shape[0], shape[1], x.shape[1] / shape[1], x.shape[2]});
+  std::vector<WindowAxis> window = window_over(binder.outputs()[0], binder.shapes().integers(2),
+                                               with_explicit_padding(binder.attributes()));
+  for (WindowAxis& axis : window) axis.output = std::max<std::int64_t>(axis.output, 0);
+  overlap_windows(binder, columns.transposed({0, 3, 2, 1}), window, {});
+}
+
+void bind_grid_sample(Binder& binder) {
+  const Attributes& attributes = binder.attributes();
+  const cpu::GridSampling grid{static_cast<cpu::GridSampling::Mode>(
+                                   attributes.choice("mode", {"nearest", "linear", "cubic"})),
+                               static_cast<cpu::GridSampling::Padding>(attributes.choice(
+                                   "padding_mode", {"zeros", "border", "reflection"})),
+                               attributes.flag("align_corners"),
+                               element_count(spatial(binder.output_shape()))};
+  const View x = input_images(binder);
+  const View y = allocate_images(binder, x.dtype);
+  binder.launch(cpu::prepare_grid_sample(describe(x), grid),
+                {x, binder.dense(binder.input(1), DType::Float64)}, {y});
+  binder.set_output(0, y);
+}
+
+void pool_regions(Binder& binder, const View& corners, const View& image_numbers,
+                  cpu::RegionPooling pooling) {
+  const View x = input_images(binder);
+  const View y = allocate_images(binder, x.dtype);
+  pooling.regions = y.shape[0];
+  pooling.bins = {y.shape[2], y.shape[3]};
+  pooling.scale = binder.attributes().real("spatial_scale");
+  binder.launch(
+      cpu::prepare_region_pooling(describe(x), pooling),
+      {x, binder.dense(corners, DType::Float64), binder.dense(image_numbers, DType::Int64)}, {y});
+  binder.set_output(0, y);
+}
+
+void bind_roi_align(Binder& binder) {
+  const Attributes& attributes = binder.attributes();
+  pool_regions(binder, binder.input(1), binder.input(2),
+               {.takes_maximum = attributes.choice("mode", {"avg", "max"}) == 1,
+                .samples = attributes.integer("sampling_ratio"),
+                .shifts_half_pixel = attributes.choice("coordinate_transformation_mode",
+                                                       {"output_half_pixel", "half_pixel"}) == 1});
+}
+
+void bind_max_roi_pool(Binder& binder) {
+  const View& regions = binder.input(1);
+  pool_regions(binder, regions.sliced(1, 1, 4), regions.sliced(1, 0, 1),
+               {.takes_maximum = true, .is_quantized = true});
+}
+
+/// The sampled windows are a batch of short signals, which an ordinary convolution covers once.
+void bind_deform_conv(Binder& binder) {
+  const View x = input_images(binder);
+  const View& filters = binder.input(1);
+  const Extents order = channels_last(x.rank());
+  const Extents shape = permuted(binder.output_shape(), order);
+  const std::int64_t taps = element_count(spatial(filters.shape));
+  const View windows = binder.allocate(
+      x.dtype, {element_count(shape) / shape.back(), x.shape[1], taps}, channels_last(3));
+  const auto by_pixel = [&](std::size_t input) {
+    return binder.has_input(input) ? binder.arranged(binder.input(input), order, DType::Float64)
+                                   : View{};
+  };
+  const Attributes attributes = with_explicit_padding(binder.attributes());
+  binder.launch(
+      cpu::prepare_deformed_windows(describe(x), window_over(x, spatial(filters.shape), attributes),
+                                    attributes.integer("offset_group")),
+      {x, by_pixel(2), by_pixel(4)}, {windows});
+  const View y =
+      convolve(binder, windows, binder.reshape(filters, {filters.shape[0], filters.shape[1], taps}),
+               binder.has_input(3) ? binder.input(3) : View{}, {{taps, 1, taps}},
+               attributes.integer("group"));
+  binder.set_output(0, binder.reshape(y, shape).transposed(inverse_permutation(order)));
+}
+
+}  // namespace
+
+void implement_image_operators(ImplementationTable& table) {
+  table["ConvTranspose"] = {bind_conv_transpose, pack_conv_transpose};
+  table["Col2Im"] = {bind_col2im};
+  table["GridSample"] = {bind_grid_sample};
+  table["RoiAlign"] = {bind_roi_align};
+  table["MaxRoiPool"] = {bind_max_roi_pool};
+  table["DeformConv"] = {bind_deform_conv};
+}
+
+}  // namespace minirt

@@ -1,0 +1,228 @@
+// Resize and Upsample, one axis at a time and in whatever layout the input has.
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/dtype.h"
+#include "core/limits.h"
+#include "graph/ops/image.h"
+#include "kernels/cpu/blend.h"
+#include "kernels/cpu/sampling.h"
+#include "runtime/binder.h"
+#include "runtime/ops/image.h"
+
+namespace minirt {
+namespace {
+
+enum class Interpolation : std::uint8_t { Nearest, Linear, Cubic };
+enum class Rounding : std::uint8_t { HalfDown, HalfUp, Down, Up };
+enum class Mapping : std::uint8_t {
+  HalfPixel,
+  Symmetric,
+  PyTorch,
+  AlignCorners,
+  Asymmetric,
+  HalfPixelForNearest,
+  Crop
+};
+
+/// The defaults are Upsample's.
+struct Options {
+  Interpolation interpolation;
+  Mapping mapping = Mapping::Asymmetric;
+  Rounding rounding = Rounding::Down;
+  bool antialiases = false;
+  bool excludes_outside = false;
+  double cubic_a = 0;
+};
+
+Options read_options(const Node& node) {
+  const Attributes& attributes = node.attributes;
+  if (node.op == "Upsample") {
+    const bool is_nearest = attributes.choice("mode", {"nearest", "linear", "bilinear"}) == 0;
+    return {is_nearest ? Interpolation::Nearest : Interpolation::Linear};
+  }
+  return {static_cast<Interpolation>(attributes.choice("mode", {"nearest", "linear", "cubic"})),
+          static_cast<Mapping>(attributes.choice(
+              "coordinate_transformation_mode",
+              {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+               "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+          static_cast<Rounding>(attributes.choice(
+              "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+          attributes.flag("antialias"),
+          attributes.flag("exclude_outside"),
+          attributes.real("cubic_coeff_a")};
+}
+
+/// The resampling of one axis.
+struct Pass {
+  std::size_t axis;
+  std::int64_t input;
+  std::int64_t output;
+  AxisResize resize;
+  Options options;
+
+  double scale() const { return resize.scale / resize.scale_divisor; }
+  double last() const { return static_cast<double>(input - 1); }
+
+  double unscaled(double position) const {
+    const double exact = position * resize.scale_divisor / resize.scale;
+    // A float32 scale such as 1/3 is a little off, and so misses the pixels that it is meant to
+    // hit.
+    const double halves = std::round(2 * exact) / 2;
+    const bool is_fraction = resize.scale != std::floor(resize.scale);
+    return is_fraction && static_cast<float>(exact) == halves ? halves : exact;
+  }
+
+  /// Where an element of the output lies in the input.
+  double source(std::int64_t index) const {
+    const auto position = static_cast<double>(index);
+    const auto steps = static_cast<double>(output - 1);
+    switch (options.mapping) {
+      case Mapping::HalfPixel: return unscaled(position + 0.5) - 0.5;
+      case Mapping::Symmetric: return last() / 2 + unscaled(position - steps / 2);
+      case Mapping::PyTorch: return output > 1 ? unscaled(position + 0.5) - 0.5 : 0;
+      case Mapping::AlignCorners: return output > 1 ? position * last() / steps : 0;
+      case Mapping::Asymmetric: return unscaled(position);
+      case Mapping::HalfPixelForNearest: return unscaled(position + 0.5);
+      default:
+        if (output == 1) return (resize.start + resize.end) / 2 * last();
+        return (resize.start * (steps - position) + resize.end * position) * last() / steps;
+    }
+  }
+
+  bool is_cropped_out(std::int64_t index) const {
+    return options.mapping == Mapping::Crop && !(source(index) >= 0 && source(index) <= last());
+  }
+
+  /// The nearest element that exists.
+  std::int64_t clamped(double position) const {
+    return position > 0 ? static_cast<std::int64_t>(std::min(position, last())) : 0;
+  }
+
+  std::int64_t nearest(std::int64_t index) const {
+    const double position = source(index);
+    switch (options.rounding) {
+      case Rounding::HalfDown: return clamped(std::ceil(position - 0.5));
+      case Rounding::HalfUp: return clamped(std::floor(position + 0.5));
+      case Rounding::Down: return clamped(std::floor(position));
+      default: return clamped(std::ceil(position));
+    }
+  }
+
+  /// Antialiasing widens the filter by the inverse of this.
+  double sharpness() const { return options.antialiases ? std::min(scale(), 1.0) : 1; }
+
+  std::int64_t tap_count() const {
+    const double radius = options.interpolation == Interpolation::Cubic ? 2 : 1;
+    return 2 * static_cast<std::int64_t>(std::ceil(radius / sharpness()));
+  }
+
+  void write_taps(std::int64_t index, std::int64_t stride, std::span<cpu::Tap> taps) const {
+    const double position = source(index);
+    double pixel = std::floor(position) - static_cast<double>(taps.size()) / 2;
+    double total = 0;
+    for (cpu::Tap& tap : taps) {
+      const double distance = std::abs(++pixel - position) * sharpness();
+      tap = {clamped(pixel) * stride, options.interpolation == Interpolation::Cubic
+                                          ? cpu::cubic_weight(distance, options.cubic_a)
+                                          : std::max(1 - distance, 0.0)};
+      if (options.excludes_outside && (pixel < 0 || pixel > last())) tap.weight = 0;
+      total += tap.weight;
+    }
+    for (cpu::Tap& tap : taps) tap.weight /= total != 0 ? total : 1;
+  }
+};
+
+View run_pass(Binder& binder, const View& x, const Pass& pass) {
+  const AxisSplit split = split_at(x, pass.axis);
+  Extents shape = x.shape;
+  shape[pass.axis] = pass.output;
+  View y = binder.allocate(x.dtype, shape, x.memory_order());
+  const bool is_nearest = pass.options.interpolation == Interpolation::Nearest;
+  const std::int64_t taps = pass.tap_count();
+  static_assert(sizeof(cpu::Tap) == 2 * sizeof(std::int64_t));
+  Tensor table = Tensor::uninitialized(DType::Int64, {pass.output, is_nearest ? 1 : 2 * taps});
+  void* entries = table.mutable_raw_data();
+  for (std::int64_t index = 0; index < pass.output; ++index) {
+    if (index % 65536 == 65535) check_interrupt();
+    if (is_nearest) {
+      static_cast<std::int64_t*>(entries)[index] = pass.nearest(index);
+    } else {
+      pass.write_taps(index, split.inner,
+                      std::span(static_cast<cpu::Tap*>(entries) + index * taps, taps));
+    }
+  }
+  const std::vector<View> inputs = {x, binder.constant(table)};
+  if (is_nearest) {
+    binder.launch(GatherProblem{x.dtype, DType::Int64, split, pass.output}, inputs, {y});
+  } else {
+    binder.launch(cpu::prepare_axis_filter(x.dtype, split, pass.output, taps), inputs, {y});
+  }
+  return y;
+}
+
+/// Fills the two ends of the axis, where a crop reaches beyond the input.
+void extrapolate(Binder& binder, const View& y, const Pass& pass) {
+  if (pass.options.mapping != Mapping::Crop) return;
+  std::int64_t first = 0;
+  std::int64_t end = pass.output;
+  while (first < end && pass.is_cropped_out(first)) ++first;
+  while (first < end && pass.is_cropped_out(end - 1)) --end;
+  const View value = binder.scalar(binder.attributes().real("extrapolation_value"), y.dtype);
+  binder.copy(value, y.sliced(pass.axis, 0, first));
+  binder.copy(value, y.sliced(pass.axis, end, pass.output - end));
+}
+
+/// Rounds to the values of an integer type, beyond which a cubic spline may swing.
+View round_into(Engines& engines, const View& x, DType dtype) {
+  const double count = std::exp2(dtype_bits(dtype));
+  const double lowest = is_signed(dtype) ? -count / 2 : 0;
+  return engines.chain(x, {{MapOp::Round},
+                           {MapOp::Max, engines.scalar(lowest, x.dtype)},
+                           {MapOp::Min, engines.scalar(lowest + count - 1, x.dtype)}});
+}
+
+void bind_resize(Binder& binder) {
+  const Options options = read_options(binder.node());
+  const std::vector<AxisResize> axes = resized_axes(binder.shapes());
+  View x = binder.input(0);
+  require(x.size() > 0, "an empty input cannot be resized");
+  std::vector<Pass> passes;
+  for (const std::int64_t axis : x.memory_order()) {
+    const AxisResize& resize = axes[axis];
+    Pass pass{static_cast<std::size_t>(axis), x.shape[axis], resize.length.value(), resize,
+              options};
+    if (pass.scale() == 1 && resize.start == 0 && resize.end == 1) continue;
+    // In opset 10, each axis rounds by its own scale.
+    if (binder.node().opset == 10)
+      pass.options.rounding = pass.scale() < 1 ? Rounding::Up : Rounding::Down;
+    passes.push_back(pass);
+  }
+  if (passes.empty()) return binder.set_output(0, x);
+  // The inner axes have short rows, and are done when there is least data.
+  const auto growing = std::ranges::stable_partition(
+      passes, [](const Pass& pass) { return pass.output < pass.input; });
+  std::ranges::reverse(growing);
+
+  const bool blends = options.interpolation != Interpolation::Nearest;
+  const DType stored = x.dtype;
+  x = binder.compact(x, blends ? interpolation_type(stored) : stored);
+  for (const Pass& pass : passes) x = run_pass(binder, x, pass);
+  for (const Pass& pass : passes) extrapolate(binder, x, pass);
+  binder.set_output(0, blends && is_integer(stored) ? round_into(binder, x, stored) : x);
+}
+
+}  // namespace
+
+DType interpolation_type(DType stored) {
+  if (is_floating(stored)) return compute_type(stored);
+  if (stored == DType::String) fail(ErrorKind::Unsupported, "strings cannot be interpolated");
+  return dtype_size(stored) < 4 ? DType::Float32 : DType::Float64;
+}
+
+void implement_resize_operators(ImplementationTable& table) {
+  table["Resize"] = table["Upsample"] = {bind_resize};
+}
+
+}  // namespace minirt
