@@ -5,6 +5,7 @@
 #include "graph/ops/image.h"
 #include "graph/ops/indexing.h"
 #include "graph/ops/signal.h"
+#include "graph/ops/quantization.h"
 
 namespace minirt {
 namespace {
@@ -24,6 +25,7 @@ OperatorTable make_table() {
   define_signal_operators(table);
   define_layout_operators(table);
   define_matrix_operators(table);
+  define_quantization_operators(table);
   define_reduction_operators(table);
   define_slicing_operators(table);
   return table;

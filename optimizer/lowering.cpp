@@ -2,6 +2,8 @@
 
 #include "graph/onnx/import.h"
 #include "optimizer/lowerings/classical.h"
+#include "optimizer/lowerings/microsoft.h"
+#include "optimizer/lowerings/quantization.h"
 #include "optimizer/lowerings/recurrent.h"
 #include "optimizer/rewriter.h"
 
@@ -13,6 +15,8 @@ LoweringTable make_table() {
   add_basic_lowerings(table);
   add_classical_lowerings(table);
   add_recurrent_lowerings(table);
+  add_microsoft_lowerings(table);
+  add_quantization_lowerings(table);
   return table;
 }
 

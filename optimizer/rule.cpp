@@ -2,6 +2,7 @@
 
 #include "optimizer/rules/attention.h"
 #include "optimizer/rules/control_flow.h"
+#include "optimizer/rules/quantization.h"
 
 namespace minirt {
 
@@ -15,6 +16,7 @@ const std::vector<Rule>& all_rules() {
     add_transpose_rules(rules);
     add_reduce_rules(rules);
     add_matrix_rules(rules);
+    add_quantization_rules(rules);
     add_recognition_rules(rules);
     add_attention_rules(rules);
     add_lowering_rules(rules);

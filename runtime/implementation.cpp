@@ -3,6 +3,7 @@
 #include "runtime/ops/eager.h"
 #include "runtime/ops/image.h"
 #include "runtime/ops/indexing.h"
+#include "runtime/ops/quantization.h"
 
 namespace minirt {
 namespace {
@@ -22,6 +23,7 @@ ImplementationTable make_table() {
   implement_layout_operators(table);
   implement_matrix_operators(table);
   implement_normalization_operators(table);
+  implement_quantization_operators(table);
   implement_reduction_operators(table);
   implement_slicing_operators(table);
   implement_forest_operators(table);

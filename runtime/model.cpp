@@ -66,6 +66,11 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
     model_ = import();
     Graph& graph = *model_.graph;
     const std::vector<std::string> unsupported = unsupported_operators(graph, rules.backend);
+    for (const std::string& op : unsupported) {
+      if (!op.starts_with("com.microsoft.nchwc::")) continue;
+      fail(ErrorKind::Unsupported,
+           "ONNX Runtime has tuned this file for one processor ({}); use the original model", op);
+    }
     if (!unsupported.empty()) {
       fail(ErrorKind::Unsupported, "the model uses operators that minirt does not support: {}",
            join(unsupported));

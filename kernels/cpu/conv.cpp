@@ -143,7 +143,9 @@ struct ConvAsGemm {
 ConvVariant choose_variant(const ConvProblem& problem, const TileKernels& kernels, Window window,
                            const FilterShape& shape) {
   if (shape.has_narrow_groups(kernels)) return depthwise_conv(problem, kernels);
-  if (auto winograd = winograd_conv(problem, kernels)) return *std::move(winograd);
+  if (&kernels == &tile_kernels()) {  // Pairs of integers cannot be transformed.
+    if (auto winograd = winograd_conv(problem, kernels)) return *std::move(winograd);
+  }
   const bool is_pointwise = std::ranges::all_of(problem.window, [](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
   });

@@ -56,6 +56,10 @@ Outcome fold_constants(Rewriter& rewriter, const Node& node) {
   const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_constant(); };
   if (!std::ranges::all_of(node.inputs, is_fixed) || !is_deterministic(node)) return {};
   if (!rewriter.backend().can_run(node)) return decline("it has no kernel of its own");
+  if (node.op == "DequantizeLinear" &&
+      (rewriter.is_portable() || node.input(0)->constant().shape().size() > 1)) {
+    return decline("a product may be able to use the quantized weights");
+  }
   const std::optional<double> bytes = result_bytes(node);
   if (!bytes) return decline("the size of its result is not known");
   const double growth = std::max(*bytes - bytes_only_read_by(node), 0.0);

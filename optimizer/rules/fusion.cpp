@@ -4,6 +4,7 @@
 
 #include "graph/ops/elementwise.h"
 #include "graph/ops/matrix.h"
+#include "graph/ops/quantization.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 
@@ -100,8 +101,11 @@ Outcome fuse_epilogue(Rewriter& rewriter, const Node& node) {
   for (Value* result : chain->inputs) {
     const Node* product = result->producer;
     if (product == nullptr || product->attributes.has("epilogue")) continue;
-    const bool is_conv = product->op == "Conv";
-    if (!is_conv && product->op != "MatMul" && product->op != kFusedMatMulOp) continue;
+    std::string_view op = product->op;
+    if (op == "Conv") op = kFusedConvOp;
+    if (op == "MatMul") op = kFusedMatMulOp;
+    const bool is_conv = op == kFusedConvOp || op == kIntegerConvOp;
+    if (!is_conv && op != kFusedMatMulOp && op != kIntegerMatMulOp) continue;
     const bool is_float =
         result->type.dtype == DType::Float32 && chain->program.result_type() == DType::Float32;
     reason = is_float ? obstacle(result, node) : "an epilogue takes and gives only float32";
@@ -116,8 +120,7 @@ Outcome fuse_epilogue(Rewriter& rewriter, const Node& node) {
     inputs.insert(inputs.end(), epilogue.inputs.begin() + 1, epilogue.inputs.end());
     Attributes attributes = product->attributes;
     attributes.set("epilogue", epilogue.program);
-    return replace_with(
-        rewriter.add(std::string(is_conv ? kFusedConvOp : kFusedMatMulOp), inputs, attributes));
+    return replace_with(rewriter.add(std::string(op), inputs, attributes));
   }
   return decline(reason);
 }

@@ -162,16 +162,7 @@ void bind_attention(Binder& binder) {
 std::any pack_conv(NodeSetup& setup) {
   const Tensor* weights = packable_weights(setup.node());
   if (weights == nullptr) return {};
-  const Attributes& attributes = setup.node().attributes;
-  // The shape rule has checked the attributes only if it knew the input.
-  const Dims filters = to_dims(weights->shape());
-  conv_shape(attributes, unknown_dims(filters.size()), filters);
-  ConvWeights layout{nullptr, weights->shape(), attributes.integer("group"), {}, {}};
-  const Extents kernel(layout.shape.begin() + 2, layout.shape.end());
-  for (const SlidingAxis& axis : sliding_window(attributes, unknown_dims(filters.size()), kernel)) {
-    layout.strides.push_back(axis.stride);
-    layout.dilations.push_back(axis.dilation);
-  }
+  ConvWeights layout = filter_layout(setup.node().attributes, weights->shape());
   const std::string key =
       format("{} {} {}", layout.groups, join(layout.strides), join(layout.dilations));
   return setup.pack(1, key, [&](const Tensor& stored) {
@@ -256,6 +247,19 @@ std::vector<WindowAxis> window_over(const View& x, const Extents& kernel,
                       axis.dilation, axis.pad_begin.value(), axis.pad_end.value()});
   }
   return window;
+}
+
+ConvWeights filter_layout(const Attributes& attributes, const Extents& shape) {
+  // The shape rule has checked the attributes only if it knew the input.
+  const Dims filters = to_dims(shape);
+  conv_shape(attributes, unknown_dims(filters.size()), filters);
+  ConvWeights layout{nullptr, shape, attributes.integer("group"), {}, {}};
+  const Extents kernel(layout.shape.begin() + 2, layout.shape.end());
+  for (const SlidingAxis& axis : sliding_window(attributes, unknown_dims(filters.size()), kernel)) {
+    layout.strides.push_back(axis.stride);
+    layout.dilations.push_back(axis.dilation);
+  }
+  return layout;
 }
 
 View convolve(Engines& engines, const View& x, const View& filters, const View& bias,

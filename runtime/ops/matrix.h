@@ -24,6 +24,9 @@ View matmul(Engines& engines, View a, View b, const ProductOptions& options = {}
 std::vector<WindowAxis> window_over(const View& x, const Extents& kernel,
                                     const Attributes& attributes);
 
+/// All that packing needs to know of a convolution's filters, but for their data.
+ConvWeights filter_layout(const Attributes& attributes, const Extents& shape);
+
 /// ONNX's Conv; `bias` may be an empty View. The result is channels-last in memory.
 View convolve(Engines& engines, const View& x, const View& filters, const View& bias,
               const std::vector<WindowAxis>& window, std::int64_t groups,

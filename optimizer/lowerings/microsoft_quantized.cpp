@@ -1,0 +1,242 @@
+// ONNX Runtime's quantized operators.
+
+#include <algorithm>
+#include <array>
+
+#include "core/dtype.h"
+#include "graph/ops/matrix.h"
+#include "optimizer/lowerings/microsoft.h"
+#include "optimizer/lowerings/quantization.h"
+
+namespace minirt {
+namespace {
+
+using Values = std::vector<Value*>;
+
+constexpr DType kFloat = DType::Float32;
+constexpr std::string_view kQLinearPrefix = "com.microsoft::QLinear";
+
+Values lower_linear_quantization(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 3, 1, "axis");
+  Values inputs = {call[0], call[1]};
+  if (call.optional(2) != nullptr) inputs.push_back(call[2]);
+  return {call.add(node.op.substr(node.op.rfind(':') + 1), inputs, node.attributes)};
+}
+
+/// QLinearX dequantizes its operands, does X, and quantizes the result.
+struct QLinearOperator {
+  std::string_view op;
+  /// Where the first operand is among the inputs; each is followed by its scale and zero point.
+  std::size_t first_operand;
+  /// 0 for any number. The result's scale and zero point then come first instead of last.
+  std::size_t operand_count;
+  std::string_view attributes = {};
+};
+
+constexpr auto kQLinearOperators = std::to_array<QLinearOperator>({
+    {"Add", 0, 2},
+    {"AveragePool", 0, 1,
+     "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
+    {"Concat", 2, 0, "axis"},
+    {"GlobalAveragePool", 0, 1, "channels_last"},
+    {"LeakyRelu", 0, 1, "alpha"},
+    {"Mul", 0, 2},
+    {"ReduceMean", 0, 1, "axes keepdims"},
+    {"Sigmoid", 0, 1},
+    {"Softmax", 0, 1, "axis opset"},
+    {"Where", 1, 2},
+});
+
+/// Calls `compute` with the first input's channels on the second axis, wherever the node has them.
+template <typename Compute>
+Value* with_channels_second(const ContribCall& call, Values inputs, Compute compute) {
+  if (!call.node().attributes.flag("channels_last")) return compute(std::move(inputs));
+  Extents order = identity_permutation(known_rank(inputs[0]));
+  require(order.size() >= 3, "the input has no spatial axis");
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  inputs[0] = call.builder().transpose(inputs[0], order);
+  return call.builder().transpose(compute(std::move(inputs)), inverse_permutation(order));
+}
+
+Values lower_qlinear(Builder& builder, const Node& node) {
+  const std::string op = node.op.substr(kQLinearPrefix.size());
+  const auto [name, first, count, names] =
+      *std::ranges::find(kQLinearOperators, op, &QLinearOperator::op);
+  const std::size_t end = count != 0 ? first + 3 * count : node.inputs.size();
+  const std::size_t result = count != 0 ? end : 0;
+  const ContribCall call(builder, node, end + 2, 1, names);
+  const auto output_dtype = static_cast<std::int64_t>(call[first]->type.dtype);
+  Values operands = op == "Where" ? Values{call[0]} : Values{};
+  for (std::size_t at = first; at < end; at += 3) {
+    operands.push_back(
+        call.add("DequantizeLinear", {call[at], call[at + 1], call.optional(at + 2)}));
+  }
+  if (op == "ReduceMean") operands.push_back(builder.integers(node.attributes.integers("axes")));
+  Value* y = with_channels_second(call, operands, [&](Values inputs) {
+    if (op != "Softmax" || call.integer("opset", 13) >= 13) {
+      return call.add(op, std::move(inputs),
+                      call.attributes_but({"axes", "channels_last", "opset"}));
+    }
+    Value* rows = call.add("Flatten", inputs, {{"axis", call.integer("axis", -1)}});
+    return call.add("Reshape", {call.add(op, {rows}), call.add("Shape", inputs)});
+  });
+  return {call.add("QuantizeLinear", {y, call[result], call.optional(result + 1)},
+                   {{"output_dtype", output_dtype}})};
+}
+
+Values lower_qlinear_conv(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 9, 1,
+                         "auto_pad channels_last dilations group kernel_shape pads strides");
+  Values inputs;
+  for (std::size_t index = 0; index < 8; ++index) inputs.push_back(call[index]);
+  inputs.push_back(call.optional(8));
+  return {with_channels_second(call, inputs, [&](Values moved) {
+    return call.add("QLinearConv", std::move(moved), call.attributes_but({"channels_last"}));
+  })};
+}
+
+Value* scaled_product(const ContribCall& call, const Quantized& a, const Quantized& b,
+                      Value* bias) {
+  Builder& builder = call.builder();
+  Value* product =
+      call.add("Mul", {integer_matmul(builder, a, b, kFloat), product_scale(builder, a, b)});
+  return call.plus(builder.cast(product, b.scale->type.dtype), bias);
+}
+
+Values lower_dynamic_quantize_matmul(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 5, 1);
+  return {scaled_product(call, quantize_dynamically(builder, call[0]),
+                         {call[1], call[2], call.optional(3)}, call.optional(4))};
+}
+
+Values lower_matmul_integer_to_float(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 7, 1);
+  return {scaled_product(call, {call[0], call[2], call.optional(4)},
+                         {call[1], call[3], call.optional(5)}, call.optional(6))};
+}
+
+Values lower_qgemm(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 9, 1, "alpha transA transB");
+  const auto factor = [&](std::size_t first, std::string_view transposed) {
+    const Extents order = node.attributes.flag(transposed) ? Extents{1, 0} : Extents{0, 1};
+    return Quantized{builder.transpose(call[first], order), call[first + 1], call[first + 2]};
+  };
+  const Quantized a = factor(0, "transA");
+  const Quantized b = factor(3, "transB");
+  Value* sums = integer_matmul(builder, a, b, kFloat);
+  if (call.optional(6) != nullptr) sums = call.plus(sums, builder.cast(call[6], kFloat));
+  Value* scale = call.add(
+      "Mul", {product_scale(builder, a, b), builder.scalar(call.real("alpha", 1), kFloat)});
+  if (call.optional(7) == nullptr) return {call.add("Mul", {sums, scale})};
+  return {requantize(builder, sums, scale, call[7], call[8])};
+}
+
+/// Splits each byte into codes of `bits` bits, the lowest first, along the last axis.
+Value* unpack(const ContribCall& call, Value* bytes, std::int64_t bits) {
+  require(bytes->type.dtype == DType::UInt8 && known_rank(bytes) > 0,
+          "packed values must be an array of uint8");
+  if (bits == 8) return bytes;
+  if (bits != 2 && bits != 4) fail(ErrorKind::Unsupported, "{} bits are not supported", bits);
+  std::vector<std::uint8_t> codes;
+  for (int byte = 0; byte < 256; ++byte) {
+    for (std::int64_t shift = 0; shift < 8; shift += bits) {
+      codes.push_back((byte >> shift) % (1 << bits));
+    }
+  }
+  Builder& builder = call.builder();
+  Value* table = builder.constant(Tensor::copy_of(codes, {256, 8 / bits}));
+  Extents shape(known_rank(bytes), 0);
+  shape.back() = -1;
+  return builder.reshape(call.add("Gather", {table, builder.cast(bytes, DType::Int32)}), shape);
+}
+
+Values lower_matmul_n_bits(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 6, 1,
+                         "K N bits block_size accuracy_level weight_prepacked");
+  call.require_default("weight_prepacked", 0);
+  const std::int64_t k = call.count("K");
+  const std::int64_t n = call.count("N");
+  const std::int64_t block = call.count("block_size");
+  const std::int64_t blocks = divide_up(k, block);
+  const std::int64_t bits = call.integer("bits", 4);
+  const DType dtype = call[0]->type.dtype;
+  const auto codes_of = [&](Value* bytes, std::int64_t count) {
+    Value* codes = unpack(call, builder.reshape(bytes, {n, -1}), bits);
+    return builder.cast(call.slice(codes, 1, 0, count), dtype);
+  };
+  // An optional input says which block each row of the weights is in.
+  Value* block_of_row = call.optional(4);
+  const auto per_block = [&](Value* parameter) {
+    parameter = builder.reshape(parameter, {n, blocks, 1});
+    if (block_of_row == nullptr) return parameter;
+    return call.add("Gather", {parameter, call.slice(block_of_row, 0, 0, k)}, {{"axis", 1}});
+  };
+  Value* codes = block_of_row != nullptr
+                     ? builder.reshape(codes_of(call[1], k), {n, k, 1})
+                     : builder.reshape(codes_of(call[1], blocks * block), {n, blocks, block});
+  Value* zero = call.optional(3);
+  if (zero == nullptr) {
+    zero = builder.scalar(1 << (bits - 1), dtype);
+  } else {
+    zero = per_block(zero->type.dtype == DType::UInt8 ? codes_of(zero, blocks) : zero);
+  }
+  Value* weights = call.add("Mul", {call.add("Sub", {codes, zero}), per_block(call[2])});
+  weights = call.slice(builder.reshape(weights, {n, -1}), 1, 0, k);
+  return {call.plus(call.add(std::string(kFusedMatMulOp), {call[0], weights}, {{"transB", 1}}),
+                    call.optional(5))};
+}
+
+/// Only the rows that are asked for are dequantized.
+Values lower_gather_block_quantized(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 4, 1, "bits block_size gather_axis quantize_axis");
+  const auto axis_of = [&](std::string_view name, std::int64_t fallback) {
+    return static_cast<std::int64_t>(
+        normalize_axis(call.integer(name, fallback), known_rank(call[0])));
+  };
+  const std::int64_t gather_axis = axis_of("gather_axis", 0);
+  std::int64_t axis = axis_of("quantize_axis", 1);
+  const auto gather = [&](Value* table) {
+    if (is_integer(table->type.dtype) && dtype_bits(table->type.dtype) < 8) {
+      table = builder.cast(table, DType::Int8);  // Gather takes nothing narrower.
+    }
+    return call.add("Gather", {table, call[1]}, {{"axis", gather_axis}});
+  };
+  const bool gathers_first = axis != gather_axis;
+  Values inputs = {call[0], call[2]};
+  if (call.optional(3) != nullptr) inputs.push_back(call[3]);
+  if (gathers_first) std::ranges::transform(inputs, inputs.begin(), gather);
+  if (axis > gather_axis) axis += known_rank(call[1]) - 1;
+  if (call[0]->type.dtype == DType::UInt8) {
+    require(gather_axis == 0, "packed values are gathered only along the first axis");
+    const std::int64_t bits = call.integer("bits", 4);
+    inputs[0] = unpack(call, inputs[0], bits);
+    if (inputs.size() == 2) {
+      Value* middle = builder.scalar(1 << (bits - 1), DType::UInt8);
+      inputs.push_back(call.add("Expand", {middle, call.add("Shape", {inputs[1]})}));
+    } else {
+      inputs[2] = call.add("Slice", {unpack(call, inputs[2], bits), builder.integers({0}),
+                                     call.extent(inputs[1], -1), builder.integers({-1})});
+    }
+  }
+  Value* y = call.add("DequantizeLinear", inputs,
+                      {{"axis", axis}, {"block_size", call.integer("block_size", 128)}});
+  return {gathers_first ? y : gather(y)};
+}
+
+}  // namespace
+
+void add_microsoft_quantized_lowerings(LoweringTable& table) {
+  for (const QLinearOperator& entry : kQLinearOperators) {
+    table[format("{}{}", kQLinearPrefix, entry.op)] = lower_qlinear;
+  }
+  table["com.microsoft::QuantizeLinear"] = lower_linear_quantization;
+  table["com.microsoft::DequantizeLinear"] = lower_linear_quantization;
+  table["com.microsoft::QLinearConv"] = lower_qlinear_conv;
+  table["com.microsoft::DynamicQuantizeMatMul"] = lower_dynamic_quantize_matmul;
+  table["com.microsoft::MatMulIntegerToFloat"] = lower_matmul_integer_to_float;
+  table["com.microsoft::QGemm"] = lower_qgemm;
+  table["com.microsoft::MatMulNBits"] = lower_matmul_n_bits;
+  table["com.microsoft::GatherBlockQuantized"] = lower_gather_block_quantized;
+}
+
+}  // namespace minirt

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <vector>
+
+#include "optimizer/rule.h"
+
+namespace minirt {
+
+void add_quantization_rules(std::vector<Rule>& rules);
+
+}  // namespace minirt
