@@ -15,6 +15,7 @@ import numpy as np
 from bench import harness
 from bench.harness import Case, Figures
 from bench.peers import PEERS, onnxruntime_outputs, onnxruntime_session
+from bench.workloads import workload
 from models import fetch, samples
 from models.samples import Feed
 
@@ -80,12 +81,49 @@ def table(results: Results, key: str, peers: list[str]) -> str:
     return harness.markdown_table(header, rows)
 
 
+def share_of_peak(results: Results, peak: float) -> str:
+    """Show the operations of minirt's plan per second, against the processor's peak."""
+    rows = []
+    for name, figures in results.items():
+        rate = figures["minirt"]["gflop"] / figures["minirt"]["median_ms"] * 1e3
+        rows.append([name, f"{figures['minirt']['gflop']:.2f}", f"{rate:.0f}", f"{rate / peak:.0%}"])
+    return harness.markdown_table(["minirt", "GFLOP", "GFLOP/s", f"of {peak:.0f} GFLOP/s"], rows)
+
+
+def count_gigaflop(case: Case, settings: harness.Settings) -> float:
+    """Add up a profile's operations. A convolution counts as if it were done directly."""
+    command = [settings.minirt, "bench", case.model, "--input", case.inputs, "--runs", 1]
+    steps = harness.run_json([*command, "--profile", "--json"])["profile"]
+    return float(sum(step["gflop_per_s"] * step["ms"] for step in steps) / 1e3)
+
+
+def draw_chart(results: Results, peers: list[str], path: Path) -> None:
+    """Draw each peer's time divided by minirt's."""
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "minirt"})
+    figure, axes = plt.subplots(figsize=(7, 1 + 0.5 * len(results)), layout="constrained")
+    height = 0.8 / len(peers)
+    for index, peer in enumerate(peers):
+        ratios = [x[peer]["median_ms"] / x["minirt"]["median_ms"] for x in results.values()]
+        bars = axes.barh(np.arange(len(results)) + index * height, ratios, height, label=peer)
+        axes.bar_label(bars, fmt="%.2fx", padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_yticks(np.arange(len(results)) + (0.8 - height) / 2, list(results))
+    axes.invert_yaxis()
+    axes.margins(x=0.12)
+    axes.set_xlabel("The peer's time divided by minirt's; beyond the line, minirt is faster")
+    figure.legend(loc="outside upper center", ncols=len(peers), frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
 def main() -> None:
     """Run the command."""
     parser = harness.make_parser(__doc__, seconds=2)
     names = list(CASES | EXTRA_CASES)
     parser.add_argument("--cases", nargs="+", choices=names, default=list(CASES))
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--chart", type=Path, help="an .svg file for the ratios of the times")
     args = parser.parse_args()
     settings = harness.settings_from(args)
     contenders = {"minirt": harness.minirt} | {name: harness.peer(name) for name in args.peers}
@@ -96,12 +134,16 @@ def main() -> None:
             print(f"Timing {name}", file=sys.stderr)
             case = prepare(name, Path(folder), settings)
             results[name] = harness.measure(case, contenders, settings)
+            results[name]["minirt"]["gflop"] = count_gigaflop(case, settings)
 
     print(harness.describe_machine(settings))
     print(", ".join(f"{name} {version(name)}" for name in args.peers))
     print("A ratio above 1 is in minirt's favour.")
     for key in ("median_ms", "load_ms", "peak_rss_mb"):
         print(f"\n{table(results, key, args.peers)}")
+    print(f"\n{share_of_peak(results, workload(settings, 'peak'))}")
+    if args.chart:
+        draw_chart(results, args.peers, args.chart)
 
 
 if __name__ == "__main__":
