@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 # Modules of this folder, each with a --help of its own.
-BENCHMARKS = ["models"]
+BENCHMARKS = ["models", "workloads"]
 
 
 def main() -> None:

@@ -160,7 +160,8 @@ void BlockedProduct::multiply(const ProductOperands& operands, const Block& bloc
                            .columns = 0,
                            .depth = std::min(slice_depth_, k - step),
                            .a = {scratch, gathered_stride, 1},
-                           .b = nullptr};
+                           .b = nullptr,
+                           .prefetches_output = block.rows > kTileRows};
     if (operands.gather_a != nullptr) {
       (*operands.gather_a)({block.row, block.rows, step, product.depth}, scratch, gathered_stride);
     } else {

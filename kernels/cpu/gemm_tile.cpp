@@ -82,6 +82,15 @@ HWY_INLINE void prefetch_tile(const float* corner, std::int64_t row_stride) {
   }
 }
 
+template <int kRows, int kVectors>
+HWY_NOINLINE void prefetch_output(const TileOutput& output, std::int64_t row, std::int64_t column) {
+  prefetch_tile<kRows, kVectors>(output.data + row * output.row_stride + column, output.row_stride);
+  if (const auto& [data, stride] = output.addends[1]; data != nullptr) {
+    prefetch_tile<kRows, kVectors>(data + row * stride + column, stride);
+  }
+  asm volatile("");  // GCC would find the function to have no effect.
+}
+
 /// Leaves fewer than four steps.
 template <int kRows, int kVectors>
 HWY_INLINE Cursor multiply_by_fours(Cursor cursor, std::int64_t& steps, Sums<kRows, kVectors>& sums,
@@ -97,26 +106,13 @@ HWY_INLINE Cursor multiply_by_fours(Cursor cursor, std::int64_t& steps, Sums<kRo
   return cursor;
 }
 
-/// The micro-kernel: one register tile of the product, at (row, column).
+/// The micro-kernel: one register tile's sums.
 template <int kRows, int kVectors>
-void multiply_tile(const TileProduct& product, std::int64_t row, std::int64_t column,
-                   Prefetcher& shared_prefetcher) {
+HWY_INLINE Sums<kRows, kVectors> multiply_tile(Cursor cursor, std::int64_t steps,
+                                               Prefetcher& prefetcher) {
   constexpr std::int64_t kWidth = kVectors * kLanes;
-  const MatrixView a = product.a.from(row, 0);
-  Cursor cursor = {a.data, a.row_stride, a.column_stride, product.b + column, product.b_row_stride};
-  if (product.panel_depth != 0) {
-    cursor.b = product.b + column * product.panel_depth + product.first_step * kWidth;
-    cursor.b_step = kWidth;
-  }
-  const TileOutput& output = product.output;
-  prefetch_tile<kRows, kVectors>(output.data + row * output.row_stride + column, output.row_stride);
-  if (const auto& [data, stride] = output.addends[1]; data != nullptr) {
-    prefetch_tile<kRows, kVectors>(data + row * stride + column, stride);
-  }
-
   Sums<kRows, kVectors> sums;
   sums.clear();
-  std::int64_t steps = product.depth;
   if constexpr (kRows <= 2) {
     // So few sums would wait for each other's results, so odd steps get their own.
     Sums<kRows, kVectors> odd_sums;
@@ -126,68 +122,99 @@ void multiply_tile(const TileProduct& product, std::int64_t row, std::int64_t co
       cursor.multiply_add(sums);
       cursor.multiply_add(odd_sums);
     }
-    if (steps != 0) cursor.multiply_add(sums);
     HWY_UNROLL(8)
     for (int index = 0; index < kRows * kVectors; ++index) {
       sums[index] = hn::Add(sums[index], odd_sums[index]);
     }
-  } else {
-    Prefetcher prefetcher = shared_prefetcher;
+  } else if (kRows >= 4 && kVectors == kPanelVectors && cursor.b_step == kWidth) {
     // With constant steps, unrolling leaves little but loads and arithmetic. That matters when the
     // core's other hardware thread takes half of the instruction slots.
-    if (kRows >= 4 && kVectors == kPanelVectors && cursor.b_step == kWidth) {
-      if (cursor.a_step == 1) {
-        cursor = multiply_by_fours({cursor.a, cursor.a_row_stride, 1, cursor.b, kWidth}, steps,
-                                   sums, prefetcher);
-      } else if (cursor.a_row_stride == 1) {
-        cursor = multiply_by_fours({cursor.a, 1, cursor.a_step, cursor.b, kWidth}, steps, sums,
-                                   prefetcher);
+    if (cursor.a_step == 1) {
+      cursor = multiply_by_fours({cursor.a, cursor.a_row_stride, 1, cursor.b, kWidth}, steps, sums,
+                                 prefetcher);
+    } else if (cursor.a_row_stride == 1) {
+      cursor = multiply_by_fours({cursor.a, 1, cursor.a_step, cursor.b, kWidth}, steps, sums,
+                                 prefetcher);
+    }
+  }
+  for (; steps != 0; --steps) {
+    prefetcher.advance();
+    cursor.multiply_add(sums);
+  }
+  return sums;
+}
+
+/// A part of the product in which all tiles have one shape.
+struct Region {
+  std::int64_t row;
+  std::int64_t end_row;
+  std::int64_t column;
+  std::int64_t end_column;
+};
+
+template <int kRows, int kVectors>
+void multiply_region(const TileProduct& product, const Region& region,
+                     Prefetcher& shared_prefetcher) {
+  constexpr std::int64_t kWidth = kVectors * kLanes;
+  const bool is_packed = product.panel_depth != 0;
+  const float* b = product.b + product.first_step * kWidth;
+  const std::int64_t b_step = is_packed ? kWidth : product.b_row_stride;
+  const std::int64_t column_step = is_packed ? product.panel_depth : 1;
+  const TileOutput& output = product.output;
+  Prefetcher prefetcher = shared_prefetcher;
+  for (std::int64_t row = region.row; row < region.end_row; row += kRows) {
+    const MatrixView a = product.a.from(row, 0);
+    for (std::int64_t column = region.column; column < region.end_column; column += kWidth) {
+      if (product.prefetches_output) prefetch_output<kRows, kVectors>(output, row, column);
+      Sums<kRows, kVectors> sums = multiply_tile<kRows, kVectors>(
+          {a.data, a.row_stride, a.column_stride, b + column * column_step, b_step}, product.depth,
+          prefetcher);
+      if (HWY_LIKELY(column + kWidth <= region.end_column)) {
+        sums.finish(output, row, column);
+        continue;
+      }
+      HWY_ALIGN float spilled[kRows * kWidth];
+      sums.store(spilled, kWidth);
+      for (int index = 0; index < kRows; ++index) {
+        finish_row(spilled + index * kWidth, region.end_column - column, output, row + index,
+                   column);
       }
     }
-    for (; steps != 0; --steps) {
-      prefetcher.advance();
-      cursor.multiply_add(sums);
-    }
-    shared_prefetcher.next = prefetcher.next;
   }
-
-  if (HWY_LIKELY(column + kWidth <= product.columns)) return sums.finish(output, row, column);
-  HWY_ALIGN float spilled[kRows * kWidth];
-  sums.store(spilled, kWidth);
-  for (int index = 0; index < kRows; ++index) {
-    finish_row(spilled + index * kWidth, product.columns - column, output, row + index, column);
-  }
+  shared_prefetcher.next = prefetcher.next;
 }
 
 template <int... kIndex>
-constexpr auto list_tiles(std::integer_sequence<int, kIndex...> /*indices*/) {
-  return std::array{&multiply_tile<kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
+constexpr auto list_shapes(std::integer_sequence<int, kIndex...> /*indices*/) {
+  return std::array{&multiply_region<kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
 }
 
 void multiply(const TileProduct& product) {
-  static constexpr auto kTiles =
-      list_tiles(std::make_integer_sequence<int, kTileRows * kPanelVectors>());
+  static constexpr auto kShapes =
+      list_shapes(std::make_integer_sequence<int, kTileRows * kPanelVectors>());
   const std::int64_t row_tiles = divide_up(product.rows, kTileRows);
   Prefetcher prefetcher = {reinterpret_cast<const char*>(product.b), 0};
   if (product.upcoming_count != 0) {
-    const std::int64_t chances =
-        row_tiles * divide_up(product.columns, kPanelWidth) * product.depth / kStepsPerPrefetch;
-    const std::int64_t pace = divide_up(product.upcoming_count * 4, chances + 1);
+    const std::int64_t tiles = row_tiles * divide_up(product.columns, kPanelWidth);
+    const std::int64_t pace =
+        divide_up(product.upcoming_count * 4, tiles * product.depth / kStepsPerPrefetch + 1);
     prefetcher = {reinterpret_cast<const char*>(product.upcoming), std::min(pace, kCacheLine)};
   }
+  const std::int64_t whole = product.columns / kPanelWidth * kPanelWidth;
+  const auto multiply_rows = [&](std::int64_t height, std::int64_t row, std::int64_t end_row) {
+    if (row == end_row) return;
+    const auto* widths = &kShapes[(height - 1) * kPanelVectors];
+    if (whole != 0) widths[kPanelVectors - 1](product, {row, end_row, 0, whole}, prefetcher);
+    if (whole == product.columns) return;
+    widths[(product.columns - whole - 1) / kLanes](product, {row, end_row, whole, product.columns},
+                                                   prefetcher);
+  };
   // Low tiles are slow, so the last few share the shortfall: 19 rows are 5 + 5 + 5 + 4.
-  std::int64_t row = 0;
-  for (std::int64_t tiles_left = row_tiles; tiles_left > 0; --tiles_left) {
-    const std::int64_t rows_left = product.rows - row;
-    std::int64_t rows = std::min(kTileRows, rows_left);
-    while ((rows - 1) * tiles_left >= rows_left) --rows;
-    for (std::int64_t column = 0; column < product.columns; column += kPanelWidth) {
-      const std::int64_t vectors =
-          divide_up(std::min(kPanelWidth, product.columns - column), kLanes);
-      kTiles[(rows - 1) * kPanelVectors + vectors - 1](product, row, column, prefetcher);
-    }
-    row += rows;
-  }
+  std::int64_t height = kTileRows;
+  while ((height - 1) * row_tiles >= product.rows) --height;
+  const std::int64_t high_rows = (product.rows - (height - 1) * row_tiles) * height;
+  multiply_rows(height, 0, high_rows);
+  multiply_rows(height - 1, high_rows, product.rows);
 }
 
 HWY_INLINE float dot(const float* left, const float* right, std::int64_t count) {

@@ -69,6 +69,8 @@ struct TileProduct {
   /// Memory that the next product will read, to be fetched bit by bit during this one.
   const float* upcoming = nullptr;
   std::int64_t upcoming_count = 0;
+  /// For an output that is not in the cache yet.
+  bool prefetches_output = false;
 };
 
 /// The rows of a register tile.
