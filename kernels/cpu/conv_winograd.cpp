@@ -390,10 +390,12 @@ namespace minirt::cpu {
 HWY_EXPORT(winograd_variant);
 
 std::optional<ConvVariant> winograd_conv(const ConvProblem& problem, const TileKernels& kernels) {
+  constexpr std::int64_t kMostInputs = 2048;  // This bounds the scratch memory.
   const auto is_dense_three = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   if (problem.groups != 1 || problem.window.size() != 2 || problem.input_channels == 0 ||
+      problem.input_channels > kMostInputs ||
       !std::ranges::all_of(problem.window, is_dense_three)) {
     return std::nullopt;
   }
@@ -405,7 +407,7 @@ std::optional<ConvVariant> winograd_conv(const ConvProblem& problem, const TileK
   const double transforms = 400 / static_cast<double>(problem.input_channels) +
                             400 / static_cast<double>(problem.output_channels);
   const double direct = 9 * static_cast<double>(problem.batch * rows * columns);
-  const double filter_transforms = 300 * std::ceil(tiles / 48);
+  const double filter_transforms = 300 * std::ceil(tiles / 48);  // Once a block.
   if (tiles * (44 + transforms) + filter_transforms >= direct) return std::nullopt;
   return HWY_DYNAMIC_DISPATCH(winograd_variant)(problem, kernels);
 }

@@ -1,0 +1,7 @@
+add_executable(minirt_bench_workload workload.cpp)
+minirt_configure_target(minirt_bench_workload)
+target_include_directories(minirt_bench_workload PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(minirt_bench_workload PRIVATE minirt hwy::hwy)
+target_compile_definitions(minirt_bench_workload PRIVATE
+  $<TARGET_PROPERTY:minirt_kernels,INTERFACE_COMPILE_DEFINITIONS>)
+add_dependencies(bench minirt_bench_workload)
