@@ -11,6 +11,18 @@
 namespace minirt {
 namespace {
 
+/// An output of ZipMap stays a tensor of scores. The labels of its columns become metadata.
+void note_class_labels(ModelGraph& model) {
+  for (const Value* output : model.graph->outputs()) {
+    if (output->producer == nullptr || output->producer->op != "ai.onnx.ml::ZipMap") continue;
+    const Attributes& attributes = output->producer->attributes;
+    model.metadata[output->name + ".labels"] =
+        attributes.has("classlabels_strings")
+            ? join(attributes.get<std::vector<std::string>>("classlabels_strings"), "\n")
+            : join(attributes.integers("classlabels_int64s"), "\n");
+  }
+}
+
 ModelGraph import_bytes(std::span<const std::byte> bytes, WeightSource weights,
                         const ImportOptions& options) {
   onnx::ModelProto proto = parse_model(bytes);
@@ -33,6 +45,7 @@ ModelGraph import_bytes(std::span<const std::byte> bytes, WeightSource weights,
   const Attributes no_arguments;
   Importer(*model.graph, state, model.opsets, no_arguments, nullptr, true)
       .import_graph(proto.graph(), options.outputs);
+  note_class_labels(model);
 
   proto.clear_functions();
   proto.clear_training_info();

@@ -228,7 +228,7 @@ Values lower_array_feature_extractor(Builder& builder, const Node& node) {
   return {builder.add("Gather", {x, builder.reshape(node.input(1), {-1})}, {{"axis", -1}})};
 }
 
-/// The scores stay a tensor. Import has noted their labels with the model's output.
+/// The scores stay a tensor. Import has put their labels in the model's metadata.
 Values lower_zip_map(Builder& builder, const Node& node) {
   return {input_rows(builder, node, DType::Float32)};
 }

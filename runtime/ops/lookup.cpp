@@ -60,6 +60,7 @@ struct NGram {
   Places longer;
   /// Where it is counted, if it is.
   std::optional<std::int64_t> column;
+  float weight = 1;
 };
 
 std::any index_n_grams(NodeSetup& setup) {
@@ -74,6 +75,11 @@ std::any index_n_grams(NodeSetup& setup) {
   require(
       !columns.empty() && std::ranges::min(columns) >= 0 && std::ranges::max(columns) < INT32_MAX,
       "ngram_indexes is empty or out of range");
+
+  std::vector<float> weights(columns.size(), 1);
+  if (attributes.choice("mode", {"TF", "IDF", "TFIDF"}) != 0)
+    weights = attributes.get_or("weights", weights);
+  require(weights.size() == columns.size(), "it needs a weight for each n-gram");
 
   const std::int64_t shortest = attributes.integer("min_gram_length");
   const std::int64_t longest = attributes.integer("max_gram_length");
@@ -90,13 +96,16 @@ std::any index_n_grams(NodeSetup& setup) {
         if (node == std::ssize(trie)) trie.emplace_back();
       }
       if (length >= shortest) trie[node].column = *column;
+      trie[node].weight = weights[column - columns.begin()];
     }
   }
   return trie;
 }
 
 void count_n_grams(const std::vector<NGram>& trie, std::span<const std::string> tokens,
-                   std::int64_t most_skips, std::span<float> counts) {
+                   const Attributes& attributes, std::span<float> scores) {
+  const std::int64_t most_skips = attributes.integer("max_skip_count");
+  const bool counts_once = attributes.text("mode") == "IDF";
   for (std::int64_t skips = 0; skips <= most_skips && skips < std::ssize(tokens); ++skips) {
     check_interrupt();
     for (std::size_t start = 0; start < tokens.size(); ++start) {
@@ -106,35 +115,26 @@ void count_n_grams(const std::vector<NGram>& trie, std::span<const std::string> 
         if (found == gram->longer.end()) break;
         gram = &trie[found->second];
         const bool is_repeat = skips > 0 && next == start;  // Skipping leaves one token as it is.
-        if (gram->column && !is_repeat) ++counts[*gram->column];
+        if (!gram->column || is_repeat) continue;
+        scores[*gram->column] = gram->weight + (counts_once ? 0 : scores[*gram->column]);
       }
     }
   }
 }
 
 void vectorize(EagerCall& call) {
-  enum Mode : std::size_t { kTf, kIdf, kTfIdf };
   const Attributes& attributes = call.node.attributes;
-  const std::size_t mode = attributes.choice("mode", {"TF", "IDF", "TFIDF"});
   const std::vector<std::string> tokens = element_keys(*call.inputs[0]);
   Shape shape = call.inputs[0]->shape();
   require(!shape.empty(), "it needs a row of tokens");
   const std::int64_t width = std::ranges::max(attributes.integers("ngram_indexes")) + 1;
   const std::int64_t length = std::exchange(shape.back(), width);
-  const auto* weights = std::get_if<std::vector<float>>(attributes.find("weights"));
-  require(weights == nullptr || mode == kTf || std::ssize(*weights) >= width,
-          "it has too few weights");
 
   Tensor& result = call.outputs[0] = Tensor::zeros(DType::Float32, shape);
   for (std::int64_t row = 0; row < result.size() / width; ++row) {
     const std::span<float> counts = result.mutable_data<float>().subspan(row * width, width);
     count_n_grams(std::any_cast<const std::vector<NGram>&>(call.state),
-                  std::span(tokens).subspan(row * length, length),
-                  attributes.integer("max_skip_count"), counts);
-    for (std::int64_t column = 0; column < width && mode != kTf; ++column) {
-      if (mode == kIdf) counts[column] = std::min(counts[column], 1.0F);
-      if (weights != nullptr) counts[column] *= (*weights)[column];
-    }
+                  std::span(tokens).subspan(row * length, length), attributes, counts);
   }
 }
 

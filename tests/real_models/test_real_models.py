@@ -1,7 +1,6 @@
 """Real models on real inputs, against ONNX Runtime."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +11,8 @@ from bench.peers import onnxruntime_outputs, onnxruntime_session
 from models import fetch
 from models.samples import SAMPLES, minilm_sentences
 
-CI_MODELS = ["minilm"]
 ESPRESSO = 967  # ImageNet's class numbers.
 CATS = range(281, 286)
-
-
-def pytest_generate_tests(metafunc):
-    (names,) = (mark.args for mark in metafunc.definition.iter_markers("models"))
-    if metafunc.config.getoption("--ci-models"):
-        names = [name for name in names if name in CI_MODELS and os.environ.get("CI")]
-    metafunc.parametrize("name", names)
 
 
 def write_values(folder, prefix, arrays):
