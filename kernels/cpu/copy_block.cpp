@@ -11,6 +11,12 @@ namespace {
 /// Enough entries to hide the cost of the loop around a table.
 constexpr std::int64_t kTableEntries = 64;
 
+/// A Lookahead is asked for a table's worth at once, which must not be more than can be in flight.
+constexpr std::int64_t kFetchBytes = 512;
+
+/// The most source rows that a transpose reads side by side.
+constexpr std::int64_t kMostRowsAtOnce = 16;
+
 /// Smaller planes go faster by a table.
 constexpr std::int64_t kSmallestPlane = 16;
 
@@ -41,7 +47,14 @@ LoopNest merged(const LoopNest& loops) {
   return result;
 }
 
-BlockCopy::BlockCopy(const LoopNest& loops, std::int64_t element_size) : outer_(merged(loops)) {
+bool is_outer_in_source(const Loop& first, const Loop& second) {
+  return second.source != 0 &&
+         (first.source == 0 || std::abs(first.source) > std::abs(second.source));
+}
+
+BlockCopy::BlockCopy(const LoopNest& loops, std::int64_t element_size, bool is_distant)
+    : outer_(merged(loops)) {
+  pattern_.is_distant = is_distant;
   pattern_.unit = element_size;
   if (!outer_.empty() && outer_.back().source == element_size &&
       outer_.back().target == element_size) {
@@ -78,17 +91,30 @@ bool BlockCopy::try_transpose() {
   outer_.erase(along_source);
   outer_.pop_back();
   // Reads gain more from coming in order than writes do.
-  std::ranges::sort(outer_, std::greater(), [](const Loop& loop) { return std::abs(loop.source); });
+  std::ranges::sort(outer_, is_outer_in_source);
+  std::int64_t planes_within = 1;
+  for (const Loop& loop : outer_) {
+    if (is_outer_in_source(pattern_.along_target, loop)) planes_within *= loop.extent;
+  }
+  const std::int64_t rows = pattern_.along_target.extent;
+  const std::int64_t open_rows =
+      planes_within > 1 ? planes_within * rows : std::min(rows, kMostRowsAtOnce);
+  disorder_ = open_rows * pattern_.along_source.extent * pattern_.unit;
   take_repeat();
   return true;
 }
 
 void BlockCopy::use_table() {
+  std::int64_t entries = kTableEntries;
+  if (pattern_.is_distant) {
+    std::ranges::sort(outer_, is_outer_in_source);
+    entries = std::min(entries, divide_up(kFetchBytes, pattern_.unit));
+  }
   inner_ = find_table_loop(pattern_.unit);
   auto& table = pattern_.table;
-  table.reserve(std::min(step_count(outer_), 2 * kTableEntries));
+  table.reserve(std::min(step_count(outer_), 2 * entries));
   table.push_back({0, 0});
-  while (!outer_.empty() && std::ssize(table) * outer_.back().extent <= 2 * kTableEntries) {
+  while (!outer_.empty() && std::ssize(table) * outer_.back().extent <= 2 * entries) {
     extend(table, outer_.back());
     outer_.pop_back();
   }
@@ -96,7 +122,7 @@ void BlockCopy::use_table() {
   // The table also takes a few steps of the next loop.
   take_repeat();
   const Loop next = pattern_.repeat;
-  const std::int64_t steps = divide_up(kTableEntries, std::ssize(table));
+  const std::int64_t steps = divide_up(entries, std::ssize(table));
   pattern_.repeat = {next.extent / steps, next.source * steps, next.target * steps};
   pattern_.tail = next.extent % steps * std::ssize(table);
   extend(table, {steps, next.source, next.target});

@@ -46,18 +46,19 @@ HWY_INLINE void move_long_run(const std::byte* source, std::byte* target, std::i
 }
 
 template <auto kMove>
-void follow_table(const CopyPattern& pattern, const std::byte* source, std::byte* target) {
+void follow_table(const CopyPattern& pattern, const std::byte* source, std::byte* target,
+                  Lookahead* ahead) {
   const std::int64_t unit = pattern.unit;
   const Loop repeat = pattern.repeat;
-  const std::span table(pattern.table);
-  for (std::int64_t step = 0; step < repeat.extent; ++step) {
+  for (std::int64_t step = 0; step <= repeat.extent; ++step) {
+    const std::int64_t entries = step < repeat.extent ? std::ssize(pattern.table) : pattern.tail;
+    if (ahead != nullptr) ahead->keep_up(entries * unit);
 #pragma GCC unroll 4
-    for (const auto& entry : table) kMove(source + entry.source, target + entry.target, unit);
+    for (const auto& entry : std::span(pattern.table).first(entries)) {
+      kMove(source + entry.source, target + entry.target, unit);
+    }
     source += repeat.source;
     target += repeat.target;
-  }
-  for (const auto& entry : table.first(pattern.tail)) {
-    kMove(source + entry.source, target + entry.target, unit);
   }
 }
 
@@ -76,7 +77,8 @@ CopyLoop choose_table_loop(std::int64_t unit) {
 }
 
 template <typename D>
-void fill(const CopyPattern& pattern, const std::byte* source, std::byte* target) {
+void fill(const CopyPattern& pattern, const std::byte* source, std::byte* target,
+          Lookahead* /*ahead*/) {
   const hn::Repartition<std::uint8_t, D> d;
   constexpr std::int64_t kStep = hn::MaxLanes(d);
   const Loop repeat = pattern.repeat;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/loop_nest.h"
 
 namespace minirt::cpu {
@@ -19,6 +20,8 @@ struct CopyPattern {
 
   /// The bytes that are contiguous in both arrays, and move as one element.
   std::int64_t unit = 0;
+  /// True if the source is unlikely to be in a cache close to the core.
+  bool is_distant = false;
   /// Around the plane or the table.
   Loop repeat = {};
   /// A plane. `along_target` is contiguous in the target, and `along_source` in the source.
@@ -29,7 +32,9 @@ struct CopyPattern {
   std::int64_t tail = 0;
 };
 
-using CopyLoop = void (*)(const CopyPattern& pattern, const std::byte* source, std::byte* target);
+/// `ahead` may be null.
+using CopyLoop = void (*)(const CopyPattern& pattern, const std::byte* source, std::byte* target,
+                          Lookahead* ahead);
 
 /// Transposes the plane in registers. Null if it is too small, or has no such unit.
 CopyLoop find_transpose_loop(const CopyPattern& pattern);

@@ -96,7 +96,8 @@ struct Tiling {
 
   /// A row of a tile has at most `row_limit` elements. Short rows come in larger numbers, to make
   /// `least_size` elements.
-  Tiling(const ReduceForm<std::int64_t>& form, std::int64_t row_limit, std::int64_t least_size) {
+  Tiling(const ReduceForm<std::int64_t>& form, std::int64_t row_limit, std::int64_t row_count_limit,
+         std::int64_t least_size) {
     const Extents& extents = form.extents;
     const auto is_reduced = [&](std::size_t axis) { return form.pattern[axis] == 'R'; };
     std::size_t first_whole = extents.size();
@@ -120,13 +121,16 @@ struct Tiling {
     }
 
     columns.extent = columns_axis < extents.size() ? extents[columns_axis] : 1;
-    columns.part = even_part(columns.extent, row_limit / column_size);
+    const bool folds_once = columns_axis == 0 && column_folds.size() == 1;
+    columns.part = even_part(columns.extent, (folds_once ? least_size : row_limit) / column_size);
     kept_grid.push_back({divide_up(columns.extent, columns.part), columns.part * column_size,
                          columns.part * column_outputs});
     if (columns_axis == 0) return;
 
     const std::int64_t row_count = extents[columns_axis - 1];
-    const std::int64_t most_rows = std::max(kTileRows, least_size / (columns.part * column_size));
+    const std::int64_t most_rows = columns.part == columns.extent && row_size() * 4 <= least_size
+                                       ? least_size / row_size()
+                                       : row_count_limit;
     rows = {row_count, std::min(row_count, most_rows), columns.extent * column_size};
     reduced_grid.push_back({divide_up(row_count, rows->part), rows->part * rows->stride});
 
@@ -159,7 +163,8 @@ class Reduction {
         last_index_(problem.select_last_index),
         finish_(find_finish(problem.op, type_)),
         writer_(locate_ != nullptr ? DType::Int64 : type_, output_type_),
-        tiling_(form, row_bytes(problem.op) / size_, kRowBytes / size_) {
+        tiling_(form, row_bytes(problem.op) / size_, widen_ ? 8 : kTileRows, 4 * kRowBytes / size_),
+        folds_quarters_(!widen_ && locate_ == nullptr && problem.op != ReduceOp::LogSumExp) {
     std::int64_t outputs = 1;
     for (std::size_t axis = 0; axis < form.extents.size(); ++axis) {
       (form.pattern[axis] == 'R' ? terms_ : outputs) *= form.extents[axis];
@@ -202,7 +207,7 @@ class Reduction {
   struct Scratch {
     std::byte* spare_slot;
     std::array<std::byte*, 2> rows;
-    std::byte* widened;
+    std::byte* tile;
     std::byte* slots;
   };
 
@@ -217,8 +222,8 @@ class Reduction {
   }
 
   /// A tile that is read twice must stay in the cache.
-  std::int64_t row_bytes(ReduceOp op) const {
-    return widen_ || finds_index(op) || op == ReduceOp::LogSumExp ? kRowBytes / 4 : kRowBytes;
+  static std::int64_t row_bytes(ReduceOp op) {
+    return finds_index(op) || op == ReduceOp::LogSumExp ? kRowBytes / 4 : kRowBytes;
   }
 
   void cut_into_tasks() {
@@ -231,16 +236,17 @@ class Reduction {
     kept_per_task_ = divide_up(tiles_per_task, reduced_tiles_);
     tasks_ = divide_up(kept_tiles_, kept_per_task_) * shares_;
     row_buffer_bytes_ = padded(tiling_.row_size() * size_);
-    widened_bytes_ = widen_ ? padded(tiling_.tile_size() * size_) : 0;
+    const bool has_quarters = tiling_.rows && tiling_.rows->stride == tiling_.row_size();
+    tile_buffer_bytes_ = widen_ || has_quarters ? padded(tiling_.tile_size() * size_) : 0;
   }
 
   Scratch take_scratch() const {
     const auto depth = static_cast<std::int64_t>(std::bit_width<std::uint64_t>(reduced_tiles_));
     std::byte* spare =
-        thread_scratch((depth + 1) * slot_bytes_ + 2 * row_buffer_bytes_ + widened_bytes_);
+        thread_scratch((depth + 1) * slot_bytes_ + 2 * row_buffer_bytes_ + tile_buffer_bytes_);
     std::byte* rows = spare + slot_bytes_;
-    std::byte* widened = rows + 2 * row_buffer_bytes_;
-    return {spare, {rows, rows + row_buffer_bytes_}, widened, widened + widened_bytes_};
+    std::byte* tile = rows + 2 * row_buffer_bytes_;
+    return {spare, {rows, rows + row_buffer_bytes_}, tile, tile + tile_buffer_bytes_};
   }
 
   /// Each task takes a share of the reduced axes, and leaves a slot in the workspace.
@@ -299,11 +305,17 @@ class Reduction {
     const CutAxis rows = tiling_.rows.value_or(CutAxis{});
     FoldShape shape{1, rows.part_at(part), columns * tiling_.column_size, rows.stride};
     if (widen_) {
-      widen_rows(x, shape, scratch.widened);
-      x = scratch.widened;
+      widen_rows(x, shape, scratch.tile);
+      x = scratch.tile;
       shape.pitch = shape.width;
     }
     Fold fold = fold_input_;
+    if (folds_quarters_ && shape.pitch == shape.width && shape.rows >= 8 &&
+        shape.rows * shape.width * size_ >= kRowBytes) {
+      shape.rows = fold_quarters(x, shape, scratch.tile);
+      x = scratch.tile;
+      fold = fold_partials_;
+    }
     for (std::size_t next = 0; next < tiling_.column_folds.size(); ++next) {
       if (next > 0 || tiling_.rows) {
         fold(x, shape, scratch.rows[next % 2]);
@@ -317,6 +329,16 @@ class Reduction {
     // Only one axis is reduced then, so this was the only fold.
     if (locate_ != nullptr)
       locate_(x, shape, slot, last_index_, part * rows.part, indices_of(slot));
+  }
+
+  /// Folds four quarters of adjacent rows onto each other, since memory serves four long runs
+  /// faster than one. Returns how many rows are left.
+  std::int64_t fold_quarters(const std::byte* x, const FoldShape& shape, std::byte* rows) const {
+    const std::int64_t quarter = shape.rows / 4 * shape.width;
+    const std::int64_t rest = shape.rows % 4 * shape.width;
+    fold_input_(x, {1, 4, quarter, quarter}, rows);
+    if (rest > 0) fold_input_(x + 4 * quarter * size_, {1, 1, rest, rest}, rows + quarter * size_);
+    return shape.rows / 4 + shape.rows % 4;
   }
 
   void widen_rows(const std::byte* x, const FoldShape& shape, std::byte* widened) const {
@@ -362,6 +384,7 @@ class Reduction {
   Finish finish_;
   RunWriter writer_;
   Tiling tiling_;
+  bool folds_quarters_;
   /// The elements behind each output.
   std::int64_t terms_ = 1;
   std::int64_t bytes_;
@@ -370,7 +393,7 @@ class Reduction {
   std::int64_t values_bytes_;
   std::int64_t slot_bytes_;
   std::int64_t row_buffer_bytes_;
-  std::int64_t widened_bytes_;
+  std::int64_t tile_buffer_bytes_;
 
   std::int64_t kept_tiles_;
   std::int64_t reduced_tiles_;

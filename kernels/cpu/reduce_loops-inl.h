@@ -50,6 +50,7 @@ struct FoldLoops {
     const std::int64_t pitch = shape.pitch;
     const std::int64_t whole = shape.width / kLanes * kLanes;
     const std::int64_t rest = shape.width - whole;
+    const PartLoader load_rest(rest, x + (shape.batch * shape.rows - 1) * pitch + shape.width);
     for (std::int64_t batch = 0; batch < shape.batch; ++batch, results += shape.width) {
       V partial = identity();
       for (std::int64_t row = 0; row < shape.rows;) {
@@ -60,9 +61,9 @@ struct FoldLoops {
           hn::StoreU(value, d, results + at);
         }
         if (rest > 0) {
-          V value = Op::term(hn::LoadN(d, x + whole, rest));
+          V value = load_rest.term(x + whole);
           for (std::int64_t next = 1; next < group; ++next) {
-            value = Op::combine(value, Op::term(hn::LoadN(d, x + next * pitch + whole, rest)));
+            value = Op::combine(value, load_rest.term(x + next * pitch + whole));
           }
           partial = Op::combine(partial, value);
         }
@@ -76,6 +77,24 @@ struct FoldLoops {
  private:
   static HWY_INLINE V identity() { return hn::Set(D(), Op::identity()); }
   static HWY_INLINE V term(const T* x) { return Op::term(hn::LoadU(D(), x)); }
+
+  /// Loads less than a vector. A whole load and a blend are cheaper, where they stay before `end`.
+  class PartLoader {
+   public:
+    HWY_INLINE PartLoader(std::int64_t count, const T* end)
+        : mask_(hn::FirstN(D(), count)), count_(count), end_(end) {}
+
+    HWY_INLINE V term(const T* x) const {
+      const bool fits = HWY_LIKELY(end_ - x >= kLanes);
+      const V value = fits ? hn::LoadU(D(), x) : hn::LoadN(D(), x, count_);
+      return hn::IfThenElse(mask_, Op::term(value), identity());
+    }
+
+   private:
+    hn::Mask<D> mask_;
+    std::int64_t count_;
+    const T* end_;
+  };
 
   static HWY_INLINE V four_terms(const T* x, std::int64_t pitch) {
     return Op::combine(Op::combine(term(x), term(x + pitch)),
@@ -104,10 +123,16 @@ struct FoldLoops {
   static HWY_NOINLINE void fold_runs(const T* x, std::int64_t runs, std::int64_t length,
                                      T* results) {
     const D d;
+    const std::int64_t whole = length / kLanes * kLanes;
+    const PartLoader load_rest(length - whole, x + runs * length);
+    if (whole == 0) {
+      for (std::int64_t run = 0; run < runs; ++run, x += length) {
+        results[run] = combine_lanes(d, load_rest.term(x));
+      }
+      return;
+    }
     for (std::int64_t run = 0; run < runs; ++run, x += length) {
-      const std::int64_t whole = length / kLanes * kLanes;
-      V value = identity();
-      if (whole < length) value = Op::term(hn::LoadNOr(value, d, x + whole, length - whole));
+      V value = whole < length ? load_rest.term(x + whole) : identity();
       std::int64_t at = 0;
       for (; at + 4 * kLanes <= whole; at += 4 * kLanes) {
         value = Op::combine(value, four_terms(x + at, kLanes));
@@ -121,8 +146,11 @@ struct FoldLoops {
   template <int kLength>
   static void fold_tuples(const T* x, std::int64_t runs, T* results) {
     const D d;
-    for (std::int64_t next = 0; next < runs; next += kLanes) {
-      const std::int64_t run = std::min(next, runs - kLanes);
+    // Going round the four quarters keeps more reads in flight.
+    const std::int64_t quarter = divide_up(runs, 4 * kLanes);
+    for (std::int64_t step = 0; step < 4 * quarter; ++step) {
+      const std::int64_t run =
+          std::min(((step & 3) * quarter + (step >> 2)) * kLanes, runs - kLanes);
       const T* tuples = x + run * kLength;
       std::array<V, kLength> v;
       if constexpr (kLength == 2) hn::LoadInterleaved2(d, tuples, v[0], v[1]);

@@ -1,13 +1,14 @@
 // The scan engine. A strip is some columns of one outer index, along the whole scanned axis.
-// Threads take whole strips if there are enough. Otherwise they take blocks of one: each finds its
-// block's total, which brings the block into the cache, passes a carry on, and only then scans the
-// block.
+// Threads take whole strips if there are enough. Otherwise they claim blocks of one: each scans its
+// block into the cache, passes a carry on, and adds the carry that it got as it writes the block
+// out, which it does while it scans its next. Memory is read once either way.
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "core/dtype.h"
 #include "core/limits.h"
@@ -15,7 +16,6 @@
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/loop_nest.h"
 #include "kernels/cpu/parallel.h"
-#include "kernels/cpu/reduce_loops.h"
 #include "kernels/cpu/scan_loops.h"
 #include "kernels/cpu/stream.h"
 
@@ -24,16 +24,22 @@ namespace {
 
 /// One call of the inner loop, and the longest row of a strip.
 constexpr std::int64_t kPieceBytes = 8 << 10;
-constexpr std::int64_t kBlockBytes = 128 << 10;
+constexpr std::int64_t kPiecesPerBlock = 16;
+constexpr std::int64_t kBlockBytes = kPiecesPerBlock * kPieceBytes;
 constexpr std::int64_t kEnoughStrips = 8;
-constexpr std::int64_t kBlocksPerInterrupt = 64;
-/// A row, and the room that a fold needs after it.
-constexpr std::int64_t kRowBuffer = kPieceBytes + kCacheLine;
+constexpr std::int64_t kPiecesPerInterrupt = 1024;
 
 DType accumulator_type(DType type) {
   if (is_floating(type)) return compute_type(type);
   if (is_integer(type)) return dtype_size(type) >= 4 ? type : DType::Int32;
   fail(ErrorKind::Unsupported, "elements of type {} cannot be accumulated", type);
+}
+
+/// Repeats the first `period` bytes until they fill `bytes`.
+void repeat_bytes(std::byte* start, std::int64_t period, std::int64_t bytes) {
+  for (; period < bytes; period *= 2) {
+    std::memcpy(start + period, start, std::min(period, bytes - period));
+  }
 }
 
 class Scan {
@@ -43,8 +49,7 @@ class Scan {
         type_(accumulator_type(problem.type)),
         element_size_(static_cast<std::int64_t>(dtype_size(problem.type))),
         size_(static_cast<std::int64_t>(dtype_size(type_))),
-        loop_(find_scan_loop(type_, problem.multiply)),
-        fold_(find_arithmetic_fold(problem.multiply ? ReduceOp::Prod : ReduceOp::Sum, type_)),
+        loops_(find_scan_loops(type_, problem.multiply)),
         writer_(type_, problem.type) {
     if (type_ != problem.type) widen_.emplace(problem.type, type_);
     const double identity = problem.multiply ? 1 : 0;
@@ -58,18 +63,20 @@ class Scan {
     strips_ = outer * strips_per_outer_;
     // Only rows that are adjacent in memory share a piece.
     piece_rows_ = width_ == inner ? kPieceBytes / (width_ * size_) : 1;
-    block_rows_ = std::min(length, kBlockBytes / kPieceBytes * piece_rows_);
-    blocks_per_strip_ = divide_up(length, block_rows_);
+    pieces_per_strip_ = divide_up(length, piece_rows_);
+    blocks_per_strip_ = divide_up(pieces_per_strip_, kPiecesPerBlock);
     chained_ = strips_ < kEnoughStrips && blocks_per_strip_ > 2;
     strips_per_piece_ = std::max<std::int64_t>(1, piece_rows_ / length);
-    strips_per_task_ = round_up(divide_up(kBlockBytes, length * width_ * size_), strips_per_piece_);
+    strips_per_task_ =
+        round_up(divide_up(streams_ ? 4 * kBlockBytes : kBlockBytes, length * width_ * size_),
+                 strips_per_piece_);
     tasks_ = chained_ ? strips_ * blocks_per_strip_ : divide_up(strips_, strips_per_task_);
   }
 
   Kernel into_kernel() const {
     return {.name = chained_ ? "scan-chained-blocks" : "scan-strips",
             .run = *this,
-            .workspace_bytes = static_cast<std::size_t>(chained_ ? kRowBuffer : 0),
+            .workspace_bytes = static_cast<std::size_t>(chained_ ? kPieceBytes : 0),
             .bytes = static_cast<double>(bytes_),
             .tasks = tasks_};
   }
@@ -84,25 +91,26 @@ class Scan {
   }
 
  private:
-  struct Block {
+  struct Strip {
     /// Of its first element in memory.
     std::int64_t offset;
-    std::int64_t batch;
-    std::int64_t rows;
     std::int64_t width;
+    /// More than 1 if it is so short that the next ones share its piece.
+    std::int64_t batch;
   };
 
-  /// Where a block's values are in the accumulator's type.
-  struct Values {
-    const std::byte* data;
-    std::int64_t pitch;
+  /// Contiguous elements of a strip.
+  struct Piece {
+    std::int64_t offset;
+    std::int64_t rows;
+    std::int64_t count;
   };
 
-  struct Scratch {
-    /// Two rows, a buffer apart: the carry, and a block's total.
-    std::byte* carry;
-    std::byte* results;
-    std::byte* widened;
+  /// The pieces of a strip from `first` on.
+  struct Block {
+    Strip strip = {};
+    std::int64_t first = 0;
+    std::int64_t pieces = 0;
   };
 
   struct Chain {
@@ -111,116 +119,159 @@ class Scan {
     alignas(kCacheLine) std::atomic<std::int64_t> turn = 0;
   };
 
+  struct Scratch {
+    // A piece each.
+    std::byte* carry;
+    std::byte* received;
+    std::byte* widened;
+    /// Results go to one of these while the other is written out. A block each, if chained.
+    std::byte* filling;
+    std::byte* draining;
+  };
+
   Scratch take_scratch() const {
-    std::byte* start = thread_scratch(3 * kRowBuffer + (widen_ ? kBlockBytes : 0));
-    return {start, start + 2 * kRowBuffer, start + 3 * kRowBuffer};
+    // The offset keeps loads from seeming to depend on stores at the same place in a page.
+    constexpr std::int64_t kPadded = kPieceBytes + 5 * kCacheLine;
+    const std::int64_t buffer = kPadded + (chained_ ? kBlockBytes - kPieceBytes : 0);
+    std::byte* start = thread_scratch(3 * kPadded + 2 * buffer);
+    std::byte* buffers = start + 3 * kPadded;
+    return {start, start + kPadded, start + 2 * kPadded, buffers, buffers + buffer};
   }
 
-  /// Blocks are numbered in the direction of the scan.
-  Block block_at(std::int64_t strip, std::int64_t number) const {
+  Strip strip_at(std::int64_t number) const {
     const auto [outer, length, inner] = problem_.shape;
-    const std::int64_t skipped = number * block_rows_;
-    const std::int64_t rows = std::min(block_rows_, length - skipped);
-    const std::int64_t row = problem_.reverse ? length - skipped - rows : skipped;
-    const std::int64_t column = strip % strips_per_outer_ * width_;
-    return {.offset = (strip / strips_per_outer_ * length + row) * inner + column,
-            .batch = std::min(strips_per_piece_, strips_ - strip),
-            .rows = rows,
-            .width = std::min(width_, inner - column)};
+    const std::int64_t column = number % strips_per_outer_ * width_;
+    return {.offset = number / strips_per_outer_ * length * inner + column,
+            .width = std::min(width_, inner - column),
+            .batch = std::min(strips_per_piece_, strips_ - number)};
   }
 
-  void reset(std::byte* carry) const {
-    if (!problem_.multiply) {
-      std::memset(carry, 0, width_ * size_);
-      return;
-    }
-    for (std::int64_t at = 0; at < width_; ++at) std::memcpy(carry + at * size_, &identity_, size_);
+  /// Pieces are numbered in the direction of the scan.
+  Piece piece_at(const Strip& strip, std::int64_t number) const {
+    const auto [outer, length, inner] = problem_.shape;
+    const std::int64_t skipped = number * piece_rows_;
+    const std::int64_t rows = std::min(piece_rows_, length - skipped);
+    const std::int64_t row = problem_.reverse ? length - skipped - rows : skipped;
+    return {strip.offset + row * inner, rows, strip.batch * rows * strip.width};
+  }
+
+  Block block_at(std::int64_t task) const {
+    const std::int64_t first = task % blocks_per_strip_ * kPiecesPerBlock;
+    return {strip_at(task / blocks_per_strip_), first,
+            std::min(kPiecesPerBlock, pieces_per_strip_ - first)};
+  }
+
+  void fill_with_identity(std::byte* start, std::int64_t count) const {
+    std::memcpy(start, &identity_, sizeof(identity_));
+    repeat_bytes(start, size_, count * size_);
   }
 
   void scan_strips(const Operands& operands, std::int64_t task) const {
-    const Scratch scratch = take_scratch();
+    Scratch scratch = take_scratch();
+    const bool is_staged = streams_ || widen_;
+    if (is_staged) fill_with_identity(scratch.received, kPieceBytes / size_);
+    Backlog backlog;
     const std::int64_t end = std::min((task + 1) * strips_per_task_, strips_);
-    for (std::int64_t strip = task * strips_per_task_; strip < end; strip += strips_per_piece_) {
-      reset(scratch.carry);
-      for (std::int64_t number = 0; number < blocks_per_strip_; ++number) {
-        const Block block = block_at(strip, number);
-        const std::int64_t next_piece = piece_rows_ * problem_.shape.inner;
-        const bool goes_back = problem_.reverse && block.rows > piece_rows_;
-        scan_block(operands, block, read(operands, block, scratch),
-                   goes_back ? -next_piece : next_piece, scratch);
-        if ((number + 1) % kBlocksPerInterrupt == 0) check_interrupt();
+    for (std::int64_t first = task * strips_per_task_; first < end; first += strips_per_piece_) {
+      const Strip strip = strip_at(first);
+      fill_with_identity(scratch.carry, strip.width);
+      for (std::int64_t number = 0; number < pieces_per_strip_; ++number) {
+        const Piece piece = piece_at(strip, number);
+        const Piece next = number + 1 < pieces_per_strip_
+                               ? piece_at(strip, number + 1)
+                               : piece_at(strip_at(first + strip.batch), 0);
+        std::byte* results = is_staged ? scratch.filling : output_of(operands, piece);
+        scan_piece(operands, strip, piece, next, results, backlog, scratch);
+        if (is_staged) backlog = deliver(operands, piece, results, scratch);
+        std::swap(scratch.filling, scratch.draining);
+        if ((number + 1) % kPiecesPerInterrupt == 0) check_interrupt();
       }
     }
+    if (is_staged) loops_.write(backlog);
     if (streams_) finish_streaming();
   }
 
   void scan_chained_blocks(const Operands& operands, Chain& chain) const {
-    const Scratch scratch = take_scratch();
-    const auto block_for = [&](std::int64_t task) {
-      return block_at(task / blocks_per_strip_, task % blocks_per_strip_);
+    Scratch scratch = take_scratch();
+    Block done;
+    const auto deliver_done = [&](std::int64_t index) {
+      if (index >= done.pieces) return Backlog{};
+      return deliver(operands, piece_at(done.strip, done.first + index),
+                     scratch.draining + index * kPieceBytes, scratch);
     };
-    for (std::int64_t task = chain.unclaimed++; task < tasks_;) {
-      const Block block = block_for(task);
-      const Values values = read(operands, block, scratch);
-      fold_(values.data, {1, block.rows, block.width, values.pitch}, scratch.carry + kRowBuffer);
-
-      // Spinning would keep the core from the very thread that is awaited, if they share one.
-      while (chain.turn.load(std::memory_order_acquire) != task) std::this_thread::yield();
-      if (task % blocks_per_strip_ == 0) {
-        reset(scratch.carry);
-      } else {
-        std::memcpy(scratch.carry, operands.workspace, block.width * size_);
+    const auto write_done_from = [&](std::int64_t index) {
+      for (; index < done.pieces; ++index) loops_.write(deliver_done(index));
+    };
+    for (std::int64_t task = chain.unclaimed++; task < tasks_; task = chain.unclaimed++) {
+      const Block block = block_at(task);
+      const Block likely_next = block_at(task + team_size());
+      fill_with_identity(scratch.carry, block.strip.width);
+      for (std::int64_t index = 0; index < block.pieces; ++index) {
+        const Piece next = index + 1 < block.pieces
+                               ? piece_at(block.strip, block.first + index + 1)
+                               : piece_at(likely_next.strip, likely_next.first);
+        scan_piece(operands, block.strip, piece_at(block.strip, block.first + index), next,
+                   scratch.filling + index * kPieceBytes, deliver_done(index), scratch);
       }
-      fold_(scratch.carry, {1, 2, block.width, kRowBuffer / size_}, operands.workspace);
-      chain.turn.store(task + 1, std::memory_order_release);
-
-      // Only now, when no other thread waits for this one, may it stop.
-      check_interrupt();
-      task = chain.unclaimed++;
-      const std::int64_t ahead = task < tasks_ ? block_for(task).offset - block.offset : 0;
-      scan_block(operands, block, values, ahead, scratch);
+      write_done_from(block.pieces);
+      pass_carry(block, task, chain, operands.workspace, scratch);
+      done = block;
+      std::swap(scratch.filling, scratch.draining);
+      check_interrupt();  // Only here does no other thread wait for this one.
     }
+    write_done_from(0);
     if (streams_) finish_streaming();
   }
 
-  Values read(const Operands& operands, const Block& block, const Scratch& scratch) const {
-    const std::byte* x = operands.input<std::byte>(0) + block.offset * element_size_;
-    const std::int64_t pitch = problem_.shape.inner;
-    if (!widen_) return {x, pitch};
-    if (block.width == pitch) {
-      (*widen_)(x, scratch.widened, block.batch* block.rows* block.width);
+  /// Takes the carry into a block, repeated for each row of a piece, and leaves the one out of it.
+  void pass_carry(const Block& block, std::int64_t task, Chain& chain, void* shared_carry,
+                  const Scratch& scratch) const {
+    const std::int64_t width = block.strip.width;
+    // Spinning would keep the core from the very thread that is awaited, if they share one.
+    while (chain.turn.load(std::memory_order_acquire) != task) std::this_thread::yield();
+    if (block.first == 0) {
+      fill_with_identity(scratch.received, width);
     } else {
-      for (std::int64_t row = 0; row < block.rows; ++row) {
-        (*widen_)(x + row * pitch * element_size_, scratch.widened + row * block.width * size_,
-                  block.width);
-      }
+      std::memcpy(scratch.received, shared_carry, width * size_);
     }
-    return {scratch.widened, block.width};
+    loops_.write({scratch.carry, scratch.received, shared_carry, width});
+    chain.turn.store(task + 1, std::memory_order_release);
+    repeat_bytes(scratch.received, width * size_, piece_rows_ * width * size_);
   }
 
-  /// Meanwhile it fetches the elements that lie `ahead` of the block's.
-  void scan_block(const Operands& operands, const Block& block, Values values, std::int64_t ahead,
+  std::byte* output_of(const Operands& operands, const Piece& piece) const {
+    return operands.output<std::byte>(0) + piece.offset * element_size_;
+  }
+
+  /// Returns what remains to be done for a piece's results, with the carry, to reach the output.
+  Backlog deliver(const Operands& operands, const Piece& piece, std::byte* results,
                   const Scratch& scratch) const {
-    const bool is_staged = streams_ || widen_;
-    for (std::int64_t done = 0; done < block.rows; done += piece_rows_) {
-      const std::int64_t rows = std::min(piece_rows_, block.rows - done);
-      const std::int64_t row = problem_.reverse ? block.rows - done - rows : done;
-      const std::byte* x = values.data + row * values.pitch * size_;
-      std::byte* y = operands.output<std::byte>(0) +
-                     (block.offset + row * problem_.shape.inner) * element_size_;
-      loop_({x, is_staged ? scratch.results : y, widen_ ? x : x + ahead * size_, block.batch, rows,
-             block.width, problem_.exclusive, problem_.reverse},
-            scratch.carry);
-      if (is_staged) writer_.write(scratch.results, y, block.batch * rows * block.width, streams_);
+    std::byte* y = output_of(operands, piece);
+    if (!widen_) return {results, scratch.received, y, piece.count, streams_};
+    loops_.write({results, scratch.received, results, piece.count});
+    writer_.write(results, y, piece.count, streams_);
+    return {};
+  }
+
+  void scan_piece(const Operands& operands, const Strip& strip, const Piece& piece,
+                  const Piece& next, std::byte* results, const Backlog& backlog,
+                  const Scratch& scratch) const {
+    const auto* input = operands.input<std::byte>(0);
+    const std::byte* x = input + piece.offset * element_size_;
+    if (widen_) {
+      (*widen_)(x, scratch.widened, piece.count);
+      x = scratch.widened;
     }
+    loops_.scan({x, results, input + next.offset * element_size_, strip.batch, piece.rows,
+                 strip.width, problem_.exclusive, problem_.reverse},
+                scratch.carry, backlog);
   }
 
   ScanProblem problem_;
   DType type_;
   std::int64_t element_size_;
   std::int64_t size_;
-  ScanLoop loop_;
-  Fold fold_;
+  ScanLoops loops_;
   std::optional<Cast> widen_;
   RunWriter writer_;
   /// The bytes of one element.
@@ -232,7 +283,7 @@ class Scan {
   std::int64_t strips_per_outer_;
   std::int64_t strips_;
   std::int64_t piece_rows_;
-  std::int64_t block_rows_;
+  std::int64_t pieces_per_strip_;
   std::int64_t blocks_per_strip_;
   std::int64_t strips_per_piece_;
   std::int64_t strips_per_task_;

@@ -2,6 +2,12 @@
 
 #include <hwy/cache_control.h>
 
+#include <algorithm>
+#include <tuple>
+
+#include "core/extents.h"
+#include "kernels/cpu/stream.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/scan_loops.cpp"
 #include <hwy/foreach_target.h>
@@ -16,20 +22,81 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <typename T, bool kMultiply>
 class Scanner {
  public:
-  static void scan(const ScanPiece& piece, void* carry) {
-    if (piece.width == 1) return scan_runs(piece, static_cast<T*>(carry));
-    scan_columns(Full(), piece, static_cast<T*>(carry));
+  static void scan(const ScanPiece& piece, void* carry, const Backlog& backlog) {
+    if (piece.width > 1) return scan_columns(Full(), piece, static_cast<T*>(carry), backlog);
+    const auto forward = piece.exclusive ? scan_runs<true, false> : scan_runs<false, false>;
+    const auto backward = piece.exclusive ? scan_runs<true, true> : scan_runs<false, true>;
+    (piece.reverse ? backward : forward)(piece, static_cast<T*>(carry), backlog);
   }
+
+  static void write(const Backlog& backlog) { Traffic(nullptr, backlog).finish(); }
 
  private:
   using Full = hn::ScalableTag<T>;
   using V = hn::Vec<Full>;
   static constexpr std::int64_t kLanes = hn::MaxLanes(Full());
+  /// The lanes in 128 bits, within which shuffles are cheap.
+  static constexpr int kBlockLanes = 16 / sizeof(T);
 
   template <typename Value>
   static HWY_INLINE Value combine(Value a, Value b) {
     return kMultiply ? a * b : a + b;
   }
+
+  /// The reads and writes of memory that go on beside a scan.
+  class Traffic {
+   public:
+    HWY_INLINE Traffic(const void* upcoming, const Backlog& backlog)
+        : upcoming_(static_cast<const T*>(upcoming)),
+          results_(static_cast<const T*>(backlog.results)),
+          carries_(static_cast<const T*>(backlog.carries)),
+          y_(static_cast<T*>(backlog.y)),
+          count_(backlog.count) {
+      if (backlog.streams) std::tie(begin_, end_) = whole_lines(y_, count_);
+      // Stores stay behind the loads: x and y often start at the same place in a page, and a load
+      // waits for a streaming store that only looks like its own address.
+      at_ = begin_ - 4 * kCacheLine / static_cast<std::int64_t>(sizeof(T));
+    }
+
+    /// Fetches `count` elements, and streams a vector.
+    HWY_INLINE void step(std::int64_t count) {
+      hwy::Prefetch(upcoming_);
+      upcoming_ += count;
+      if (at_ >= begin_ && at_ < end_) stream_vector();
+      at_ += kLanes;
+    }
+
+    HWY_INLINE void finish() {
+      for (at_ = std::max(at_, begin_); at_ < end_; at_ += kLanes) stream_vector();
+      store(results_, carries_, y_, begin_);
+      store(results_ + end_, carries_ + end_, y_ + end_, count_ - end_);
+    }
+
+   private:
+    HWY_INLINE void stream_vector() {
+      const Full d;
+      hn::Stream(combine(hn::LoadU(d, carries_ + at_), hn::LoadU(d, results_ + at_)), d, y_ + at_);
+    }
+
+    static HWY_NOINLINE void store(const T* results, const T* carries, T* y, std::int64_t count) {
+      const Full d;
+      std::int64_t at = 0;
+      for (; at + kLanes <= count; at += kLanes) {
+        hn::StoreU(combine(hn::LoadU(d, carries + at), hn::LoadU(d, results + at)), d, y + at);
+      }
+      for (; at < count; ++at) y[at] = combine(carries[at], results[at]);
+    }
+
+    const T* upcoming_;
+    const T* results_;
+    const T* carries_;
+    T* y_;
+    std::int64_t count_;
+    /// The elements that are streamed, and the next of them.
+    std::int64_t begin_ = 0;
+    std::int64_t end_ = 0;
+    std::int64_t at_;
+  };
 
   /// Moves the lanes up, and fills the lowest with the identity.
   template <int kBy>
@@ -41,73 +108,87 @@ class Scanner {
 
   template <int kBy = 1>
   static HWY_INLINE V scan_lanes(V value) {
-    if constexpr (kBy < kLanes) {
-      return scan_lanes<2 * kBy>(combine(value, shifted<kBy>(value)));
+    if constexpr (kBy < kBlockLanes) {
+      const V identity = hn::Set(Full(), kMultiply ? 1 : 0);
+      const V earlier = hn::CombineShiftRightLanes<kBlockLanes - kBy>(Full(), value, identity);
+      return scan_lanes<2 * kBy>(combine(value, earlier));
+    } else if constexpr (kBy < kLanes) {
+      const V earlier = shifted<kBy>(hn::Broadcast<kBlockLanes - 1>(value));
+      return scan_lanes<2 * kBy>(combine(value, earlier));
     } else {
       return value;
     }
   }
 
-  static void scan_runs(const ScanPiece piece, T* carry) {
+  template <bool kExclusive, bool kReverse>
+  static void scan_runs(const ScanPiece piece, T* carry, const Backlog& backlog) {
     const Full d;
     const std::int64_t length = piece.rows;
     const std::int64_t whole = length / kLanes * kLanes;
     const auto* x = static_cast<const T*>(piece.x);
-    const auto* upcoming = static_cast<const T*>(piece.upcoming);
     auto* y = static_cast<T*>(piece.y);
+    Traffic traffic(piece.upcoming, backlog);
     const T start = *carry;
     T total = start;
     for (std::int64_t run = 0; run < piece.batch * length; run += length) {
       V before = hn::Set(d, start);
       for (std::int64_t done = 0; done < whole; done += kLanes) {
-        const std::int64_t at = run + (piece.reverse ? length - kLanes - done : done);
-        hwy::Prefetch(upcoming + at);
+        const std::int64_t at = run + (kReverse ? length - kLanes - done : done);
+        traffic.step(kLanes);
         const V value = hn::LoadU(d, x + at);
-        const V within = scan_lanes(piece.reverse ? hn::Reverse(d, value) : value);
-        const V result = combine(before, piece.exclusive ? shifted<1>(within) : within);
-        hn::StoreU(piece.reverse ? hn::Reverse(d, result) : result, d, y + at);
+        const V within = scan_lanes(kReverse ? hn::Reverse(d, value) : value);
+        const V result = combine(before, kExclusive ? shifted<1>(within) : within);
+        hn::StoreU(kReverse ? hn::Reverse(d, result) : result, d, y + at);
         before = combine(before, hn::BroadcastLane<kLanes - 1>(within));
       }
+      if (whole < length) traffic.step(length - whole);
       total = hn::GetLane(before);
       for (std::int64_t done = whole; done < length; ++done) {
-        const std::int64_t at = run + (piece.reverse ? length - 1 - done : done);
+        const std::int64_t at = run + (kReverse ? length - 1 - done : done);
         const T next = combine(total, x[at]);
-        y[at] = piece.exclusive ? total : next;
+        y[at] = kExclusive ? total : next;
         total = next;
       }
     }
     if (piece.batch == 1) *carry = total;
+    traffic.finish();
   }
 
   /// Takes the widest vector that fits in a row. The last one overlaps the one before it.
   template <typename D>
-  static void scan_columns(D d, const ScanPiece piece, T* carry) {
+  static void scan_columns(D d, const ScanPiece piece, T* carry, const Backlog& backlog) {
     constexpr std::int64_t kStep = hn::MaxLanes(d);
     if constexpr (kStep > 2) {
-      if (piece.width < kStep) return scan_columns(hn::Half<D>(), piece, carry);
+      if (piece.width < kStep) return scan_columns(hn::Half<D>(), piece, carry, backlog);
     }
     const std::int64_t size = piece.rows * piece.width;
     const std::int64_t last = piece.width - kStep;
+    Traffic traffic(piece.upcoming, backlog);
     const auto last_start = hn::LoadU(d, carry + last);
     for (std::int64_t batch = 0; batch < piece.batch; ++batch) {
       const std::int64_t first_row = batch * size + (piece.reverse ? size - piece.width : 0);
       for (std::int64_t column = 0; column < last; column += kStep) {
-        const auto total = scan_down(d, piece, first_row + column, hn::LoadU(d, carry + column));
+        const auto total =
+            scan_down(d, piece, first_row + column, kStep, hn::LoadU(d, carry + column), traffic);
         if (piece.batch == 1) hn::StoreU(total, d, carry + column);
       }
-      const auto total = scan_down(d, piece, first_row + last, last_start);
+      const auto total = scan_down(d, piece, first_row + last, piece.width - round_up(last, kStep),
+                                   last_start, traffic);
       if (piece.batch == 1) hn::StoreU(total, d, carry + last);
     }
+    traffic.finish();
   }
 
   template <typename D>
   static HWY_INLINE hn::Vec<D> scan_down(D d, const ScanPiece& piece, std::int64_t at,
-                                         hn::Vec<D> total) {
+                                         std::int64_t new_lanes, hn::Vec<D> total,
+                                         Traffic& traffic) {
     const std::int64_t step = piece.reverse ? -piece.width : piece.width;
+    const auto exclusive = hn::SetMask(d, piece.exclusive);
     for (std::int64_t row = 0; row < piece.rows; ++row, at += step) {
-      hwy::Prefetch(static_cast<const T*>(piece.upcoming) + at);
+      traffic.step(new_lanes);
       const auto next = combine(total, hn::LoadU(d, static_cast<const T*>(piece.x) + at));
-      hn::StoreU(piece.exclusive ? total : next, d, static_cast<T*>(piece.y) + at);
+      hn::StoreU(hn::IfThenElse(exclusive, total, next), d, static_cast<T*>(piece.y) + at);
       total = next;
     }
     return total;
@@ -115,11 +196,12 @@ class Scanner {
 };
 
 template <typename T>
-ScanLoop choose_operation(bool multiply) {
-  return multiply ? Scanner<T, true>::scan : Scanner<T, false>::scan;
+ScanLoops choose_operation(bool multiply) {
+  if (multiply) return {Scanner<T, true>::scan, Scanner<T, true>::write};
+  return {Scanner<T, false>::scan, Scanner<T, false>::write};
 }
 
-ScanLoop choose_scan_loop(DType type, bool multiply) {
+ScanLoops choose_scan_loops(DType type, bool multiply) {
   if (type == DType::Float32) return choose_operation<float>(multiply);
   if (type == DType::Float64) return choose_operation<double>(multiply);
   // Integers wrap around in the same way, whether they have a sign or not.
@@ -134,10 +216,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace minirt::cpu {
 
-HWY_EXPORT(choose_scan_loop);
+HWY_EXPORT(choose_scan_loops);
 
-ScanLoop find_scan_loop(DType type, bool multiply) {
-  return HWY_DYNAMIC_DISPATCH(choose_scan_loop)(type, multiply);
+ScanLoops find_scan_loops(DType type, bool multiply) {
+  return HWY_DYNAMIC_DISPATCH(choose_scan_loops)(type, multiply);
 }
 
 }  // namespace minirt::cpu

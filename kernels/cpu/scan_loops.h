@@ -8,6 +8,16 @@
 
 namespace minirt::cpu {
 
+/// Results that have yet to be combined with as many carries, element by element, into `y`.
+struct Backlog {
+  const void* results = nullptr;
+  const void* carries = nullptr;
+  /// Unless it streams, this may be one of the other two.
+  void* y = nullptr;
+  std::int64_t count = 0;
+  bool streams = false;
+};
+
 /// Contiguous elements of the shape (batch, rows, width), to be scanned along the rows.
 struct ScanPiece {
   const void* x;
@@ -21,10 +31,14 @@ struct ScanPiece {
   bool reverse;
 };
 
-/// Each batch starts from `carry`, which is a row. A single one leaves its total there.
-using ScanLoop = void (*)(const ScanPiece& piece, void* carry);
+struct ScanLoops {
+  /// Each batch starts from `carry`, which is a row. A single one leaves its total there. The
+  /// backlog is written meanwhile, so that memory is busy both ways while the core computes.
+  void (*scan)(const ScanPiece& piece, void* carry, const Backlog& backlog);
+  void (*write)(const Backlog& backlog);
+};
 
 /// For types of 32 or 64 bits.
-ScanLoop find_scan_loop(DType type, bool multiply);
+ScanLoops find_scan_loops(DType type, bool multiply);
 
 }  // namespace minirt::cpu

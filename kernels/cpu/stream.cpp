@@ -1,7 +1,5 @@
 #include "kernels/cpu/stream.h"
 
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -41,25 +39,19 @@ namespace minirt::cpu {
 HWY_EXPORT(stream_lines);
 
 bool exceeds_cache(std::int64_t bytes) {
-  // A larger last level is shared with so many cores that little of it can be counted on.
-  constexpr std::size_t kLargestShare = std::size_t{32} << 20;
-  constexpr std::int64_t kAlwaysCached = 1 << 20;
-  if (bytes <= kAlwaysCached) return false;
-  return static_cast<std::size_t>(bytes) >= std::min(os::cache_size(3), kLargestShare);
+  // The last level also holds weights and the work of other cores, and the larger it is, the more
+  // cores share it.
+  static const std::size_t share = std::min(os::cache_size(3), std::size_t{32} << 20) / 3;
+  return static_cast<std::size_t>(bytes) > share;
 }
 
 namespace {
 
 void stream_bytes(const std::byte* source, std::byte* target, std::int64_t bytes) {
-  const auto to_boundary = -reinterpret_cast<std::uintptr_t>(target) % kCacheLine;
-  const std::int64_t head = std::min(bytes, static_cast<std::int64_t>(to_boundary));
-  const std::int64_t tail = (bytes - head) % kCacheLine;
-  // Partial lines take ordinary stores. They come last, so that no store waits behind their misses.
-  if (head > 0) hwy::Prefetch(target);
-  if (tail > 0) hwy::Prefetch(target + bytes - 1);
-  HWY_DYNAMIC_DISPATCH(stream_lines)(source + head, target + head, bytes - head - tail);
-  if (head > 0) std::memcpy(target, source, head);
-  if (tail > 0) std::memcpy(target + bytes - tail, source + bytes - tail, tail);
+  const auto [begin, end] = whole_lines(target, bytes);
+  HWY_DYNAMIC_DISPATCH(stream_lines)(source + begin, target + begin, end - begin);
+  if (begin > 0) std::memcpy(target, source, begin);
+  if (end < bytes) std::memcpy(target + end, source + end, bytes - end);
 }
 
 }  // namespace

@@ -37,11 +37,12 @@ HWY_INLINE void store(V value, std::byte* target) {
 /// A block of source rows, each a vector long.
 template <typename D>
 struct Block {
-  /// The side of a square in a 128-bit half, within which shuffles are cheap.
-  static constexpr int kSide = 16 / sizeof(hn::TFromD<D>);
-  static constexpr int kColumns = hn::MaxLanes(D());
+  static constexpr std::int64_t kColumns = hn::MaxLanes(D());
+  /// The side of a square within 128 bits, where shuffles are cheap.
+  static constexpr std::int64_t kSide =
+      std::min<std::int64_t>(kColumns, 16 / sizeof(hn::TFromD<D>));
   /// Twice the rows make whole vectors of the results, where the registers suffice.
-  static constexpr int kRows = kSide <= 4 ? kColumns : kSide;
+  static constexpr std::int64_t kRows = kSide <= 4 ? kColumns : kSide;
   using Squares = std::array<hn::Vec<D>, kSide>;
 
   static HWY_INLINE Squares load_transposed(const std::byte* source, std::int64_t pitch) {
@@ -89,29 +90,63 @@ struct Block {
   }
 };
 
-/// Goes by squares of a cache line each way, so that a line is done with before a stride that is a
-/// power of two evicts it.
 template <typename D>
-void transpose_blocks(const CopyPattern& pattern, const std::byte* source, std::byte* target) {
+void transpose_planes(const CopyPattern& pattern, const std::byte* source, std::byte* target,
+                      Lookahead* ahead) {
   constexpr std::int64_t kUnit = sizeof(hn::TFromD<D>);
-  constexpr std::int64_t kLine = kCacheLine / kUnit;
   const Loop repeat = pattern.repeat;
   const std::int64_t rows = pattern.along_target.extent;
   const std::int64_t columns = pattern.along_source.extent;
   const std::int64_t source_pitch = pattern.along_target.source;
   const std::int64_t target_pitch = pattern.along_source.target;
   for (std::int64_t step = 0; step < repeat.extent; ++step) {
-    for (std::int64_t top = 0; top < rows; top += kLine) {
-      const std::int64_t bottom = std::min(top + kLine, rows);
-      for (std::int64_t left = 0; left < columns; left += kLine) {
-        const std::int64_t right = std::min(left + kLine, columns);
-        for (std::int64_t y = top; y < bottom; y += Block<D>::kRows) {
-          const std::int64_t row = std::min(y, rows - Block<D>::kRows);
-          for (std::int64_t x = left; x < right; x += Block<D>::kColumns) {
-            const std::int64_t column = std::min(x, columns - Block<D>::kColumns);
-            Block<D>::transpose(source + row * source_pitch + column * kUnit, source_pitch,
-                                target + column * target_pitch + row * kUnit, target_pitch);
-          }
+    for (std::int64_t y = 0; y < rows; y += Block<D>::kRows) {
+      if (ahead != nullptr) ahead->keep_up(std::min(Block<D>::kRows, rows - y) * columns * kUnit);
+      const std::int64_t row = std::min(y, rows - Block<D>::kRows);
+      for (std::int64_t x = 0; x < columns; x += Block<D>::kColumns) {
+        const std::int64_t column = std::min(x, columns - Block<D>::kColumns);
+        Block<D>::transpose(source + row * source_pitch + column * kUnit, source_pitch,
+                            target + column * target_pitch + row * kUnit, target_pitch);
+      }
+    }
+    source += repeat.source;
+    target += repeat.target;
+  }
+}
+
+/// Reads a band of rows along their whole length, and fetches further along the same rows: memory
+/// serves several long runs side by side faster than one after another.
+template <typename D>
+void transpose_long_rows(const CopyPattern& pattern, const std::byte* source, std::byte* target,
+                         Lookahead* /*ahead*/) {
+  constexpr std::int64_t kUnit = sizeof(hn::TFromD<D>);
+  // More rows would evict each other from the cache if their pitch is a power of two.
+  constexpr std::int64_t kBand = std::max<std::int64_t>(8, Block<D>::kRows);
+  constexpr std::int64_t kDistance = 7 * kCacheLine;
+  const Loop repeat = pattern.repeat;
+  const std::int64_t rows = pattern.along_target.extent;
+  const std::int64_t columns = pattern.along_source.extent;
+  const std::int64_t source_pitch = pattern.along_target.source;
+  const std::int64_t target_pitch = pattern.along_source.target;
+  for (std::int64_t step = 0; step < repeat.extent; ++step) {
+    for (std::int64_t y = 0; y < rows; y += kBand) {
+      const std::int64_t row = std::min(y, rows - kBand);
+      const std::byte* band = source + row * source_pitch;
+      const std::byte* next_band =
+          y + kBand < rows ? band + kBand * source_pitch : source + repeat.source;
+      for (std::int64_t x = 0; x < columns; x += Block<D>::kColumns) {
+        if (x * kUnit % kCacheLine == 0) {
+          const std::int64_t later = x * kUnit + kDistance;
+          const std::int64_t beyond = later - round_up(columns * kUnit, kCacheLine) - kCacheLine;
+          const std::byte* line = beyond < 0 ? band + later : next_band + beyond;
+#pragma GCC unroll 16
+          for (int at = 0; at < kBand; ++at) fetch_nearby(line + at * source_pitch);
+        }
+        const std::int64_t column = std::min(x, columns - Block<D>::kColumns);
+#pragma GCC unroll 4
+        for (std::int64_t at = 0; at < kBand; at += Block<D>::kRows) {
+          Block<D>::transpose(band + at * source_pitch + column * kUnit, source_pitch,
+                              target + column * target_pitch + (row + at) * kUnit, target_pitch);
         }
       }
     }
@@ -122,7 +157,8 @@ void transpose_blocks(const CopyPattern& pattern, const std::byte* source, std::
 
 /// From interleaved channels to a row for each.
 template <typename T, int kChannels>
-void split_channels(const CopyPattern& pattern, const std::byte* source, std::byte* target) {
+void split_channels(const CopyPattern& pattern, const std::byte* source, std::byte* target,
+                    Lookahead* ahead) {
   const WideTag<T> d;
   constexpr std::int64_t kLanes = hn::MaxLanes(d);
   const Loop repeat = pattern.repeat;
@@ -131,6 +167,9 @@ void split_channels(const CopyPattern& pattern, const std::byte* source, std::by
   for (std::int64_t step = 0; step < repeat.extent; ++step) {
     for (std::int64_t at = 0; at < pixels; at += kLanes) {
       const std::int64_t offset = std::min(at, pixels - kLanes) * sizeof(T);
+      if (ahead != nullptr && at % (4 * kLanes) == 0) {
+        ahead->keep_up(std::min(4 * kLanes, pixels - at) * kChannels * pattern.unit);
+      }
       const T* from = reinterpret_cast<const T*>(source + offset * kChannels);
       std::array<hn::Vec<WideTag<T>>, kChannels> v;
       if constexpr (kChannels == 2) hn::LoadInterleaved2(d, from, v[0], v[1]);
@@ -145,7 +184,8 @@ void split_channels(const CopyPattern& pattern, const std::byte* source, std::by
 }
 
 template <typename T, int kChannels>
-void interleave_channels(const CopyPattern& pattern, const std::byte* source, std::byte* target) {
+void interleave_channels(const CopyPattern& pattern, const std::byte* source, std::byte* target,
+                         Lookahead* ahead) {
   const WideTag<T> d;
   constexpr std::int64_t kLanes = hn::MaxLanes(d);
   const Loop repeat = pattern.repeat;
@@ -154,6 +194,9 @@ void interleave_channels(const CopyPattern& pattern, const std::byte* source, st
   for (std::int64_t step = 0; step < repeat.extent; ++step) {
     for (std::int64_t at = 0; at < pixels; at += kLanes) {
       const std::int64_t offset = std::min(at, pixels - kLanes) * sizeof(T);
+      if (ahead != nullptr && at % (4 * kLanes) == 0) {
+        ahead->keep_up(std::min(4 * kLanes, pixels - at) * kChannels * pattern.unit);
+      }
       T* to = reinterpret_cast<T*>(target + offset * kChannels);
       std::array<hn::Vec<WideTag<T>>, kChannels> v;
 #pragma GCC unroll 4
@@ -167,10 +210,19 @@ void interleave_channels(const CopyPattern& pattern, const std::byte* source, st
   }
 }
 
+/// Takes the largest block that fits. One of two rows is no better than a table, unless it is wide.
+template <typename D>
+CopyLoop choose_block(std::int64_t rows, std::int64_t columns) {
+  if (rows >= Block<D>::kRows && columns >= Block<D>::kColumns) return transpose_planes<D>;
+  if constexpr (Block<D>::kColumns > 4 || D().MaxBytes() > 16) {
+    return choose_block<hn::Half<D>>(rows, columns);
+  }
+  return nullptr;
+}
+
 template <typename T>
 CopyLoop choose_for_unit(const CopyPattern& pattern) {
   using Wide = Block<WideTag<T>>;
-  using Narrow = Block<hn::Full128<T>>;
   const std::int64_t rows = pattern.along_target.extent;
   const std::int64_t columns = pattern.along_source.extent;
   if (rows >= Wide::kColumns && pattern.along_target.source == columns * pattern.unit) {
@@ -183,9 +235,9 @@ CopyLoop choose_for_unit(const CopyPattern& pattern) {
     if (rows == 3) return interleave_channels<T, 3>;
     if (rows == 4) return interleave_channels<T, 4>;
   }
-  if (rows >= Wide::kRows && columns >= Wide::kColumns) return transpose_blocks<WideTag<T>>;
-  if (rows >= Narrow::kRows && columns >= Narrow::kColumns) return transpose_blocks<hn::Full128<T>>;
-  return nullptr;
+  const bool has_long_rows = rows >= 32 && columns * pattern.unit >= 4 * kCacheLine;
+  if (pattern.is_distant && has_long_rows) return transpose_long_rows<WideTag<T>>;
+  return choose_block<WideTag<T>>(rows, columns);
 }
 
 CopyLoop choose_transpose_loop(const CopyPattern& pattern) {
