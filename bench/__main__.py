@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 # Modules of this folder, each with a --help of its own.
-BENCHMARKS = ["models", "workloads"]
+BENCHMARKS = ["models", "workloads", "operators", "sweep"]
 
 
 def main() -> None:
