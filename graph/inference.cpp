@@ -108,6 +108,13 @@ void infer_node(Node& node, bool is_strict) {
     infer_contents(context);
   } catch (const Error& error) {
     if (is_strict) rethrow_for_node(error, node, ErrorKind::InvalidModel);
+    // Its outputs have no shape, whatever was thought before, so no rule can build on one.
+    for (std::size_t index = 0; index < node.outputs.size(); ++index) {
+      for (ValueType* type : {&node.outputs[index]->type, &context.outputs()[index]}) {
+        type->shape.reset();
+        type->contents.reset();
+      }
+    }
   }
   for (std::size_t index = 0; index < node.outputs.size(); ++index) {
     ValueType& type = node.outputs[index]->type;

@@ -339,6 +339,16 @@ TEST(Optimizer, ARuleCanBeSwitchedOffAndSaysWhyItDeclines) {
                [&] { optimize(*model.graph, options); });
 }
 
+TEST(Optimizer, NoRuleTrustsANodeThatTurnsOutNotToFit) {
+  const ModelGraph model =
+      import_text("(float[] x) => (float y) { y = Transpose <perm = [2, 0, 1]> (x) }");
+  // As when folding, or a subgraph's owner, brings a rank to light after import.
+  model.graph->inputs()[0]->type.shape = Dims{6};
+  optimize(*model.graph, optimizer_options({}));
+  EXPECT_EQ(operators_of(*model.graph), "Transpose");
+  EXPECT_FALSE(model.graph->outputs()[0]->type.shape);
+}
+
 TEST(Optimizer, NodesRememberTheirOrigins) {
   const ModelGraph model = import_text(
       graph_of({kRows, "[dense] p = MatMul(x, matrix) [bias] a = Add(p, row) [act] y = Relu(a)"}));
