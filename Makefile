@@ -2,10 +2,10 @@ JOBS ?= $(shell nproc)
 BUILD = cmake --build --preset release --parallel $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all run test lint format bench models test-models package-test clean
+.PHONY: all run test lint format bench models test-models package-test gpu-check clean
 
 all: build/Makefile
-	$(BUILD) minirt_command
+	$(BUILD) minirt_command cuda_module
 
 test: build/Makefile
 	$(BUILD) all
@@ -13,6 +13,9 @@ test: build/Makefile
 
 # All but `run` pass on ARGS, as in `make lint ARGS=core/axes.h`.
 run lint format bench models test-models package-test: build/Makefile
+	$(BUILD) $@
+
+gpu-check: build/Makefile
 	$(BUILD) $@
 
 clean:

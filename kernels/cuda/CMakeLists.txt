@@ -2,6 +2,8 @@
 option(MINIRT_CUDA "Build the CUDA module if nvcc and cuDNN are found" ON)
 option(MINIRT_CUDA_LINE_INFO "Give profilers the source lines of CUDA kernels" OFF)
 set(MINIRT_CUDA_CODE "sm_80,sm_90,compute_80" CACHE STRING "What nvcc makes of the kernels' PTX")
+
+add_custom_target(cuda_module)  # It exists also where the module is skipped.
 if(NOT MINIRT_CUDA)
   return()
 endif()
@@ -41,3 +43,4 @@ target_include_directories(minirt_cuda SYSTEM PRIVATE ${MINIRT_CUDNN_INCLUDE})
 target_link_libraries(minirt_cuda PRIVATE
   minirt_core CUDA::cudart_static CUDA::cublasLt ${MINIRT_CUDNN_LIBRARY})
 target_link_options(minirt_cuda PRIVATE LINKER:--no-undefined)
+add_dependencies(cuda_module minirt_cuda)

@@ -119,8 +119,8 @@ std::optional<Kernel> prepare(const GemmProblem& problem, const Libraries& libra
   merge_batches_into_rows(plan);
   const auto addends = problem.epilogue ? as_addends(*problem.epilogue, plan) : Addends();
   std::optional<Kernel> epilogue;
-  if (!addends) epilogue = prepare_epilogue(*problem.epilogue, rows, problem.n);
-  if (!addends && !epilogue) return {};
+  if (problem.epilogue) epilogue = prepare_epilogue(*problem.epilogue, rows, problem.n);
+  if (problem.epilogue && !epilogue) return {};
   const std::size_t extra_count = problem.epilogue ? problem.epilogue->strides.size() : 0;
   const auto run = [=, &libraries](const Operands& operands) {
     MatrixProduct product = plan;
@@ -130,14 +130,18 @@ std::optional<Kernel> prepare(const GemmProblem& problem, const Libraries& libra
     product.workspace = WorkspacePlan::part(operands, scratch);
     std::array<const void*, MapProgram::kMaxInputs> inputs = {product.d};
     std::copy_n(operands.inputs + 2, extra_count, inputs.begin() + 1);
-    if (addends && addends->bias != 0) product.bias = inputs[addends->bias];
-    if (addends && addends->matrix != 0) product.c = inputs[addends->matrix];
+    const void* bias = addends && addends->bias != 0 ? inputs[addends->bias] : nullptr;
+    const bool library_adds = addends && reinterpret_cast<std::uintptr_t>(bias) % 16 == 0;
+    if (library_adds) {
+      product.bias = bias;
+      product.c = addends->matrix != 0 ? inputs[addends->matrix] : nullptr;
+    }
     libraries.multiply(product);
-    if (epilogue) epilogue->run({inputs.data(), operands.outputs});
+    if (!library_adds) epilogue->run({inputs.data(), operands.outputs});
   };
   const auto outputs = static_cast<double>(rows * problem.n);
   const auto inputs = static_cast<double>((rows + plan.batch * problem.n) * problem.k);
-  return Kernel{.name = epilogue ? "cublaslt+map" : "cublaslt",
+  return Kernel{.name = addends ? "cublaslt" : "cublaslt+map",
                 .run = run,
                 .workspace_bytes = workspace.bytes(),
                 .flops = 2 * outputs * static_cast<double>(problem.k),

@@ -60,6 +60,7 @@ struct MatrixProduct {
   Operand a = {};
   Operand b = {};
   const void* c = nullptr;
+  /// Aligned to 16 bytes, as cuBLASLt cannot be told of less.
   const void* bias = nullptr;
   void* d = nullptr;
   /// Aligned to 256 bytes.

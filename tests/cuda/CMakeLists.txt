@@ -27,8 +27,22 @@ add_dependencies(cuda_tests cuda_emulation)
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
                 OUTPUT_VARIABLE sanitizer_library OUTPUT_STRIP_TRAILING_WHITESPACE)
 add_test(NAME cuda_emulated COMMAND cuda_tests --gtest_brief=1)
-set_tests_properties(cuda_emulated PROPERTIES
-  ENVIRONMENT "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulation;LD_PRELOAD=${sanitizer_library}"
-  FAIL_REGULAR_EXPRESSION "No GPU:")
+set_tests_properties(cuda_emulated PROPERTIES FAIL_REGULAR_EXPRESSION "No GPU:")
 add_test(NAME cuda_gpu COMMAND cuda_tests --gtest_brief=1)
 set_tests_properties(cuda_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU:")
+
+# ONNX's suite through the emulation, which also checks each operator's placement.
+add_test(NAME onnx_backend_emulated
+  COMMAND minirt_command test ${MINIRT_ONNX_ROOT}/onnx/backend/test/data --timeout 60 --device cuda
+          --expected-failures ${PROJECT_SOURCE_DIR}/tests/onnx_expected_failures.txt)
+set_tests_properties(cuda_emulated onnx_backend_emulated PROPERTIES ENVIRONMENT
+  "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulation;LD_PRELOAD=${sanitizer_library}")
+
+add_executable(time_on_gpu check/time_on_gpu.cpp)
+minirt_configure_target(time_on_gpu)
+target_link_libraries(time_on_gpu PRIVATE minirt)
+add_custom_target(gpu-check
+  COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/check/pack.py ${PROJECT_BINARY_DIR}
+          ${MINIRT_ONNX_ROOT}/onnx/backend/test/data
+  USES_TERMINAL VERBATIM)
+add_dependencies(gpu-check minirt_command cuda_module cuda_tests time_on_gpu)

@@ -1,6 +1,5 @@
 #include <cublasLt.h>
 
-#include <algorithm>
 #include <bit>
 #include <map>
 #include <mutex>
@@ -106,8 +105,7 @@ void multiply_with_cublaslt(const MatrixProduct& product, const DeviceOptions& o
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a.alignment(product.a.data));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, b.alignment(product.b.data));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, d.alignment(c));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
-         std::min(d.alignment(product.d), d.alignment(product.bias)));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, d.alignment(product.d));
   cublasLtHandle_t handle = handle_for(options.ordinal);
   cublasLtMatmulHeuristicResult_t choice = {};
   int found = 0;

@@ -97,6 +97,7 @@ void multiply_plainly(const cuda::MatrixProduct& product) {
   const auto [type, batches, m, n, k, alpha, a, b, c, bias, d, workspace] = product;
   if (a.leading_dimension < (a.transposed ? k : m) ||
       b.leading_dimension < (b.transposed ? n : k) ||
+      reinterpret_cast<std::uintptr_t>(bias) % 16 != 0 ||
       reinterpret_cast<std::uintptr_t>(workspace) % 256 != 0) {
     abort_with("cuBLASLt would refuse this product");
   }
