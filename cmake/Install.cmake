@@ -7,7 +7,7 @@ include(GNUInstallDirs)
 set(private_libdir ${CMAKE_INSTALL_LIBDIR}/minirt)
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/minirt)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(minirt PROPERTIES INSTALL_RPATH "$ORIGIN/minirt")
+set_target_properties(minirt PROPERTIES INSTALL_RPATH "$ORIGIN/minirt;$ORIGIN")
 set_target_properties(minirt_command PROPERTIES
   INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/${bin_to_lib}/minirt")
 
@@ -17,6 +17,11 @@ install(TARGETS minirt_command RUNTIME_DEPENDENCY_SET needed)
 install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${private_libdir}
         PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so"
         POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
+# The library finds the CUDA module beside itself. NVIDIA's libraries stay where they are.
+if(TARGET minirt_cuda)
+  set_target_properties(minirt_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS minirt_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
+endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(FILES LICENSE NOTICE TYPE DOC)
 

@@ -12,4 +12,4 @@ target_link_options(minirt PRIVATE LINKER:--version-script=${export_list} LINKER
 set_target_properties(minirt PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${export_list})
 # The CUDA module lies beside the library.
-set_target_properties(minirt PROPERTIES BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN)
+set_target_properties(minirt PROPERTIES BUILD_RPATH $ORIGIN)

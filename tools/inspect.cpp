@@ -102,13 +102,17 @@ std::string arrays_text(const std::vector<PlannedArray>& arrays) {
 }
 
 void print_segment(std::size_t number, const PlannedSegment& segment) {
+  const bool names_devices = std::ranges::any_of(
+      segment.steps, [](const PlannedStep& step) { return step.device != "cpu"; });
   print("Segment {}: {} {}, in an arena of {}", number, counted(std::ssize(segment.steps), "step"),
         segment.is_side_by_side ? "(those of one wave side by side)" : "in order",
         size_text(static_cast<double>(segment.arena_bytes)));
   Table table(">><<<<<");
   table.add({"wave", "tasks", "operator", "kernel", "reads", "writes", "original nodes"});
   for (const PlannedStep& step : segment.steps) {
-    table.add({std::to_string(step.wave), std::to_string(step.tasks), step.op, step.kernel,
+    const std::string kernel =
+        names_devices ? format("{} (on {})", step.kernel, step.device) : step.kernel;
+    table.add({std::to_string(step.wave), std::to_string(step.tasks), step.op, kernel,
                arrays_text(step.inputs), arrays_text(step.outputs), first_few(step.nodes)});
   }
   if (!segment.steps.empty()) table.print();

@@ -173,7 +173,8 @@ Json planned_step_json(const PlannedStep& step) {
           {"outputs", array_of(step.outputs, planned_array_json)},
           {"waits_for", step.waits_for},
           {"wave", step.wave},
-          {"tasks", step.tasks}};
+          {"tasks", step.tasks},
+          {"device", step.device}};
 }
 
 Json segment_json(const PlannedSegment& segment) {
