@@ -16,6 +16,7 @@ import sys
 import tarfile
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,8 +29,10 @@ HERE = Path(__file__).resolve().parent
 MINIRT = HERE / "bin" / "minirt"
 TESTS = HERE / "bin" / "cuda_tests"
 MOST_SECONDS = 450
+CPU_NOTE = "runs on the CPU"
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1")
+warnings.simplefilter("ignore")  # The exporter has many.
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,9 @@ def time_onnxruntime(model: bytes, feed: dict[str, Any], runs: int) -> float | N
 def print_times(name: str, own: float, torch: float | None, ort: float | None, more: str) -> None:
     """Print a line of the benchmark. A ratio above 1 means that minirt is faster."""
     ratios = [f"{peer / own:.2f}" if peer else "absent" for peer in (torch, ort)]
-    print(f"  {name:16}{own * 1e3:10.3f} ms   PyTorch {ratios[0]}, ONNX Runtime {ratios[1]}  {more}")
+    print(
+        f"  {name:16}{own * 1e3:10.3f} ms   PyTorch {ratios[0]}, ONNX Runtime {ratios[1]}  {more}"
+    )
 
 
 class Check:
@@ -136,7 +141,8 @@ class Check:
             check=False,
         )
         if result.returncode != 0:
-            raise CheckError(f"{result.stderr[-2000:]}{result.stdout[-4000:]}".strip())
+            lines = f"{result.stderr}{result.stdout}".splitlines()
+            raise CheckError("\n".join([line for line in lines if CPU_NOTE not in line][-60:]))
         return result
 
     def time_minirt(self, model: Path) -> float:
@@ -181,8 +187,10 @@ class Check:
             results = {}
             for device in ("cpu", "cuda"):
                 output = self.scratch / f"{device}.npz"
-                run = self.run(MINIRT, model, "--input", inputs, "--save", output, "--device", device)
-                if "runs on the CPU" in run.stderr:
+                run = self.run(
+                    MINIRT, model, "--input", inputs, "--save", output, "--device", device
+                )
+                if CPU_NOTE in run.stderr:
                     raise CheckError(run.stderr)
                 results[device] = np.load(output)[network.output]
             error = np.abs(results["cuda"] - results["cpu"]).max() / np.abs(results["cpu"]).max()
@@ -219,9 +227,13 @@ class Check:
             rate = operator.bytes_moved(side) / own
             more = f"{rate / 1e9:.0f} GB/s"
             if copy:
-                more += f", {rate * copy / 2 / x.nbytes:.0%} of a copy (target {operator.target:.0%})"
+                more += (
+                    f", {rate * copy / 2 / x.nbytes:.0%} of a copy (target {operator.target:.0%})"
+                )
             in_torch = time_torch(operator.in_torch, [typed], runs)
-            print_times(operator.name, own, in_torch, time_onnxruntime(binary, {"x": typed}, runs), more)
+            print_times(
+                operator.name, own, in_torch, time_onnxruntime(binary, {"x": typed}, runs), more
+            )
 
     def sanitize(self, tool: str, *command: object) -> None:
         """Run a program under compute-sanitizer. One test exhausts memory on purpose."""
@@ -234,7 +246,9 @@ class Check:
         """Look for bad accesses, in all tests but the one on 16 GB, and in both models."""
         self.sanitize("memcheck", TESTS, "--gtest_brief=1", "--gtest_filter=-*CountsBeyond*")
         for model in self.networks:
-            self.sanitize("memcheck", MINIRT, model, "--input", model.with_suffix(".npz"), "--device", "cuda")
+            self.sanitize(
+                "memcheck", MINIRT, model, "--input", model.with_suffix(".npz"), "--device", "cuda"
+            )
 
     def racecheck(self) -> None:
         """Look for races in the kernels that share memory."""

@@ -67,6 +67,7 @@ def minilm(length: int) -> fetch.Network:
     examples = {
         "input_ids": torch.randint(config.vocab_size, (1, length)),
         "attention_mask": torch.ones(1, length, dtype=torch.int64),
+        "token_type_ids": torch.zeros(1, length, dtype=torch.int64),
     }
     examples["attention_mask"][0, -2:] = 0  # Padding makes the export keep the mask.
     return fetch.transformer(BertModel(config), examples, "last_hidden_state", fetch.TEXT_AXES)
