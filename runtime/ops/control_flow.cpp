@@ -73,6 +73,43 @@ void run_if(EagerCall& call) {
   }
 }
 
+/// One scan output. Its slices are joined in blocks as they come, since a small tensor takes far
+/// more memory than its elements do.
+class Stack {
+ public:
+  Stack(const Node& node, std::size_t index)
+      : axis_(scan_setting(node, "scan_output_axes", index)),
+        is_backwards_(scan_setting(node, "scan_output_directions", index) != 0) {}
+
+  void push(Tensor slice) {
+    constexpr std::size_t kBlockSlices = 256;
+    slices_.push_back(std::move(slice));
+    if (slices_.size() == kBlockSlices) blocks_.push_back(join(slices_, true));
+  }
+
+  /// `type` is all there is to go by if there were no trips.
+  Tensor finish(const ValueType& type) {
+    if (!slices_.empty()) blocks_.push_back(join(slices_, true));
+    if (!blocks_.empty()) return blocks_.size() == 1 ? blocks_.front() : join(blocks_, false);
+    Shape shape;
+    for (const Dim& dim : type.shape.value_or(Dims{0})) {
+      shape.push_back(dim.is_constant() ? dim.value() : 0);
+    }
+    return Tensor::zeros(type.dtype, std::move(shape));
+  }
+
+ private:
+  Tensor join(std::vector<Tensor>& parts, bool is_new_axis) const {
+    if (is_backwards_) std::ranges::reverse(parts);
+    return concatenate(std::exchange(parts, {}), axis_, is_new_axis);
+  }
+
+  std::int64_t axis_;
+  bool is_backwards_;
+  std::vector<Tensor> slices_;
+  std::vector<Tensor> blocks_;
+};
+
 /// The trips of a Loop or a Scan. The carried values begin at `first` among the inputs.
 class Trips {
  public:
@@ -81,8 +118,8 @@ class Trips {
         body(call),
         call_(call),
         carried_(std::span(body.inputs).subspan(first, layout.carried)),
-        results_(std::span(body.outputs).last(layout.carried + layout.stacked)),
-        slices_(layout.stacked) {
+        results_(std::span(body.outputs).last(layout.carried + layout.stacked)) {
+    while (stacks_.size() < layout.stacked) stacks_.emplace_back(call.node, stacks_.size());
     for (Tensor& value : carried_) value = *call.inputs[first++];
   }
 
@@ -91,7 +128,7 @@ class Trips {
     std::ranges::move(results_.first(layout.carried), carried_.begin());
     for (std::size_t index = 0; index < layout.stacked; ++index) {
       const std::size_t output = layout.carried + index;
-      if (is_read(output)) slices_[index].push_back(std::move(results_[output]));
+      if (is_read(output)) stacks_[index].push(std::move(results_[output]));
     }
   }
 
@@ -100,7 +137,9 @@ class Trips {
       set_output(call_, index, std::move(carried_[index]));
     }
     for (std::size_t index = 0; index < layout.stacked; ++index) {
-      if (is_read(layout.carried + index)) set_output(call_, layout.carried + index, stack(index));
+      const std::size_t output = layout.carried + index;
+      if (!is_read(output)) continue;
+      set_output(call_, output, stacks_[index].finish(call_.node.outputs[output]->type));
     }
   }
 
@@ -112,25 +151,10 @@ class Trips {
     return output < call_.outputs.size() && !call_.node.outputs[output]->uses.empty();
   }
 
-  Tensor stack(std::size_t index) {
-    const Node& node = call_.node;
-    std::vector<Tensor> slices = std::move(slices_[index]);
-    if (scan_setting(node, "scan_output_directions", index) != 0) std::ranges::reverse(slices);
-    if (!slices.empty()) {
-      return concatenate(slices, scan_setting(node, "scan_output_axes", index), true);
-    }
-    const ValueType& type = node.outputs[layout.carried + index]->type;
-    Shape shape;
-    for (const Dim& dim : type.shape.value_or(Dims{0})) {
-      shape.push_back(dim.is_constant() ? dim.value() : 0);
-    }
-    return Tensor::zeros(type.dtype, std::move(shape));
-  }
-
   EagerCall& call_;
   std::span<Tensor> carried_;
   std::span<Tensor> results_;
-  std::vector<std::vector<Tensor>> slices_;
+  std::vector<Stack> stacks_;
 };
 
 void run_loop(EagerCall& call) {

@@ -43,6 +43,10 @@ void require_type(const Tensor& tensor, const Value& value) {
        tensor.dtype());
 }
 
+void require_room(const Shape& shape, std::size_t bytes) {
+  Tensor::uninitialized(DType::UInt8, {element_count(shape), static_cast<std::int64_t>(bytes)});
+}
+
 Tensor slice(const Tensor& tensor, std::size_t axis, std::int64_t start, std::int64_t length) {
   Shape shape = tensor.shape();
   const std::int64_t extent = std::exchange(shape[axis], length);

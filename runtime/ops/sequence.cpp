@@ -78,14 +78,17 @@ void split_to_sequence(EagerCall& call) {
     }
     require(start == extent, "the parts add up to {}, not {}", start, extent);
   }
-  const bool drops_axis = split == nullptr && !call.node.attributes.flag("keepdims");
-  while (start < extent) {
-    check_interrupt();
-    const std::int64_t length =
-        std::min(split != nullptr ? only_integer(*split, "split") : 1, extent - start);
+  if (start < extent) {
+    const std::int64_t length = split != nullptr ? only_integer(*split, "split") : 1;
     require(length > 0, "the length of a part must be positive, not {}", length);
-    items.push_back(drops_axis ? slice_at(x, axis, start) : slice(x, axis, start, length));
-    start += length;
+    require_room({extent / length}, sizeof(Tensor));
+    // ONNX ignores keepdims beside a split, but PyTorch writes unbind as both.
+    const bool drops_axis = length == 1 && !call.node.attributes.flag("keepdims");
+    for (; start < extent; start += std::min(length, extent - start)) {
+      check_interrupt();
+      items.push_back(drops_axis ? slice_at(x, axis, start)
+                                 : slice(x, axis, start, std::min(length, extent - start)));
+    }
   }
   call.outputs[0] = Tensor::sequence(std::move(items));
 }

@@ -17,12 +17,6 @@ namespace {
 
 constexpr std::string_view kSpaces = " \t\n\v\f\r";
 
-/// Strings lie outside tensors' memory, so their size is put to the limits before they are made.
-void require_room(const Shape& shape, std::size_t characters = 0) {
-  const auto bytes = static_cast<std::int64_t>(sizeof(std::string) + characters);
-  Tensor::uninitialized(DType::UInt8, {element_count(shape), bytes});
-}
-
 /// A number with a fraction is truncated if T is an integer.
 template <typename T>
 T parse_number(std::string_view text) {
@@ -50,7 +44,7 @@ template <typename T>
 void cast_through(EagerCall& call, DType target) {
   const Tensor& x = *call.inputs[0];
   if (target == DType::String) {
-    require_room(x.shape());
+    require_room(x.shape(), sizeof(std::string));
     const Tensor numbers = x.cast(dtype_of<T>());
     std::vector<std::string> texts;
     for (const T number : numbers.data<T>()) texts.push_back(number_text(number));
@@ -111,7 +105,7 @@ void concat_strings(EagerCall& call) {
       total += tensor.string_at(index).size();
     return total / std::max<std::size_t>(tensor.size(), 1);
   };
-  require_room(shape, mean_length(left) + mean_length(right));
+  require_room(shape, sizeof(std::string) + mean_length(left) + mean_length(right));
   std::vector<std::string> texts(element_count(shape));
   for (std::int64_t place = 0; place < std::ssize(texts); ++place) {
     check_interrupt();
@@ -149,7 +143,7 @@ void split_strings(EagerCall& call) {
   }
   Shape shape = x.shape();
   shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
-  require_room(shape);
+  require_room(shape, sizeof(std::string));
   std::vector<std::string> texts(element_count(shape));
   for (std::int64_t index = 0; index < x.size(); ++index) {
     std::ranges::move(rows[index], texts.begin() + index * shape.back());

@@ -6,7 +6,8 @@ import pytest
 from graphs import assert_close, check, parse, peer, run
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
-W = np.linspace(-1, 1, 9, dtype=np.float32).reshape(3, 3)
+W = np.linspace(-0.4, 0.4, 9, dtype=np.float32).reshape(3, 3)
+LONG = np.sin(np.arange(1800, dtype=np.float32)).reshape(600, 3)
 YES, NO = np.array(True), np.array(False)
 
 NESTED_IF = """(bool p, bool q, float[n, 3] x) => (float[] y) {
@@ -62,6 +63,7 @@ CASES = [
     ),
     (GROWING_LOOP, {"n": np.array(6), "go": NO, "x": X}),
     (SCAN, {"start": X[0], "x": X.T.copy(), "z": X}),
+    (SCAN, {"start": X[0], "x": LONG.T.copy(), "z": LONG}),
 ]
 
 
@@ -89,7 +91,9 @@ def test_a_branch_that_shapes_decide_is_inlined(minirt):
                          else_branch = b () => (float[] s) { s = Neg(x) }> }"""
     check(minirt, parse(graph, w=W, two=np.array(2)), x=X)
     minirt("optimize", "model.onnx", "-o", "optimized.onnx")
-    assert json.loads(minirt("info", "optimized.onnx", "--json").stdout)["operators"] == {"MatMul": 1}
+    assert json.loads(minirt("info", "optimized.onnx", "--json").stdout)["operators"] == {
+        "MatMul": 1
+    }
 
 
 def test_a_branch_that_does_not_fit_fails_only_if_it_is_taken(minirt):
@@ -136,8 +140,17 @@ def test_the_scan_of_opset_8_has_a_batch_axis(minirt):
 )
 def test_a_body_that_does_not_fit_its_loop_is_refused(minirt, outputs, nodes, code, message):
     graph = f"""(int64 n, float[2, 3] x) => (float[] y, float[] z) {{
-      y, z = Loop(n, "", x) <body = b (int64 i, bool c, float[] v) => ({outputs}) {{ {nodes} }}> }}"""
+      y, z = Loop(n, "", x) <body = b (int64 i, bool c, float[] v) => ({outputs}) {{
+        {nodes} }}> }}"""
     assert message in run(minirt, graph, n=np.array(2), x=X, code=code)
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_a_split_into_ones_heeds_keepdims_as_pytorch_expects(minirt, keepdims):
+    graph = f"""(float[2, 3] x) => (float[] y) {{
+      s = SplitToSequence <axis = 1, keepdims = {keepdims}> (x, one)
+      y = ConcatFromSequence <axis = 0, new_axis = 1> (s) }}"""
+    check(minirt, parse(graph, one=np.array(1)), x=X)
 
 
 def test_positions_in_a_sequence_are_checked(minirt):
