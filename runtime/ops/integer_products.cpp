@@ -91,8 +91,10 @@ std::any pack_integer_conv(NodeSetup& setup) {
   const Extents shape = weights.shape();
   ConvWeights layout = filter_layout(attributes, shape);
   const std::int64_t taps = element_count(std::span(shape).subspan(2));
-  // No pair may span two groups, and a group of one pair would be taken for a depthwise one.
-  const bool are_pairs = layout.groups == 1 || (shape[1] % 2 == 0 && shape[1] > 2);
+  // No pair may span two groups. Groups of as many pairs as outputs would be taken for narrow
+  // ones, which have their own arithmetic.
+  const bool are_pairs = layout.groups == 1 || (shape[1] % 2 == 0 && shape[1] > 2 &&
+                                                shape[1] / 2 != shape[0] / layout.groups);
   if (!are_pairs && !is_exact_in_floats(shape, layout.groups)) return {};
   const DType result = attributes.dtype("to");
   const auto pack = [&](const Tensor& filters) {
