@@ -34,6 +34,24 @@ def tokens(model: str, length: int, batch: int = 1) -> Feed:
     return {name: array[:, :length].repeat(batch, 0) for name, array in longest.items()}
 
 
+def decoding_step(_: str, past: int) -> Feed:
+    """Return one token for distilgpt2, after a cache of made-up keys and values."""
+    random = np.random.default_rng(0)
+    names = [f"past.{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+    return {
+        "input_ids": np.array([[262]]),
+        "attention_mask": np.ones((1, past + 1), np.int64),
+        "position_ids": np.array([[past]]),
+        **{name: random.standard_normal((1, 12, past, 64), np.float32) for name in names},
+    }
+
+
+def audio_frame(_: str) -> Feed:
+    """Return a frame of quiet noise for Silero VAD."""
+    noise = np.random.default_rng(0).standard_normal((1, 576), np.float32) / 100
+    return {"input": noise, "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
+
+
 # Each case is a model that fetch.py knows, and a function from that name to its inputs.
 CASES: dict[str, tuple[str, Callable[[str], Feed]]] = {
     "minilm": ("minilm", partial(tokens, length=128)),
@@ -50,16 +68,29 @@ EXTRA_CASES: dict[str, tuple[str, Callable[[str], Feed]]] = {
     "minilm-torchscript": ("minilm-torchscript", partial(tokens, length=128)),
     "minilm-dynamo": ("minilm-dynamo", partial(tokens, length=128)),
     "resnet50-dynamo": ("resnet50-dynamo", first_sample),
+    "distilgpt2-past128": ("distilgpt2-cached", partial(decoding_step, past=128)),
+    "distilgpt2-past1000": ("distilgpt2-cached", partial(decoding_step, past=1000)),
+    "silero-vad": ("silero-vad", audio_frame),
+    "piper": ("piper", first_sample),
 }
+# A rounding that falls the other way changes these by more than the check allows, so they are
+# compared in tests/real_models instead.
+QUANTIZED_CASES: dict[str, tuple[str, Callable[[str], Feed]]] = {
+    "minilm-int8": ("minilm-quantized", lambda _: tokens("minilm", 128)),
+    "minilm-4-bit": ("minilm-4-bit", lambda _: tokens("minilm", 128)),
+    "resnet50-int8": ("resnet50-qdq", lambda _: first_sample("resnet50")),
+}
+ALL_CASES = CASES | EXTRA_CASES | QUANTIZED_CASES
 
 
 def prepare(name: str, folder: Path, settings: harness.Settings) -> Case:
     """Write a case's inputs, and check minirt against ONNX Runtime on them."""
-    model, make_feed = (CASES | EXTRA_CASES)[name]
+    model, make_feed = ALL_CASES[name]
     case = Case(name, fetch.obtain(model).absolute(), folder / f"{name}.npz")
     feed = make_feed(model)
     np.savez(case.inputs, **feed)  # type: ignore[arg-type]
-    harness.check(case, settings, onnxruntime_outputs(onnxruntime_session(case.model), feed))
+    if name not in QUANTIZED_CASES:
+        harness.check(case, settings, onnxruntime_outputs(onnxruntime_session(case.model), feed))
     return case
 
 
@@ -70,7 +101,7 @@ def table(results: Results, key: str, peers: list[str]) -> str:
         for name, figures in results.items()
     }
     rows = [
-        [name, *(f"{taken[key]:.2f}" for taken in figures.values())]
+        [name, *(f"{taken[key]:.4g}" for taken in figures.values())]
         for name, figures in results.items()
     ]
     rows.append(["geometric mean", *[""] * (1 + len(peers))])
@@ -120,8 +151,7 @@ def draw_chart(results: Results, peers: list[str], path: Path) -> None:
 def main() -> None:
     """Run the command."""
     parser = harness.make_parser(__doc__, seconds=2)
-    names = list(CASES | EXTRA_CASES)
-    parser.add_argument("--cases", nargs="+", choices=names, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=ALL_CASES, default=list(CASES))
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--chart", type=Path, help="an .svg file for the ratios of the times")
     args = parser.parse_args()
