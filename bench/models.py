@@ -116,8 +116,9 @@ def share_of_peak(results: Results, peak: float) -> str:
     """Show the operations of minirt's plan per second, against the processor's peak."""
     rows = []
     for name, figures in results.items():
-        rate = figures["minirt"]["gflop"] / figures["minirt"]["median_ms"] * 1e3
-        rows.append([name, f"{figures['minirt']['gflop']:.2f}", f"{rate:.0f}", f"{rate / peak:.0%}"])
+        work = figures["minirt"]["gflop"]
+        rate = work / figures["minirt"]["median_ms"] * 1e3
+        rows.append([name, f"{work:.2f}", f"{rate:.0f}", f"{rate / peak:.0%}"])
     return harness.markdown_table(["minirt", "GFLOP", "GFLOP/s", f"of {peak:.0f} GFLOP/s"], rows)
 
 

@@ -19,8 +19,6 @@ namespace {
 constexpr std::int64_t kCacheLine = 64;
 /// Four tiles can fetch a whole panel.
 constexpr int kStepsPerPrefetch = std::min<int>(4, 64 / kPanelWidth);
-/// How far a tile that is bound by memory fetches ahead in b.
-constexpr std::int64_t kStepsAhead = 512 / kPanelWidth;
 
 /// Walks through the upcoming memory at the pace that ends with the product.
 struct Prefetcher {
@@ -50,6 +48,10 @@ struct Cursor {
   std::int64_t a_step;
   const float* b;
   std::int64_t b_step;
+
+  HWY_INLINE Cursor after(std::int64_t steps) const {
+    return {a + steps * a_step, a_row_stride, a_step, b + steps * b_step, b_step};
+  }
 
   template <int kRows, int kVectors>
   HWY_INLINE void multiply_add(Sums<kRows, kVectors>& sums) {
@@ -114,18 +116,28 @@ HWY_INLINE Sums<kRows, kVectors> multiply_tile(Cursor cursor, std::int64_t steps
   Sums<kRows, kVectors> sums;
   sums.clear();
   if constexpr (kRows <= 2) {
-    // So few sums would wait for each other's results, so odd steps get their own.
-    Sums<kRows, kVectors> odd_sums;
-    odd_sums.clear();
-    for (; steps >= 2; steps -= 2) {
-      prefetch_tile<2, kVectors>(cursor.b + kStepsAhead * cursor.b_step, cursor.b_step);
-      cursor.multiply_add(sums);
-      cursor.multiply_add(odd_sums);
+    // Reading b sets the pace here, and memory delivers most to several streams at once. Each has
+    // sums of its own, which also keeps the multiply-adds from waiting for each other.
+    constexpr int kStreams = 4 / kRows;
+    const std::int64_t length = steps / kStreams;
+    Sums<kRows, kVectors> partial[kStreams];
+    HWY_UNROLL(4)
+    for (auto& stream : partial) stream.clear();
+    for (std::int64_t step = 0; step < length; ++step) {
+      HWY_UNROLL(4)
+      for (int stream = 0; stream < kStreams; ++stream) {
+        cursor.after(stream * length + step).multiply_add(partial[stream]);
+      }
     }
-    HWY_UNROLL(8)
-    for (int index = 0; index < kRows * kVectors; ++index) {
-      sums[index] = hn::Add(sums[index], odd_sums[index]);
+    HWY_UNROLL(4)
+    for (auto& stream : partial) {
+      HWY_UNROLL(8)
+      for (int index = 0; index < kRows * kVectors; ++index) {
+        sums[index] = hn::Add(sums[index], stream[index]);
+      }
     }
+    cursor = cursor.after(kStreams * length);
+    steps -= kStreams * length;
   } else if (kRows >= 4 && kVectors == kPanelVectors && cursor.b_step == kWidth) {
     // With constant steps, unrolling leaves little but loads and arithmetic. That matters when the
     // core's other hardware thread takes half of the instruction slots.

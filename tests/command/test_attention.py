@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-
 from support import json_of, outputs_of, parse, save
 
 CONSTANTS = {
@@ -17,7 +16,8 @@ ENDING = "p = Softmax(s) y = MatMul(p, v)"
 FUSED = {
     "bare": f"s = MatMul(q, k) {ENDING}",
     "scaled scores": f"a = MatMul(q, k) b = Div(a, three) s = Add(b, bias) {ENDING}",
-    "scaled factors": f"a = Mul(q, half) b = Mul(three, k) c = MatMul(a, b) s = Add(bias, c) {ENDING}",
+    "scaled factors": f"""a = Mul(q, half) b = Mul(three, k) c = MatMul(a, b)
+        s = Add(bias, c) {ENDING}""",
     "scaled mask": f"a = MatMul(q, k) b = Add(a, bias) s = Mul(b, three) {ENDING}",
     "selected": f"a = MatMul(q, k) b = Where(keep, a, lowest) s = Add(b, bias) {ENDING}",
     "filled": f"a = MatMul(q, k) b = Add(a, bias) s = Where(keep, minus_infinity, b) {ENDING}",
