@@ -40,8 +40,8 @@ inline std::optional<Epilogue> random_epilogue(std::mt19937& random, std::int64_
   };
   const auto& instructions = programs[pick(random, 0, std::ssize(programs) - 1)];
   if (instructions.empty()) return std::nullopt;
-  const Epilogue epilogue = {{std::vector(6, DType::Float32), instructions},
-                             {{0, 1}, {columns, 1}, {1, 0}, {0, 0}, {0, 0}}};
+  Epilogue epilogue = {{std::vector(6, DType::Float32), instructions},
+                       {{0, 1}, {columns, 1}, {1, 0}, {0, 0}, {0, 0}}};
   const std::int64_t rows = std::ssize(expected) / columns;
   std::vector<std::vector<double>> operands;
   for (const std::int64_t size : Extents{columns, rows * columns, rows, 1, 1}) {

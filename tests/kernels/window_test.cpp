@@ -139,7 +139,7 @@ std::string_view check_conv(std::mt19937& random, ConvProblem problem) {
     if (pick(random, 0, 2) != 0) inputs[1] = Tensor();
     weights.data = filters.data<float>().data();
   }
-  const auto depth = static_cast<double>(element_count(weights.shape) / weights.shape[0]);
+  const auto depth = static_cast<double>(element_count(std::span(weights.shape).subspan(1)));
   std::string_view name;
   for_each_simd_target([&] {
     if (!inputs[1].has_value()) problem.packed_filters = cpu::pack(weights);
