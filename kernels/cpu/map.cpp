@@ -102,15 +102,16 @@ class MapKernel {
     Offsets offsets = {};
     std::int64_t height = 0;
     std::int64_t width = 0;
-    for (auto loop = loops_.rbegin(); loop != loops_.rend(); ++loop) {
-      const std::int64_t chunks = divide_up(loop->extent, loop->chunk);
-      const std::int64_t start = index % chunks * loop->chunk;
+    for (std::size_t axis = loops_.size(); axis-- > 0;) {
+      const Loop& loop = loops_[axis];
+      const std::int64_t chunks = divide_up(loop.extent, loop.chunk);
+      const std::int64_t start = index % chunks * loop.chunk;
       index /= chunks;
       for (std::size_t array = 0; array <= input_count_; ++array) {
-        offsets[array] += start * loop->strides[array] * sizes_[array];
+        offsets[array] += start * loop.strides[array] * sizes_[array];
       }
-      if (&*loop == &rows()) height = std::min(loop->chunk, loop->extent - start);
-      if (&*loop == &columns()) width = std::min(loop->chunk, loop->extent - start);
+      if (axis == row_axis_) height = std::min(loop.chunk, loop.extent - start);
+      if (axis + 1 == loops_.size()) width = std::min(loop.chunk, loop.extent - start);
     }
     run_rectangle(operands, offsets, height, width);
   }
