@@ -71,34 +71,51 @@ RowMover choose_scatter(DType type, ScatterReduction reduction) {
   });
 }
 
+/// Adds where some indices, which lie `step` apart, lead along an axis.
+void add_offsets(std::span<std::int64_t> offsets, const std::int64_t* indices, std::int64_t step,
+                 Addressing::Axis axis, bool counts_from_end) {
+  const std::int64_t wrap = counts_from_end ? axis.length : 0;
+  for (std::int64_t place = 0; place < std::ssize(offsets); ++place) {
+    const std::int64_t index = indices[place * step];
+    const std::int64_t position = index < 0 ? index + wrap : index;
+    if (position < 0 || position >= axis.length) {
+      fail(ErrorKind::RunFailed, "the index {} is out of range for an axis of length {}",
+           indices[place * step], std::int64_t{axis.length});
+    }
+    offsets[place] += position * axis.stride;
+  }
+}
+
 /// Calls `visit(position, offsets)` for one block after another of the positions in a range.
 void for_each_block(const Addressing& addressing, const std::int64_t* indices, std::int64_t first,
                     std::int64_t end,
                     FunctionRef<void(std::int64_t, std::span<const std::int64_t>)> visit) {
   std::array<std::int64_t, 256> block;
-  Odometer odometer(addressing.positions, first);
-  for (; first < end; first += std::ssize(block)) {
-    const std::span offsets(block.data(), std::min(end - first, std::ssize(block)));
-    for (std::int64_t& offset : offsets) {
-      offset = odometer.source();
-      const std::int64_t* next = indices + odometer.target();
-      for (const auto [length, stride] : addressing.axes) {
-        const std::int64_t index = *next++;
-        if (index >= length || index < (addressing.counts_from_end ? -length : 0)) {
-          fail(ErrorKind::RunFailed, "the index {} is out of range for an axis of length {}", index,
-               length);
-        }
-        offset += (index < 0 ? index + length : index) * stride;
-      }
-      odometer.advance();
+  const Loop line = addressing.positions.back();
+  Odometer lines(std::span(addressing.positions).first(addressing.positions.size() - 1),
+                 first / line.extent);
+  for (std::int64_t step = first % line.extent; first < end;) {
+    const std::int64_t count = std::min({end - first, line.extent - step, std::ssize(block)});
+    const std::span offsets(block.data(), count);
+    const std::int64_t start = lines.source();
+    const std::int64_t* tuples = indices + lines.target() + step * line.target;
+    for (std::int64_t& offset : offsets) offset = start + step++ * line.source;
+    for (const Addressing::Axis& axis : addressing.axes) {
+      add_offsets(offsets, tuples++, line.target, axis, addressing.counts_from_end);
     }
     visit(first, offsets);
+    first += count;
+    if (step == line.extent) {
+      lines.advance();
+      step = 0;
+    }
   }
 }
 
-/// Drops the loops that do nothing, and returns the number of positions.
+/// Drops the loops that do nothing, but leaves one. Returns the number of positions.
 std::int64_t simplify(Addressing& addressing) {
   std::erase_if(addressing.positions, [](const Loop& loop) { return loop.extent == 1; });
+  if (addressing.positions.empty()) addressing.positions.emplace_back();
   return step_count(addressing.positions);
 }
 
@@ -130,15 +147,19 @@ Kernel prepare_indexed_gather(DType type, Addressing addressing) {
 Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReduction reduction) {
   const std::int64_t count = simplify(addressing);
   const std::int64_t row_bytes = addressing.row * static_cast<std::int64_t>(dtype_size(type));
+  const std::int64_t per_check = divide_up(kTaskElements, addressing.row);
   const RowMover move = choose_scatter(type, reduction);
   // One thread, since rows may meet in the table.
   const auto run = [=, addressing = std::move(addressing)](const Operands& operands) {
     const auto scatter = [&](std::int64_t position, std::span<const std::int64_t> offsets) {
-      if (position > 0) check_interrupt();
       move(offsets, addressing.row, operands.input<std::byte>(0) + position * row_bytes,
            operands.outputs[0]);
     };
-    for_each_block(addressing, operands.input<std::int64_t>(1), 0, count, scatter);
+    for (std::int64_t first = 0; first < count; first += per_check) {
+      if (first > 0) check_interrupt();
+      for_each_block(addressing, operands.input<std::int64_t>(1), first,
+                     std::min(count, first + per_check), scatter);
+    }
   };
   return {
       .name = "indexed-scatter", .run = run, .bytes = 2 * static_cast<double>(count * row_bytes)};

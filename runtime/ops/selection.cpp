@@ -45,14 +45,24 @@ Tensor as_tensor(const Extents& numbers) {
   return Tensor::copy_of(numbers, {std::ssize(numbers)});
 }
 
-/// The positions of the elements that are not zero, or not empty.
+/// Whether each element is not zero, or not empty.
+Tensor as_flags(const Tensor& tensor) {
+  if (tensor.dtype() == DType::Bool) return tensor;
+  if (tensor.dtype() != DType::String) return tensor.cast(DType::Bool);
+  Tensor flags = Tensor::uninitialized(DType::Bool, tensor.shape());
+  std::int64_t index = 0;
+  for (bool& flag : flags.mutable_data<bool>()) flag = !tensor.string_at(index++).empty();
+  return flags;
+}
+
 Extents find_non_zero(const Tensor& tensor) {
-  const bool is_text = tensor.dtype() == DType::String;
-  const Tensor flags = is_text || tensor.dtype() == DType::Bool ? tensor : tensor.cast(DType::Bool);
-  const auto* bytes = static_cast<const std::uint8_t*>(flags.raw_data());
-  Extents positions;
-  for (std::int64_t index = 0; index < tensor.size(); ++index) {
-    if (is_text ? !tensor.string_at(index).empty() : bytes[index] != 0) positions.push_back(index);
+  const Tensor flags = as_flags(tensor);
+  const std::span bytes(static_cast<const std::uint8_t*>(flags.raw_data()), flags.size());
+  Extents positions(bytes.size() - std::ranges::count(bytes, 0));
+  // Every position is written, and only some are kept: a branch here could not be predicted.
+  for (std::int64_t index = 0, found = 0; found < std::ssize(positions); ++index) {
+    positions[found] = index;
+    found += bytes[index] != 0 ? 1 : 0;
   }
   return positions;
 }
@@ -64,8 +74,9 @@ void run_non_zero(EagerCall& call) {
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     auto* index = call.outputs[0].mutable_data<std::int64_t>().data() + axis * positions.size();
     for (std::int64_t& position : positions) {
-      *index++ = position % shape[axis];
-      position /= shape[axis];
+      const std::int64_t outer = axis > 0 ? position / shape[axis] : 0;
+      *index++ = position - outer * shape[axis];
+      position = outer;
     }
   }
 }

@@ -72,6 +72,9 @@ def test_resize_crops_rounds_and_takes_any_axes(minirt, rng):
     ] + [
         by_reference(case("Resize", x, None, None, i64(3, 5, 4, 3, 9), mode="linear")),
         by_reference(case("Resize", step, None, f32(4), mode="cubic")),
+        case(
+            "Resize", np.arange(14.0), None, None, i64(2), expected=[np.arange(0.0, 14, 7)], **floor
+        ),
         case("Resize", thirds, None, f32(1 / 3), expected=[f32(0, 3, 6)], **floor),
         case("Resize", np.ones(10, np.int64), None, f32(0.7), expected=[np.ones(7, np.int64)]),
     ]
