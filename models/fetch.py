@@ -188,6 +188,42 @@ def mobilenetv3() -> Network:
     return classifier(model)
 
 
+def detr() -> Network:
+    """Load the DETR object detector, with its class scores and boxes side by side."""
+    import torch
+    from transformers import DetrForObjectDetection
+
+    def call(model: Any, image: Any) -> Any:
+        found = model(pixel_values=image)
+        return torch.cat([found.logits.softmax(-1), found.pred_boxes], -1)
+
+    module = wrap(DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50"), call)
+    return Network(module, {"image": torch.zeros(2, 3, 224, 224)}, "objects")
+
+
+def t5() -> Network:
+    """Load T5's encoder and decoder, the decoder reading the same text as the encoder."""
+    from transformers import AutoModel
+
+    def call(model: Any, ids: Any, mask: Any) -> Any:
+        return model(ids, mask, decoder_input_ids=ids, use_cache=False).last_hidden_state
+
+    module = wrap(AutoModel.from_pretrained("google-t5/t5-small"), call)
+    return Network(module, text_examples("input_ids", "attention_mask"), "states", TEXT_AXES)
+
+
+def lraspp() -> Network:
+    """Make the LR-ASPP segmentation network with seeded weights."""
+    import torch
+    from torchvision.models.segmentation import lraspp_mobilenet_v3_large
+
+    torch.manual_seed(0)
+    model = lraspp_mobilenet_v3_large(weights_backbone=None)
+    torch.optim.swa_utils.update_bn([torch.randn(4, 3, 224, 224)], model)
+    module = wrap(model, lambda inner, image: inner(image)["out"])
+    return Network(module, {"image": torch.zeros(2, 3, 224, 224)}, "classes")
+
+
 MODELS: dict[str, Writer] = {
     "minilm": download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-quantized": download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
@@ -201,6 +237,12 @@ MODELS: dict[str, Writer] = {
     "whisper-decoder": download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"),
     "silero-vad": unpack("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
     "mobilenetv3-seeded": export(mobilenetv3),
+    "lraspp-seeded": export(lraspp),
+    "detr": export(detr),
+    "t5": export(t5),
+    "piper": download(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    ),
 }
 
 

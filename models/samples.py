@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ SENTENCES = [
 ]
 # One short text, then other lengths and batch sizes with padding, then one long text.
 BATCHES = [SENTENCES[:1], SENTENCES[:3], SENTENCES[3:4], SENTENCES, [" ".join(SENTENCES * 2)]]
+# "Rain." and "Someone plays music outside."
+PHONEMES = ["ɹˈeɪn.", "sˈʌmwʌn plˈeɪz mjˈuːzɪk aʊtsˈaɪd."]  # noqa: RUF001
 
 
 def tokenize(repository: str, texts: Sequence[str], *, token_types: bool) -> Feed:
@@ -65,6 +69,26 @@ def photographs(name: str, **normalization: Any) -> list[Feed]:
     return [{name: cup}, {name: np.concatenate([cat, cup])}]
 
 
+def phonemes() -> list[Feed]:
+    """Return two sentences for a Piper voice, with its noise set to zero."""
+    from huggingface_hub import hf_hub_download
+
+    settings = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx.json"
+    path = Path(hf_hub_download("rhasspy/piper-voices", settings))
+    numbers = json.loads(path.read_text(encoding="utf-8"))["phoneme_id_map"]
+    feeds = []
+    for sentence in PHONEMES:
+        ids = [number for sound in "_".join(f"^{sentence}$") for number in numbers[sound]]
+        feeds.append(
+            {
+                "input": np.array([ids], np.int64),
+                "input_lengths": np.array([len(ids)], np.int64),
+                "scales": np.array([0, 1, 0], np.float32),
+            }
+        )
+    return feeds
+
+
 def noise(name: str, *shape: int) -> list[Feed]:
     """Return seeded values between -1 and 1."""
     return [{name: np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)}]
@@ -84,4 +108,8 @@ SAMPLES: dict[str, Callable[[], list[Feed]]] = {
     "vit": partial(photographs, "pixel_values", mean=[0.5] * 3, std=[0.5] * 3),
     "whisper-encoder": partial(noise, "input_features", 1, 80, 3000),
     "mobilenetv3-seeded": imagenet_photographs,
+    "lraspp-seeded": imagenet_photographs,
+    "detr": imagenet_photographs,
+    "t5": partial(sentences, "google-t5/t5-small", token_types=False),
+    "piper": phonemes,
 }
