@@ -2,7 +2,7 @@ JOBS ?= $(shell nproc)
 BUILD = cmake --build --preset release --parallel $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all run test lint format bench models test-models package-test gpu-check clean
+.PHONY: all run test lint format bench models test-models package-test gpu-check operators-page clean
 
 all: build/Makefile
 	$(BUILD) minirt_command cuda_module
@@ -15,7 +15,7 @@ test: build/Makefile
 run lint format bench models test-models package-test: build/Makefile
 	$(BUILD) $@
 
-gpu-check: build/Makefile
+gpu-check operators-page: build/Makefile
 	$(BUILD) $@
 
 clean:

@@ -21,7 +21,7 @@ LoweringTable make_table() {
 }
 
 LowerFunction find_lowering(const Node& node) {
-  static const LoweringTable table = make_table();
+  const LoweringTable& table = all_lowerings();
   const auto found = table.find(node.op);
   return found != table.end() ? found->second : nullptr;
 }
@@ -37,6 +37,11 @@ Outcome lower(Rewriter& rewriter, const Node& node) {
 }
 
 }  // namespace
+
+const LoweringTable& all_lowerings() {
+  static const LoweringTable table = make_table();
+  return table;
+}
 
 bool can_lower(const Node& node) {
   return find_lowering(node) != nullptr || has_function_body(node);

@@ -15,6 +15,8 @@ namespace minirt {
 using LowerFunction = std::vector<Value*> (*)(Builder& builder, const Node& node);
 using LoweringTable = std::map<std::string, LowerFunction, std::less<>>;
 
+const LoweringTable& all_lowerings();
+
 /// True if there is a lowering of minirt's own, or else a function body of ONNX's.
 bool can_lower(const Node& node);
 

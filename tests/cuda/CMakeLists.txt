@@ -35,8 +35,9 @@ set_tests_properties(cuda_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU:")
 add_test(NAME onnx_backend_emulated
   COMMAND minirt_command test ${MINIRT_ONNX_ROOT}/onnx/backend/test/data --timeout 60 --device cuda
           --expected-failures ${PROJECT_SOURCE_DIR}/tests/onnx_expected_failures.txt)
-set_tests_properties(cuda_emulated onnx_backend_emulated PROPERTIES ENVIRONMENT
-  "LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulation;LD_PRELOAD=${sanitizer_library}")
+set(environment LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulation LD_PRELOAD=${sanitizer_library})
+set_tests_properties(cuda_emulated onnx_backend_emulated PROPERTIES ENVIRONMENT "${environment}")
+set(cuda_emulation_environment ${environment} PARENT_SCOPE)
 
 add_executable(time_on_gpu check/time_on_gpu.cpp)
 minirt_configure_target(time_on_gpu)

@@ -1,0 +1,12 @@
+add_executable(operator_table operator_table.cpp)
+minirt_configure_target(operator_table)
+target_compile_options(operator_table PRIVATE -Og)
+target_include_directories(operator_table PRIVATE ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(operator_table PRIVATE minirt_runtime)
+add_dependencies(operator_table cuda_emulation)
+
+# The emulated CUDA module tells which steps a GPU would take.
+set(command ${CMAKE_COMMAND} -E env ${cuda_emulation_environment} $<TARGET_FILE:operator_table>
+    ${PROJECT_SOURCE_DIR}/docs/operators.md ${MINIRT_ONNX_ROOT}/onnx/backend/test/data)
+add_test(NAME operators_page COMMAND ${command})
+add_custom_target(operators-page COMMAND ${command} --write DEPENDS operator_table VERBATIM)
