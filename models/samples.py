@@ -76,7 +76,7 @@ def phonemes() -> list[Feed]:
     settings = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx.json"
     path = Path(hf_hub_download("rhasspy/piper-voices", settings))
     numbers = json.loads(path.read_text(encoding="utf-8"))["phoneme_id_map"]
-    feeds = []
+    feeds: list[Feed] = []
     for sentence in PHONEMES:
         ids = [number for sound in "_".join(f"^{sentence}$") for number in numbers[sound]]
         feeds.append(
