@@ -178,6 +178,12 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::read(std::size_t offset, std::span<std::byte> target) const {
+  // Reading a few bytes of the mapping brings in up to megabytes around them. Give those back.
+  const std::size_t into_page = offset % page_size();
+  if (offset + target.size() <= bytes_.size() && !target.empty()) {
+    madvise(const_cast<std::byte*>(bytes_.data()) + offset - into_page, into_page + target.size(),
+            MADV_DONTNEED);
+  }
   while (!target.empty()) {
     const ssize_t count =
         pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset));
