@@ -142,6 +142,38 @@ def distilgpt2() -> Network:
     return transformer(model, examples, "logits", TEXT_AXES, use_cache=False)
 
 
+def distilgpt2_with_cache(path: Path) -> None:
+    """Export distilgpt2 so that it takes past keys and values, and returns them with the new."""
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    def call(inner: Any, tokens: Any, mask: Any, positions: Any, *past: Any) -> Any:
+        cache = DynamicCache()
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        result = inner(tokens, past_key_values=cache, attention_mask=mask, position_ids=positions)
+        return result.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    parts = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+    examples = text_examples("input_ids", "attention_mask", "position_ids")
+    examples["attention_mask"] = examples["attention_mask"].repeat(1, 2)
+    examples |= {f"past.{part}": torch.zeros(2, 12, 9, 64) for part in parts}
+    axes = {name: {0: "batch", 2: "past"} if "." in name else TEXT_AXES for name in examples}
+    axes |= {f"present.{part}": {0: "batch", 2: "total"} for part in parts}
+    axes |= {"attention_mask": {0: "batch", 1: "total"}, "logits": TEXT_AXES}
+    torch.onnx.export(
+        wrap(model, call).eval(),
+        tuple(examples.values()),
+        path,
+        input_names=list(examples),
+        output_names=["logits", *(f"present.{part}" for part in parts)],
+        dynamic_axes=axes,
+        opset_version=17,
+        dynamo=False,
+    )
+
+
 def vit() -> Network:
     """Load ViT-B/16."""
     import torch
@@ -224,14 +256,73 @@ def lraspp() -> Network:
     return Network(module, {"image": torch.zeros(2, 3, 224, 224)}, "classes")
 
 
+def minilm_float16(path: Path) -> None:
+    """Convert MiniLM to float16, with its inputs and outputs as they were."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(obtain("minilm")), keep_io_types=True), path)
+
+
+def minilm_4_bit(path: Path) -> None:
+    """Quantize MiniLM's matrices to 4 bits, in blocks."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(str(obtain("minilm")), block_size=32, is_symmetric=True)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+
+
+def minilm_fused(path: Path) -> None:
+    """Rewrite MiniLM with ONNX Runtime's own operators, as its optimizer for transformers does."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    optimize_model(str(obtain("minilm")), opt_level=0).save_model_to_file(str(path))
+
+
+def resnet50_int8(spelling: str) -> Writer:
+    """Quantize ResNet-50 statically, calibrated on two photographs that ship with scikit-image."""
+
+    def write(path: Path) -> None:
+        import numpy as np
+        import skimage
+        from onnxruntime import quantization
+
+        class Photographs(quantization.CalibrationDataReader):  # type: ignore[misc]
+            remaining = iter([skimage.data.astronaut(), skimage.data.rocket()])
+
+            def get_next(self) -> dict[str, Any] | None:
+                if (photograph := next(self.remaining, None)) is None:
+                    return None
+                pixels = (skimage.transform.resize(photograph, (224, 224)) - 0.45) / 0.225
+                return {"image": pixels.transpose(2, 0, 1)[np.newaxis].astype(np.float32)}
+
+        quantization.quantize_static(
+            obtain("resnet50"),
+            path,
+            Photographs(),
+            quant_format=quantization.QuantFormat[spelling],
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+        )
+
+    return write
+
+
 MODELS: dict[str, Writer] = {
     "minilm": download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-quantized": download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "minilm-float16": minilm_float16,
+    "minilm-4-bit": minilm_4_bit,
+    "minilm-fused": minilm_fused,
     "minilm-torchscript": export(minilm),
     "minilm-dynamo": export(minilm, dynamo=True),
     "resnet50": export(resnet50),
     "resnet50-dynamo": export(resnet50, dynamo=True),
+    "resnet50-qdq": resnet50_int8("QDQ"),
+    "resnet50-qoperator": resnet50_int8("QOperator"),
     "distilgpt2": export(distilgpt2),
+    "distilgpt2-cached": distilgpt2_with_cache,
     "vit": export(vit),
     "whisper-encoder": export(whisper_encoder),
     "whisper-decoder": download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"),

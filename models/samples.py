@@ -100,6 +100,7 @@ imagenet_photographs = partial(photographs, "image")
 # The float32 models, each with inputs on which it must agree with ONNX Runtime.
 SAMPLES: dict[str, Callable[[], list[Feed]]] = {
     "minilm": minilm_sentences,
+    "minilm-fused": minilm_sentences,
     "minilm-torchscript": minilm_sentences,
     "minilm-dynamo": minilm_sentences,
     "resnet50": imagenet_photographs,

@@ -31,13 +31,15 @@ struct Slice {
 };
 
 HWY_INLINE Integers multiply_add(Vector a, Vector b, Integers sum) {
-  sum = hn::Add(
-      sum, hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(kHalves, a), hn::BitCast(kHalves, b)));
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
-  // Or the compiler does all multiplications first, and runs out of registers.
-  asm volatile("" : "+v"(sum.raw));
-#endif
+  const Integers products =
+      hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(kHalves, a), hn::BitCast(kHalves, b));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // Left to itself, GCC moves the sums from register to register, or spills them.
+  asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));
   return sum;
+#else
+  return hn::Add(sum, products);
+#endif
 }
 
 template <int kRows, int kVectors>

@@ -186,6 +186,34 @@ Values lower_matmul_n_bits(Builder& builder, const Node& node) {
                     call.optional(5))};
 }
 
+/// The 4-bit formats of bitsandbytes: codes stand for fixed fractions of their block's maximum.
+Values lower_matmul_bnb4(Builder& builder, const Node& node) {
+  static constexpr std::array<std::array<float, 16>, 2> kFractions = {{
+      {0, 1.0F / 192, 2.0F / 3, 1, 1.0F / 3, 0.5F, 1.0F / 6, 0.25F,  // FP4
+       0, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F},
+      {-1, -0.6961928F, -0.52507305F, -0.3949175F, -0.28444138F, -0.18477343F, -0.09105004F,  // NF4
+       0, 0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1},
+  }};
+  const ContribCall call(builder, node, 3, 1, "K N block_size quant_type transB training_mode");
+  call.require_default("transB", 1);
+  const std::int64_t kind = node.attributes.integer("quant_type");
+  require(kind == 0 || kind == 1, "'quant_type' cannot be {}", kind);
+  std::vector<float> pairs;
+  for (const float high : kFractions[kind]) {
+    for (const float low : kFractions[kind]) pairs.insert(pairs.end(), {high, low});
+  }
+  const Extents shape = {call.count("N"), call.count("K")};
+  const auto flat = [&](Value* value) {
+    return call.slice(builder.reshape(value, {-1}), 0, 0, shape[0] * shape[1]);
+  };
+  Value* table = builder.constant(Tensor::copy_of(pairs, {256, 2}).cast(call[0]->type.dtype));
+  Value* fractions = call.add("Gather", {table, builder.cast(call[1], DType::Int32)});
+  Value* maxima = call.add(
+      "Expand", {builder.reshape(call[2], {-1, 1}), builder.integers({call.count("block_size")})});
+  Value* weights = builder.reshape(call.add("Mul", {flat(fractions), flat(maxima)}), shape);
+  return {call.add(std::string(kFusedMatMulOp), {call[0], weights}, {{"transB", 1}})};
+}
+
 /// Only the rows that are asked for are dequantized.
 Values lower_gather_block_quantized(Builder& builder, const Node& node) {
   const ContribCall call(builder, node, 4, 1, "bits block_size gather_axis quantize_axis");
@@ -236,6 +264,7 @@ void add_microsoft_quantized_lowerings(LoweringTable& table) {
   table["com.microsoft::MatMulIntegerToFloat"] = lower_matmul_integer_to_float;
   table["com.microsoft::QGemm"] = lower_qgemm;
   table["com.microsoft::MatMulNBits"] = lower_matmul_n_bits;
+  table["com.microsoft::MatMulBnb4"] = lower_matmul_bnb4;
   table["com.microsoft::GatherBlockQuantized"] = lower_gather_block_quantized;
 }
 

@@ -110,8 +110,9 @@ Outcome fold_cast_into_integer_product(Rewriter& rewriter, const Node& node) {
 }
 
 /// The operators that stored weights pass through on their way to a product.
-constexpr auto kWeightOps = std::to_array<std::string_view>(
-    {"DequantizeLinear", "Cast", "Sub", "Mul", "Gather", "Reshape", "Slice", "Transpose"});
+constexpr auto kWeightOps =
+    std::to_array<std::string_view>({"DequantizeLinear", "Cast", "Sub", "Mul", "Gather", "Expand",
+                                     "Reshape", "Slice", "Transpose"});
 constexpr auto kProductOps = std::to_array<std::string_view>(
     {"MatMul", "Conv", kFusedMatMulOp, kIntegerMatMulOp, kIntegerConvOp});
 

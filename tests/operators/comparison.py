@@ -64,7 +64,8 @@ class Graph:
                 self.add_input(name, np.asarray(array), name != inputs[0])
         count = one.expected if isinstance(one.expected, int) else len(one.expected)
         outputs = [f"{prefix}y{index}" for index in range(count)]
-        self.nodes.append(helper.make_node(one.op, inputs, outputs, **one.attributes))
+        domain, _, op = one.op.rpartition("::")
+        self.nodes.append(helper.make_node(op, inputs, outputs, domain=domain, **one.attributes))
         self.outputs += outputs
         return outputs
 
@@ -75,7 +76,8 @@ class Graph:
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
         graph = helper.make_graph(self.nodes, "cases", inputs, outputs, self.weights)
-        opsets = [helper.make_opsetid("", opset)]
+        domains = sorted({node.domain for node in self.nodes} | {""})
+        opsets = [helper.make_opsetid(domain, 1 if domain else opset) for domain in domains]
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), "model.onnx")
         np.savez("in.npz", **self.feed)
         return Path("model.onnx")
