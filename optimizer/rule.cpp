@@ -17,6 +17,7 @@ const std::vector<Rule>& all_rules() {
     add_reduce_rules(rules);
     add_matrix_rules(rules);
     add_quantization_rules(rules);
+    add_precision_rules(rules);
     add_recognition_rules(rules);
     add_attention_rules(rules);
     add_lowering_rules(rules);

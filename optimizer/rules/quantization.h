@@ -7,5 +7,6 @@
 namespace minirt {
 
 void add_quantization_rules(std::vector<Rule>& rules);
+void add_precision_rules(std::vector<Rule>& rules);
 
 }  // namespace minirt

@@ -197,7 +197,8 @@ def test_qlinear_family(minirt, rng, dtype):
         microsoft("QuantizeLinear", normal(rng, 3, 4), *result),
         microsoft("DequantizeLinear", x[0], scales(rng, 6), integers(rng, dtype, 6), axis=2),
         microsoft("QLinearAdd", *x, *operand(4), *result),
-        microsoft("QLinearSigmoid", *x[:2], None, unit[0]),
+        # ONNX Runtime cannot take a zero point that is left out.
+        microsoft("QLinearLeakyRelu", *x[:2], None, x[1], alpha=1.0, expected=[x[0]]),
         microsoft("QLinearMul", *x, *other, *result),
         microsoft("QLinearLeakyRelu", *x, *result, alpha=0.3),
         microsoft("QLinearSigmoid", *x, *unit),
@@ -257,7 +258,7 @@ def test_gather_block_quantized_bytes(minirt, rng):
     check_every_way(minirt, cases, 1e-6)
 
 
-@pytest.mark.parametrize(("gather_axis", "quantize_axis"), itertools.product((0, 1), repeat=2))
+@pytest.mark.parametrize(("gather_axis", "quantize_axis"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_gather_block_quantized_nibbles(minirt, rng, gather_axis, quantize_axis):
     shape = [40, 40]
     shape[quantize_axis] = 3
