@@ -114,3 +114,12 @@ SAMPLES: dict[str, Callable[[], list[Feed]]] = {
     "t5": partial(sentences, "google-t5/t5-small", token_types=False),
     "piper": phonemes,
 }
+
+# The models of reduced precision, each with its float32 original, whose samples it takes.
+ORIGINALS = {
+    "minilm-quantized": "minilm",
+    "minilm-float16": "minilm",
+    "minilm-4-bit": "minilm",
+    "resnet50-qdq": "resnet50",
+    "resnet50-qoperator": "resnet50",
+}

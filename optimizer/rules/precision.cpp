@@ -28,10 +28,12 @@ Value* before_rounding(const Value* value) {
 Value* widened(Rewriter& rewriter, Value* value) {
   if (!is_half(value)) return value;
   if (Value* exact = before_rounding(value)) return exact;
-  Value* wide = rewriter.cast(value, DType::Float32);
-  if (value->is_constant()) {
-    return rewriter.constant(rewriter.backend().evaluate(*wide->producer).at(0));
+  // Larger constants are left to precompute-weights.
+  constexpr std::int64_t kSmall = 1 << 14;
+  if (value->is_constant() && value->constant().size() <= kSmall) {
+    return rewriter.constant(value->constant().cast(DType::Float32));
   }
+  const Value* wide = rewriter.cast(value, DType::Float32);
   return rewriter.first_with_key(format("widened {}", value->index), *wide->producer).output();
 }
 

@@ -1,7 +1,6 @@
 """Quantization in ONNX's own three spellings, against integer arithmetic in numpy."""
 
 import itertools
-import json
 
 import numpy as np
 import onnx
@@ -107,7 +106,7 @@ def test_integer_convolutions_are_exact(minirt):
     cases = []
     # Input channels per group, output channels, groups, kernel and stride.
     layers = [(3, 5, 1, 3, 2), (128, 96, 1, 3, 1), (17, 9, 1, 1, 1), (1, 8, 8, 3, 1), (1, 8, 4, 3, 1)]
-    layers += [(2, 3, 3, 3, 1), (4, 6, 2, 3, 1), (31, 4, 2, 3, 1), (1, 1, 1, 3, 1)]
+    layers += [(2, 3, 3, 3, 1), (4, 6, 2, 3, 1), (31, 4, 2, 3, 1), (8, 8, 2, 3, 1), (16, 16, 2, 3, 1), (1, 1, 1, 3, 1)]
     for (inputs, outputs, group, kernel, stride), x_type in zip(layers, itertools.cycle(BYTES)):
         x = integers(rng, x_type, 1, inputs * group, 16, 12)
         w = integers(rng, np.int8, outputs, inputs, kernel, kernel)
@@ -180,7 +179,23 @@ def test_pairs_around_a_convolution_become_integer_arithmetic(minirt, zero):
     for options in ((), ("--no-opt",)):
         found = run_text(minirt, graph, weights, {"x": x}, *options)
         np.testing.assert_array_equal(found, dequantize(y, -0.125, zero))
-    assert "multiply-as-integers" in json.dumps(json.loads(minirt("inspect", "model.onnx", "--json").stdout))
+    assert "minirt::IntegerConv" in minirt("inspect", "model.onnx", "--plan").stdout
+
+
+@pytest.mark.parametrize(("stop", "expected"), [("Identity(p)", 1), ("Cast<to=10>(wide)", 0)])
+def test_a_float16_product_is_rounded_only_where_the_model_asks(minirt, stop, expected):
+    graph = f"""(float16[1,2] x) => (float16[1,1] y) <float two = {{2}}> {{
+        p = MatMul(x, w)
+        widened = Cast<to=1>(p)
+        doubled = Add(widened, widened)
+        wide = Div(doubled, two)
+        q = {stop}
+        t = Transpose(q)
+        y = Sub(t, base)
+    }}"""
+    weights = {"w": np.float16([[2048], [1]]), "base": np.float16(2048)}
+    found = run_text(minirt, graph, weights, {"x": np.float16([[1, 1]])})
+    np.testing.assert_array_equal(found, np.float16([[expected]]), strict=True)
 
 
 def test_parameters_that_do_not_fit_are_refused(minirt):

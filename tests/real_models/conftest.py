@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-CI_MODELS = ["minilm", "silero-vad"]
+CI_MODELS = ["minilm", "minilm-quantized", "silero-vad"]
 
 
 def pytest_generate_tests(metafunc):

@@ -29,7 +29,7 @@ def test_fifty_greedy_tokens_are_those_of_onnxruntime(minirt, name):
     model = fetch.obtain(name).absolute()
     session = onnxruntime_session(model)
     cache_names = [value.name for value in session.get_inputs() if value.name.startswith("past")]
-    start = SENTENCES[4].partition(",")[0]
+    start = SENTENCES[4].partition(";")[0]
     (prompt,) = tokenize("distilbert/distilgpt2", [start], token_types=False)["input_ids"]
 
     def run(feed):
