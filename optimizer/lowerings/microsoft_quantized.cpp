@@ -13,7 +13,6 @@ namespace {
 
 using Values = std::vector<Value*>;
 
-constexpr DType kFloat = DType::Float32;
 constexpr std::string_view kQLinearPrefix = "com.microsoft::QLinear";
 
 Values lower_linear_quantization(Builder& builder, const Node& node) {
@@ -84,7 +83,7 @@ Values lower_qlinear(Builder& builder, const Node& node) {
                    {{"output_dtype", output_dtype}})};
 }
 
-Values lower_qlinear_conv(Builder& builder, const Node& node) {
+Values lower_qlinear_conv_in_any_layout(Builder& builder, const Node& node) {
   const ContribCall call(builder, node, 9, 1,
                          "auto_pad channels_last dilations group kernel_shape pads strides");
   Values inputs;
@@ -98,8 +97,8 @@ Values lower_qlinear_conv(Builder& builder, const Node& node) {
 Value* scaled_product(const ContribCall& call, const Quantized& a, const Quantized& b,
                       Value* bias) {
   Builder& builder = call.builder();
-  Value* product =
-      call.add("Mul", {integer_matmul(builder, a, b, kFloat), product_scale(builder, a, b)});
+  Value* product = call.add(
+      "Mul", {integer_matmul(builder, a, b, DType::Float32), product_scale(builder, a, b)});
   return call.plus(builder.cast(product, b.scale->type.dtype), bias);
 }
 
@@ -123,10 +122,10 @@ Values lower_qgemm(Builder& builder, const Node& node) {
   };
   const Quantized a = factor(0, "transA");
   const Quantized b = factor(3, "transB");
-  Value* sums = integer_matmul(builder, a, b, kFloat);
-  if (call.optional(6) != nullptr) sums = call.plus(sums, builder.cast(call[6], kFloat));
+  Value* sums = integer_matmul(builder, a, b, DType::Float32);
+  if (call.optional(6) != nullptr) sums = call.plus(sums, builder.cast(call[6], DType::Float32));
   Value* scale = call.add(
-      "Mul", {product_scale(builder, a, b), builder.scalar(call.real("alpha", 1), kFloat)});
+      "Mul", {product_scale(builder, a, b), builder.scalar(call.real("alpha", 1), DType::Float32)});
   if (call.optional(7) == nullptr) return {call.add("Mul", {sums, scale})};
   return {requantize(builder, sums, scale, call[7], call[8])};
 }
@@ -259,7 +258,7 @@ void add_microsoft_quantized_lowerings(LoweringTable& table) {
   }
   table["com.microsoft::QuantizeLinear"] = lower_linear_quantization;
   table["com.microsoft::DequantizeLinear"] = lower_linear_quantization;
-  table["com.microsoft::QLinearConv"] = lower_qlinear_conv;
+  table["com.microsoft::QLinearConv"] = lower_qlinear_conv_in_any_layout;
   table["com.microsoft::DynamicQuantizeMatMul"] = lower_dynamic_quantize_matmul;
   table["com.microsoft::MatMulIntegerToFloat"] = lower_matmul_integer_to_float;
   table["com.microsoft::QGemm"] = lower_qgemm;

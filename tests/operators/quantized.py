@@ -34,7 +34,9 @@ def check_every_way(minirt, cases, tolerance=0.0, steps=0):
         found = np.load("out.npz")
         for number, (one, outputs, arrays) in enumerate(zip(cases, names, expected, strict=True)):
             for name, array in zip(outputs, arrays, strict=True):
-                where = f"{kind.__name__} {options}: case {number}, {one.op} {one.attributes} {name}"
+                where = (
+                    f"{kind.__name__} {options}: case {number}, {one.op} {one.attributes} {name}"
+                )
                 assert found[name].dtype == array.dtype, where
                 room = tolerance * np.abs(array).max() if array.dtype.kind == "f" else steps
                 pair = found[name].astype(float), array.astype(float)

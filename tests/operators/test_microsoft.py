@@ -44,7 +44,9 @@ def test_activations_and_normalizations(minirt, rng):
         microsoft("SkipSimplifiedLayerNormalization", x, skip, gamma, bias),
         microsoft("EmbedLayerNormalization", ids, ids // 2, *embed, mask, expected=3),
         microsoft("EmbedLayerNormalization", ids, ids // 2, *embed, None, ids // 3, expected=2),
-        microsoft("EmbedLayerNormalization", ids, None, words, places, None, gamma, beta, expected=2),
+        microsoft(
+            "EmbedLayerNormalization", ids, None, words, places, None, gamma, beta, expected=2
+        ),
     ]
     check_every_way(minirt, cases, 1e-5)
 
@@ -79,7 +81,9 @@ def test_fused_products(minirt, rng):
     window = {"group": 2, "pads": [1] * 4}
     cases.append(microsoft("FusedConv", *conv, b, activation="Relu", **window))
     for name, values in [("Clip", [-1.0, 2.0]), ("LeakyRelu", [0.3]), ("HardSigmoid", [0.3, 0.4])]:
-        cases.append(microsoft("FusedConv", *conv, activation=name, activation_params=values, **window))
+        cases.append(
+            microsoft("FusedConv", *conv, activation=name, activation_params=values, **window)
+        )
     check_every_way(minirt, cases, 1e-5)
 
 
@@ -120,7 +124,9 @@ def test_multi_head_attention(minirt, rng):
     masks = padding_masks(rng, 4, 7)
     for mask, causal in itertools.product(masks[:2] + masks[3:], (0, 1)):
         inputs = (q, k, v, normal(rng, 24), mask, added, *past)
-        cases.append(microsoft("MultiHeadAttention", *inputs, num_heads=2, unidirectional=causal, expected=3))
+        cases.append(
+            microsoft("MultiHeadAttention", *inputs, num_heads=2, unidirectional=causal, expected=3)
+        )
     check_every_way(minirt, cases, 1e-5)
 
 
@@ -132,7 +138,9 @@ def test_rotary_embedding(minirt, rng):
         partial = {"num_heads": 2, "rotary_embedding_dim": 4, "interleaved": interleaved}
         cases += [
             microsoft("RotaryEmbedding", x, where, *tables, interleaved=interleaved),
-            microsoft("RotaryEmbedding", x.reshape(2, 2, 3, 8), where, *tables, interleaved=interleaved),
+            microsoft(
+                "RotaryEmbedding", x.reshape(2, 2, 3, 8), where, *tables, interleaved=interleaved
+            ),
             microsoft("RotaryEmbedding", x, where, *tables[..., :2], **partial),
         ]
     check_every_way(minirt, cases, 1e-5)
@@ -178,7 +186,9 @@ def test_quantized_products(minirt, rng):
         microsoft("MatMulIntegerToFloat", a, b, scale, scale),
         microsoft("MatMulIntegerToFloat", a, b, scale, columns[0], zero, columns[1], bias),
         microsoft("QGemm", a, scale, zero, b, *columns, sums, alpha=0.5),
-        microsoft("QGemm", a.T, scale, zero, b.T, *columns, sums, scale * 20, zero, transA=1, transB=1),
+        microsoft(
+            "QGemm", a.T, scale, zero, b.T, *columns, sums, scale * 20, zero, transA=1, transB=1
+        ),
     ]
     check_every_way(minirt, cases, 1e-5, steps=1)
 
@@ -218,8 +228,16 @@ def test_qlinear_family(minirt, rng, dtype):
 
 def test_qlinear_reduce_mean(minirt):
     """ONNX Runtime defines it, but has no kernel for it."""
-    inputs = (np.uint8([[2, 4, 6], [10, 10, 40]]), np.float32(0.5), np.uint8(2), np.float32(0.25), np.uint8(1))
-    one = microsoft("QLinearReduceMean", *inputs, axes=[1], keepdims=0, expected=[np.uint8([5, 37])])
+    inputs = (
+        np.uint8([[2, 4, 6], [10, 10, 40]]),
+        np.float32(0.5),
+        np.uint8(2),
+        np.float32(0.25),
+        np.uint8(1),
+    )
+    one = microsoft(
+        "QLinearReduceMean", *inputs, axes=[1], keepdims=0, expected=[np.uint8([5, 37])]
+    )
     check_every_way(minirt, [one])
 
 
@@ -251,7 +269,11 @@ def test_matmul_bnb4(minirt, rng):
 def test_gather_block_quantized_bytes(minirt, rng):
     cases = []
     for bits in (2, 4, 8):
-        inputs = (integers(rng, np.uint8, 7, 6 * bits), np.int64([[1, -1], [0, 3]]), scales(rng, 7, 3))
+        inputs = (
+            integers(rng, np.uint8, 7, 6 * bits),
+            np.int64([[1, -1], [0, 3]]),
+            scales(rng, 7, 3),
+        )
         zeros = integers(rng, np.uint8, 7, -(-3 * bits // 8))
         cases.append(microsoft("GatherBlockQuantized", *inputs, bits=bits, block_size=16))
         cases.append(microsoft("GatherBlockQuantized", *inputs, zeros, bits=bits, block_size=16))
@@ -283,4 +305,6 @@ def test_what_is_not_understood_is_refused(minirt, rng):
     assert "num_heads" in error_of(minirt, microsoft("Attention", x, w, num_heads=0))
     assert "do_rotary" in error_of(minirt, microsoft("Attention", x, w, num_heads=1, do_rotary=1))
     assert "'Loop'" in error_of(minirt, microsoft("FusedGemm", w, w.T, activation="Loop"))
-    assert "use the original model" in error_of(minirt, case("com.microsoft.nchwc::ReorderInput", x))
+    assert "use the original model" in error_of(
+        minirt, case("com.microsoft.nchwc::ReorderInput", x)
+    )

@@ -23,7 +23,9 @@ def dequantize(x, scale, zero):
 def convolve(x, w, group=1, pad=0, stride=1):
     x = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
     windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], (2, 3))
-    parts = zip(np.split(windows[:, :, ::stride, ::stride], group, 1), np.split(w, group), strict=True)
+    parts = zip(
+        np.split(windows[:, :, ::stride, ::stride], group, 1), np.split(w, group), strict=True
+    )
     return np.concatenate([np.einsum("nchwij,ocij->nohw", *part) for part in parts], 1)
 
 
@@ -55,7 +57,9 @@ def test_scales_per_tensor_per_axis_and_in_blocks_of_either_sign(minirt):
         q = quantize(x, scale, zero)
         cases += [
             case("QuantizeLinear", x, *stored, expected=[q], **attributes),
-            case("DequantizeLinear", q, *stored, expected=[dequantize(q, scale, zero)], **attributes),
+            case(
+                "DequantizeLinear", q, *stored, expected=[dequantize(q, scale, zero)], **attributes
+            ),
         ]
     check_every_way(minirt, cases)
 
@@ -84,7 +88,12 @@ def test_dynamic_quantization_of_zeros_has_a_scale_of_one(minirt):
 def test_integer_matrix_products_are_exact(minirt):
     rng = np.random.default_rng(0)
     cases = []
-    shapes = [((5,), (5, 3)), ((2, 7, 33), (33, 70)), ((9, 2501), (2501, 19)), ((2, 3, 300), (2, 300, 5))]
+    shapes = [
+        ((5,), (5, 3)),
+        ((2, 7, 33), (33, 70)),
+        ((9, 2501), (2501, 19)),
+        ((2, 3, 300), (2, 300, 5)),
+    ]
     for a_type, b_type, (a_shape, b_shape) in itertools.product(BYTES, BYTES, shapes):
         a, b = integers(rng, a_type, *a_shape), integers(rng, b_type, *b_shape)
         a_zero = integers(rng, a_type, *a_shape[:1] if len(a_shape) == 2 else ())
@@ -105,8 +114,21 @@ def test_integer_convolutions_are_exact(minirt):
     rng = np.random.default_rng(0)
     cases = []
     # Input channels per group, output channels, groups, kernel and stride.
-    layers = [(3, 5, 1, 3, 2), (128, 96, 1, 3, 1), (17, 9, 1, 1, 1), (1, 8, 8, 3, 1), (1, 8, 4, 3, 1)]
-    layers += [(2, 3, 3, 3, 1), (4, 6, 2, 3, 1), (31, 4, 2, 3, 1), (8, 8, 2, 3, 1), (16, 16, 2, 3, 1), (1, 1, 1, 3, 1)]
+    layers = [
+        (3, 5, 1, 3, 2),
+        (128, 96, 1, 3, 1),
+        (17, 9, 1, 1, 1),
+        (1, 8, 8, 3, 1),
+        (1, 8, 4, 3, 1),
+    ]
+    layers += [
+        (2, 3, 3, 3, 1),
+        (4, 6, 2, 3, 1),
+        (31, 4, 2, 3, 1),
+        (8, 8, 2, 3, 1),
+        (16, 16, 2, 3, 1),
+        (1, 1, 1, 3, 1),
+    ]
     for (inputs, outputs, group, kernel, stride), x_type in zip(layers, itertools.cycle(BYTES)):
         x = integers(rng, x_type, 1, inputs * group, 16, 12)
         w = integers(rng, np.int8, outputs, inputs, kernel, kernel)
@@ -117,7 +139,9 @@ def test_integer_convolutions_are_exact(minirt):
         cases.append(case("ConvInteger", x, w, x_zero, w_zero, expected=[sums], **window))
 
         bias = rng.integers(-9999, 9999, outputs, np.int32)
-        w_scale = 2 ** -rng.integers(6, 9, outputs).astype(np.float32) * f32(-1) ** np.arange(outputs, dtype=np.float32)
+        w_scale = 2 ** -rng.integers(6, 9, outputs).astype(np.float32) * f32(-1) ** np.arange(
+            outputs, dtype=np.float32
+        )
         y = quantize((sums + bias[:, None, None]) * w_scale[:, None, None] * 0.5, 4, y_zero)
         operands = (x, np.float32(0.5), x_zero, w, w_scale, w_zero, np.float32(4), y_zero, bias)
         cases.append(case("QLinearConv", *operands, expected=[y], **window))

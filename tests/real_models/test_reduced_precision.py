@@ -18,6 +18,9 @@ def test_it_stays_about_as_close_to_the_original_as_in_onnxruntime(minirt, name)
         minirt(fetch.obtain(name).absolute(), "-i", "in.npz", "-o", "out.npz")
         for output, ours in np.load("out.npz").items():
             for order in (2, np.inf):
-                far, allowed = (np.linalg.norm((y - exact[output]).ravel(), order) for y in (ours, theirs[output]))
+                far, allowed = (
+                    np.linalg.norm((y - exact[output]).ravel(), order)
+                    for y in (ours, theirs[output])
+                )
                 print(f"{name} {ours.shape}, norm {order}: {far / allowed:.2f}")
                 assert far <= 1.5 * allowed
