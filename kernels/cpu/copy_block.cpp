@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <tuple>
 
 #include "core/axes.h"
 
@@ -11,11 +12,11 @@ namespace {
 /// Enough entries to hide the cost of the loop around a table.
 constexpr std::int64_t kTableEntries = 64;
 
-/// A Lookahead is asked for a table's worth at once, which must not be more than can be in flight.
-constexpr std::int64_t kFetchBytes = 512;
-
 /// The most source rows that a transpose reads side by side.
 constexpr std::int64_t kMostRowsAtOnce = 16;
+
+/// A side of a plane that has this length takes in no further axis.
+constexpr std::int64_t kLongSide = 128;
 
 /// Smaller planes go faster by a table.
 constexpr std::int64_t kSmallestPlane = 16;
@@ -29,6 +30,36 @@ void extend(std::vector<CopyPattern::Offsets>& table, const Loop& loop) {
     table[entry] = {before.source + loop.source, before.target + loop.target};
   }
 }
+
+/// Loops that are contiguous in one array, innermost first, and so make one side of a plane.
+struct Side {
+  std::int64_t Loop::* contiguous;
+  LoopNest loops = {};
+  std::int64_t length = 1;
+
+  /// Takes from `free` the loop that continues it, if there is one.
+  bool grow(LoopNest& free, std::int64_t unit) {
+    const auto next = std::ranges::find(free, length * unit, contiguous);
+    if (next == free.end() || length >= kLongSide) return false;
+    length *= next->extent;
+    loops.push_back(*next);
+    free.erase(next);
+    return true;
+  }
+
+  /// Where each step starts in the other array.
+  Extents offsets(std::int64_t Loop::* stride) const {
+    Extents result(length);
+    std::int64_t period = 1;
+    for (const Loop& loop : loops) {
+      for (std::int64_t at = period; at < period * loop.extent; ++at) {
+        result[at] = result[at - period] + loop.*stride;
+      }
+      period *= loop.extent;
+    }
+    return result;
+  }
+};
 
 }  // namespace
 
@@ -81,25 +112,36 @@ bool BlockCopy::try_fill() {
 }
 
 bool BlockCopy::try_transpose() {
-  const auto along_source = std::ranges::find(outer_, pattern_.unit, &Loop::source);
-  if (along_source == outer_.end()) return false;
-  if (along_source->extent * pattern_.along_target.extent < kSmallestPlane) return false;
-  pattern_.along_source = *along_source;
-  inner_ = find_transpose_loop(pattern_);
-  if (inner_ == nullptr) return false;
+  if (step_count(outer_) < kSmallestPlane) return false;
+  LoopNest free = outer_;
+  Side rows{&Loop::target};
+  Side columns{&Loop::source};
+  if (!rows.grow(free, pattern_.unit) || !columns.grow(free, pattern_.unit)) return false;
+  pattern_.along_source = columns.loops[0];
+  if (rows.length * columns.length >= kSmallestPlane) inner_ = find_channel_loop(pattern_);
+  if (inner_ == nullptr) {
+    for (bool grew = true; grew;) {
+      const auto [shorter, longer] =
+          rows.length < columns.length ? std::tie(rows, columns) : std::tie(columns, rows);
+      grew = shorter.grow(free, pattern_.unit) || longer.grow(free, pattern_.unit);
+    }
+    if (rows.length * columns.length < kSmallestPlane) return false;
+    inner_ = find_transpose_loop(rows.length, columns.length, pattern_);
+    if (inner_ == nullptr) return false;
+    pattern_.rows = rows.offsets(&Loop::source);
+    pattern_.columns = columns.offsets(&Loop::target);
+  }
   name_ = "transpose-tiles";
-  outer_.erase(along_source);
-  outer_.pop_back();
+  outer_ = std::move(free);
   // Reads gain more from coming in order than writes do.
   std::ranges::sort(outer_, is_outer_in_source);
-  std::int64_t planes_within = 1;
-  for (const Loop& loop : outer_) {
-    if (is_outer_in_source(pattern_.along_target, loop)) planes_within *= loop.extent;
-  }
-  const std::int64_t rows = pattern_.along_target.extent;
-  const std::int64_t open_rows =
-      planes_within > 1 ? planes_within * rows : std::min(rows, kMostRowsAtOnce);
-  disorder_ = open_rows * pattern_.along_source.extent * pattern_.unit;
+
+  const Loop widest = std::ranges::min(rows.loops, is_outer_in_source);
+  std::int64_t open_rows = rows.length;
+  for (const Loop& loop : outer_) open_rows *= is_outer_in_source(widest, loop) ? loop.extent : 1;
+  const bool is_in_order = rows.loops.size() == 1 && open_rows == rows.length;
+  if (is_in_order) open_rows = std::min(open_rows, kMostRowsAtOnce);
+  disorder_ = open_rows * columns.length * pattern_.unit;
   take_repeat();
   return true;
 }

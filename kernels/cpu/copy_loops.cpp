@@ -93,21 +93,12 @@ void fill(const CopyPattern& pattern, const std::byte* source, std::byte* target
   }
 }
 
-template <typename T>
-CopyLoop choose_fill_width(std::int64_t bytes) {
-  if (bytes >= HWY_MAX_BYTES) return fill<hn::ScalableTag<T>>;
-  return bytes >= 16 ? fill<hn::Full128<T>> : nullptr;
-}
-
 CopyLoop choose_fill_loop(const CopyPattern& pattern) {
   const std::int64_t bytes = pattern.along_target.extent * pattern.unit;
-  switch (pattern.unit) {
-    case 1: return choose_fill_width<std::uint8_t>(bytes);
-    case 2: return choose_fill_width<std::uint16_t>(bytes);
-    case 4: return choose_fill_width<std::uint32_t>(bytes);
-    case 8: return choose_fill_width<std::uint64_t>(bytes);
-    default: return nullptr;
-  }
+  return choose_by_unit(pattern.unit, [&]<typename T>(T) -> CopyLoop {
+    if (bytes >= HWY_MAX_BYTES) return fill<hn::ScalableTag<T>>;
+    return bytes >= 16 ? fill<hn::Full128<T>> : nullptr;
+  });
 }
 
 }  // namespace

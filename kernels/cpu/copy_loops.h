@@ -24,7 +24,11 @@ struct CopyPattern {
   bool is_distant = false;
   /// Around the plane or the table.
   Loop repeat = {};
-  /// A plane. `along_target` is contiguous in the target, and `along_source` in the source.
+  /// A plane, whose rows are contiguous in the source and whose columns are in the target: where
+  /// each starts there. Several short axes can thus act as one.
+  Extents rows = {};
+  Extents columns = {};
+  /// Or a plane of just two axes, contiguous in the target and in the source.
   Loop along_target = {};
   Loop along_source = {};
   /// Or a table of units, whose first `tail` entries are used once more after the last repeat.
@@ -36,8 +40,23 @@ struct CopyPattern {
 using CopyLoop = void (*)(const CopyPattern& pattern, const std::byte* source, std::byte* target,
                           Lookahead* ahead);
 
-/// Transposes the plane in registers. Null if it is too small, or has no such unit.
-CopyLoop find_transpose_loop(const CopyPattern& pattern);
+/// Calls `choose(T{})` with the unsigned integer of the unit's size. Null if there is none.
+template <typename Choose>
+CopyLoop choose_by_unit(std::int64_t unit, const Choose& choose) {
+  switch (unit) {
+    case 1: return choose(std::uint8_t{});
+    case 2: return choose(std::uint16_t{});
+    case 4: return choose(std::uint32_t{});
+    case 8: return choose(std::uint64_t{});
+    default: return nullptr;
+  }
+}
+
+/// Transposes rows and columns in registers. Null if they are too few, or have no such unit.
+CopyLoop find_transpose_loop(std::int64_t rows, std::int64_t columns, const CopyPattern& pattern);
+
+/// For two axes, one of which has 2 to 4 interleaved channels. Null for any others.
+CopyLoop find_channel_loop(const CopyPattern& pattern);
 
 /// Repeats one unit `along_target`. Null if that is too short, or has no such unit.
 CopyLoop find_fill_loop(const CopyPattern& pattern);

@@ -9,6 +9,9 @@
 
 namespace minirt::cpu {
 
+/// About the most to fetch at once. More would fill the queue for memory, and stall the core.
+constexpr std::int64_t kFetchBytes = 512;
+
 /// Into the second cache: in the first, runs whose pitch is a power of two would evict each other.
 inline void fetch_nearby(const std::byte* address) {
   __builtin_prefetch(address, 0, 2);

@@ -170,9 +170,15 @@ struct Locator {
         const auto found = hn::RebindMask(di, matches(x + row * shape.pitch + at, lanes, extreme));
         best = hn::IfThenElse(found, hn::Set(di, static_cast<Index>(row)), best);
       }
-      std::array<Index, kLanes> indices;
-      hn::StoreU(best, di, indices.data());
-      for (std::int64_t lane = 0; lane < lanes; ++lane) rows[at + lane] = offset + indices[lane];
+      const hn::ScalableTag<std::int64_t> d64;
+      const auto offsets = hn::Set(d64, offset);
+      if constexpr (sizeof(T) == 8) {
+        hn::StoreU(hn::Add(best, offsets), d64, rows + at);
+      } else {
+        hn::StoreU(hn::Add(hn::PromoteLowerTo(d64, best), offsets), d64, rows + at);
+        if (lanes <= kLanes / 2) break;
+        hn::StoreU(hn::Add(hn::PromoteUpperTo(d64, best), offsets), d64, rows + at + kLanes / 2);
+      }
     }
   }
 };

@@ -26,7 +26,8 @@ Fold find_arithmetic_fold(ReduceOp op, DType type);
 /// For Min and Max in 8 or 64 bits, float32 or int32, and for LogSumExp in floats.
 Fold find_extreme_fold(ReduceOp op, DType type);
 
-/// Writes `offset` plus the first or the last row in which each of a fold's extremes is found.
+/// Writes `offset` plus the first or the last row in which each of a fold's extremes is found. It
+/// too may write over 64 bytes more.
 using Locate = void (*)(const void* x, const FoldShape& shape, const void* extremes, bool last,
                         std::int64_t offset, std::int64_t* rows);
 

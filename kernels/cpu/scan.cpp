@@ -23,8 +23,8 @@ namespace minirt::cpu {
 namespace {
 
 /// One call of the inner loop, and the longest row of a strip.
-constexpr std::int64_t kPieceBytes = 8 << 10;
-constexpr std::int64_t kPiecesPerBlock = 16;
+constexpr std::int64_t kPieceBytes = 4 << 10;
+constexpr std::int64_t kPiecesPerBlock = 32;
 constexpr std::int64_t kBlockBytes = kPiecesPerBlock * kPieceBytes;
 constexpr std::int64_t kEnoughStrips = 8;
 constexpr std::int64_t kPiecesPerInterrupt = 1024;

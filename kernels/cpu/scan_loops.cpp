@@ -3,6 +3,7 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 
 #include "core/extents.h"
@@ -120,6 +121,46 @@ class Scanner {
     }
   }
 
+  /// As scan_lanes, for several runs in a vector. Each lane has its `position` in its run.
+  template <int kBy = 1>
+  static HWY_INLINE V scan_segments(V value, V position) {
+    if constexpr (kBy < kLanes) {
+      const V combined = combine(value, shifted<kBy>(value));
+      const auto reaches = hn::Lt(hn::Set(Full(), kBy - 1), position);
+      return scan_segments<2 * kBy>(hn::IfThenElse(reaches, combined, value), position);
+    } else {
+      return value;
+    }
+  }
+
+  /// Scans as many whole runs at once as a vector holds; the next step overwrites its other lanes.
+  /// Returns how many elements are done, in the direction of the scan.
+  template <bool kExclusive, bool kReverse>
+  static HWY_INLINE std::int64_t scan_packed_runs(const ScanPiece& piece, Traffic& traffic) {
+    const Full d;
+    std::array<T, kLanes> positions = {};
+    for (std::int64_t lane = 1; lane < kLanes; ++lane) {
+      positions[lane] =
+          positions[lane - 1] + 1 < static_cast<T>(piece.rows) ? positions[lane - 1] + 1 : 0;
+    }
+    const V position = hn::LoadU(d, positions.data());
+    const std::int64_t step = kLanes / piece.rows * piece.rows;
+    const std::int64_t last = piece.batch * piece.rows - kLanes;
+    std::int64_t done = 0;
+    for (; done <= last; done += step) {
+      const std::int64_t at = kReverse ? last - done : done;
+      traffic.step(step);
+      const V value = hn::LoadU(d, static_cast<const T*>(piece.x) + at);
+      V result = scan_segments(kReverse ? hn::Reverse(d, value) : value, position);
+      if constexpr (kExclusive) {
+        const V identity = hn::Set(d, kMultiply ? 1 : 0);
+        result = hn::IfThenElse(hn::Eq(position, hn::Zero(d)), identity, shifted<1>(result));
+      }
+      hn::StoreU(kReverse ? hn::Reverse(d, result) : result, d, static_cast<T*>(piece.y) + at);
+    }
+    return done;
+  }
+
   template <bool kExclusive, bool kReverse>
   static void scan_runs(const ScanPiece piece, T* carry, const Backlog& backlog) {
     const Full d;
@@ -130,7 +171,12 @@ class Scanner {
     Traffic traffic(piece.upcoming, backlog);
     const T start = *carry;
     T total = start;
-    for (std::int64_t run = 0; run < piece.batch * length; run += length) {
+    const std::int64_t count = piece.batch * length;
+    const bool are_short = piece.batch > 1 && length < kLanes;
+    const std::int64_t packed =
+        are_short ? scan_packed_runs<kExclusive, kReverse>(piece, traffic) : 0;
+    const std::int64_t end = kReverse ? count - packed : count;
+    for (std::int64_t run = kReverse ? 0 : packed; run < end; run += length) {
       V before = hn::Set(d, start);
       for (std::int64_t done = 0; done < whole; done += kLanes) {
         const std::int64_t at = run + (kReverse ? length - kLanes - done : done);

@@ -32,8 +32,9 @@ struct ScanPiece {
 };
 
 struct ScanLoops {
-  /// Each batch starts from `carry`, which is a row. A single one leaves its total there. The
-  /// backlog is written meanwhile, so that memory is busy both ways while the core computes.
+  /// `carry` is a row. One batch starts from it and leaves its total there; for more, it must be
+  /// the identity. The backlog is written meanwhile, so that memory is busy both ways while the
+  /// core computes.
   void (*scan)(const ScanPiece& piece, void* carry, const Backlog& backlog);
   void (*write)(const Backlog& backlog);
 };

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
+#include <utility>
 
 #include "kernels/cpu/copy_loops.h"
 #include "kernels/cpu/stream.h"
@@ -45,11 +47,11 @@ struct Block {
   static constexpr std::int64_t kRows = kSide <= 4 ? kColumns : kSide;
   using Squares = std::array<hn::Vec<D>, kSide>;
 
-  static HWY_INLINE Squares load_transposed(const std::byte* source, std::int64_t pitch) {
+  static HWY_INLINE Squares load_transposed(const std::byte* source, const std::int64_t* offsets) {
     const D d;
     Squares rows;
 #pragma GCC unroll 16
-    for (int row = 0; row < kSide; ++row) rows[row] = load(d, source + row * pitch);
+    for (int row = 0; row < kSide; ++row) rows[row] = load(d, source + offsets[row]);
 #pragma GCC unroll 4
     for (int round = 1; round < kSide; round *= 2) {
       Squares mixed;
@@ -64,28 +66,27 @@ struct Block {
     return rows;
   }
 
-  static HWY_INLINE void transpose(const std::byte* source, std::int64_t source_pitch,
-                                   std::byte* target, std::int64_t target_pitch) {
+  static HWY_INLINE void transpose(const std::byte* source, const std::int64_t* rows,
+                                   std::byte* target, const std::int64_t* columns) {
     const D d;
-    const Squares upper = load_transposed(source, source_pitch);
-    std::byte* far_target = target + kSide * target_pitch;
+    const Squares upper = load_transposed(source, rows);
     if constexpr (kRows > kSide) {
-      const Squares lower = load_transposed(source + kSide * source_pitch, source_pitch);
+      const Squares lower = load_transposed(source, rows + kSide);
 #pragma GCC unroll 4
       for (int row = 0; row < kSide; ++row) {
-        store(hn::ConcatLowerLower(d, lower[row], upper[row]), target + row * target_pitch);
-        store(hn::ConcatUpperUpper(d, lower[row], upper[row]), far_target + row * target_pitch);
+        store(hn::ConcatLowerLower(d, lower[row], upper[row]), target + columns[row]);
+        store(hn::ConcatUpperUpper(d, lower[row], upper[row]), target + columns[kSide + row]);
       }
     } else if constexpr (kColumns > kSide) {
       const hn::Half<D> half;
 #pragma GCC unroll 16
       for (int row = 0; row < kSide; ++row) {
-        store(hn::LowerHalf(half, upper[row]), target + row * target_pitch);
-        store(hn::UpperHalf(half, upper[row]), far_target + row * target_pitch);
+        store(hn::LowerHalf(half, upper[row]), target + columns[row]);
+        store(hn::UpperHalf(half, upper[row]), target + columns[kSide + row]);
       }
     } else {
 #pragma GCC unroll 16
-      for (int row = 0; row < kSide; ++row) store(upper[row], target + row * target_pitch);
+      for (int row = 0; row < kSide; ++row) store(upper[row], target + columns[row]);
     }
   }
 };
@@ -94,24 +95,28 @@ template <typename D>
 void transpose_planes(const CopyPattern& pattern, const std::byte* source, std::byte* target,
                       Lookahead* ahead) {
   constexpr std::int64_t kUnit = sizeof(hn::TFromD<D>);
+  constexpr std::int64_t kRows = Block<D>::kRows;
+  constexpr std::int64_t kColumns = Block<D>::kColumns;
   const Loop repeat = pattern.repeat;
-  const std::int64_t rows = pattern.along_target.extent;
-  const std::int64_t columns = pattern.along_source.extent;
-  const std::int64_t source_pitch = pattern.along_target.source;
-  const std::int64_t target_pitch = pattern.along_source.target;
+  const std::span rows(pattern.rows);
+  const std::span columns(pattern.columns);
+  std::int64_t unfetched = 0;
   for (std::int64_t step = 0; step < repeat.extent; ++step) {
-    for (std::int64_t y = 0; y < rows; y += Block<D>::kRows) {
-      if (ahead != nullptr) ahead->keep_up(std::min(Block<D>::kRows, rows - y) * columns * kUnit);
-      const std::int64_t row = std::min(y, rows - Block<D>::kRows);
-      for (std::int64_t x = 0; x < columns; x += Block<D>::kColumns) {
-        const std::int64_t column = std::min(x, columns - Block<D>::kColumns);
-        Block<D>::transpose(source + row * source_pitch + column * kUnit, source_pitch,
-                            target + column * target_pitch + row * kUnit, target_pitch);
+    for (std::int64_t y = 0; y < std::ssize(rows); y += kRows) {
+      const std::int64_t row = std::min(y, std::ssize(rows) - kRows);
+      for (std::int64_t x = 0; x < std::ssize(columns); x += kColumns) {
+        const std::int64_t column = std::min(x, std::ssize(columns) - kColumns);
+        unfetched += (kRows - (y - row)) * (kColumns - (x - column)) * kUnit;
+        if (unfetched >= kFetchBytes && ahead != nullptr)
+          ahead->keep_up(std::exchange(unfetched, 0));
+        Block<D>::transpose(source + column * kUnit, &rows[row], target + row * kUnit,
+                            &columns[column]);
       }
     }
     source += repeat.source;
     target += repeat.target;
   }
+  if (ahead != nullptr) ahead->keep_up(unfetched);
 }
 
 /// Reads a band of rows along their whole length, and fetches further along the same rows: memory
@@ -124,29 +129,30 @@ void transpose_long_rows(const CopyPattern& pattern, const std::byte* source, st
   constexpr std::int64_t kBand = std::max<std::int64_t>(8, Block<D>::kRows);
   constexpr std::int64_t kDistance = 7 * kCacheLine;
   const Loop repeat = pattern.repeat;
-  const std::int64_t rows = pattern.along_target.extent;
-  const std::int64_t columns = pattern.along_source.extent;
-  const std::int64_t source_pitch = pattern.along_target.source;
-  const std::int64_t target_pitch = pattern.along_source.target;
+  const std::span rows(pattern.rows);
+  const std::span columns(pattern.columns);
+  const std::int64_t last_band = std::ssize(rows) - kBand;
+  // A row that starts within a line touches one more.
+  const std::int64_t row_bytes = round_up(std::ssize(columns) * kUnit, kCacheLine) + kCacheLine;
   for (std::int64_t step = 0; step < repeat.extent; ++step) {
-    for (std::int64_t y = 0; y < rows; y += kBand) {
-      const std::int64_t row = std::min(y, rows - kBand);
-      const std::byte* band = source + row * source_pitch;
-      const std::byte* next_band =
-          y + kBand < rows ? band + kBand * source_pitch : source + repeat.source;
-      for (std::int64_t x = 0; x < columns; x += Block<D>::kColumns) {
+    for (std::int64_t y = 0; y < std::ssize(rows); y += kBand) {
+      const std::int64_t band = std::min(y, last_band);
+      const std::int64_t next_band = band < last_band ? std::min(y + kBand, last_band) : 0;
+      const std::byte* next_source = band < last_band ? source : source + repeat.source;
+      for (std::int64_t x = 0; x < std::ssize(columns); x += Block<D>::kColumns) {
         if (x * kUnit % kCacheLine == 0) {
           const std::int64_t later = x * kUnit + kDistance;
-          const std::int64_t beyond = later - round_up(columns * kUnit, kCacheLine) - kCacheLine;
-          const std::byte* line = beyond < 0 ? band + later : next_band + beyond;
+          const bool wraps = later >= row_bytes;
+          const std::byte* line = wraps ? next_source + (later - row_bytes) : source + later;
 #pragma GCC unroll 16
-          for (int at = 0; at < kBand; ++at) fetch_nearby(line + at * source_pitch);
+          for (int at = 0; at < kBand; ++at)
+            fetch_nearby(line + rows[(wraps ? next_band : band) + at]);
         }
-        const std::int64_t column = std::min(x, columns - Block<D>::kColumns);
+        const std::int64_t column = std::min(x, std::ssize(columns) - Block<D>::kColumns);
 #pragma GCC unroll 4
         for (std::int64_t at = 0; at < kBand; at += Block<D>::kRows) {
-          Block<D>::transpose(band + at * source_pitch + column * kUnit, source_pitch,
-                              target + column * target_pitch + (row + at) * kUnit, target_pitch);
+          Block<D>::transpose(source + column * kUnit, &rows[band + at],
+                              target + (band + at) * kUnit, &columns[column]);
         }
       }
     }
@@ -220,34 +226,32 @@ CopyLoop choose_block(std::int64_t rows, std::int64_t columns) {
   return nullptr;
 }
 
-template <typename T>
-CopyLoop choose_for_unit(const CopyPattern& pattern) {
-  using Wide = Block<WideTag<T>>;
-  const std::int64_t rows = pattern.along_target.extent;
-  const std::int64_t columns = pattern.along_source.extent;
-  if (rows >= Wide::kColumns && pattern.along_target.source == columns * pattern.unit) {
-    if (columns == 2) return split_channels<T, 2>;
-    if (columns == 3) return split_channels<T, 3>;
-    if (columns == 4) return split_channels<T, 4>;
-  }
-  if (columns >= Wide::kColumns && pattern.along_source.target == rows * pattern.unit) {
-    if (rows == 2) return interleave_channels<T, 2>;
-    if (rows == 3) return interleave_channels<T, 3>;
-    if (rows == 4) return interleave_channels<T, 4>;
-  }
-  const bool has_long_rows = rows >= 32 && columns * pattern.unit >= 4 * kCacheLine;
-  if (pattern.is_distant && has_long_rows) return transpose_long_rows<WideTag<T>>;
-  return choose_block<WideTag<T>>(rows, columns);
+CopyLoop choose_transpose_loop(std::int64_t rows, std::int64_t columns,
+                               const CopyPattern& pattern) {
+  return choose_by_unit(pattern.unit, [&]<typename T>(T) -> CopyLoop {
+    const bool has_long_rows = rows >= 32 && columns * pattern.unit >= 4 * kCacheLine;
+    if (pattern.is_distant && has_long_rows) return transpose_long_rows<WideTag<T>>;
+    return choose_block<WideTag<T>>(rows, columns);
+  });
 }
 
-CopyLoop choose_transpose_loop(const CopyPattern& pattern) {
-  switch (pattern.unit) {
-    case 1: return choose_for_unit<std::uint8_t>(pattern);
-    case 2: return choose_for_unit<std::uint16_t>(pattern);
-    case 4: return choose_for_unit<std::uint32_t>(pattern);
-    case 8: return choose_for_unit<std::uint64_t>(pattern);
-    default: return nullptr;
-  }
+CopyLoop choose_channel_loop(const CopyPattern& pattern) {
+  const std::int64_t rows = pattern.along_target.extent;
+  const std::int64_t columns = pattern.along_source.extent;
+  return choose_by_unit(pattern.unit, [&]<typename T>(T) -> CopyLoop {
+    constexpr std::int64_t kLanes = Block<WideTag<T>>::kColumns;
+    if (rows >= kLanes && pattern.along_target.source == columns * pattern.unit) {
+      if (columns == 2) return split_channels<T, 2>;
+      if (columns == 3) return split_channels<T, 3>;
+      if (columns == 4) return split_channels<T, 4>;
+    }
+    if (columns >= kLanes && pattern.along_source.target == rows * pattern.unit) {
+      if (rows == 2) return interleave_channels<T, 2>;
+      if (rows == 3) return interleave_channels<T, 3>;
+      if (rows == 4) return interleave_channels<T, 4>;
+    }
+    return nullptr;
+  });
 }
 
 }  // namespace
@@ -258,9 +262,14 @@ HWY_AFTER_NAMESPACE();
 namespace minirt::cpu {
 
 HWY_EXPORT(choose_transpose_loop);
+HWY_EXPORT(choose_channel_loop);
 
-CopyLoop find_transpose_loop(const CopyPattern& pattern) {
-  return HWY_DYNAMIC_DISPATCH(choose_transpose_loop)(pattern);
+CopyLoop find_transpose_loop(std::int64_t rows, std::int64_t columns, const CopyPattern& pattern) {
+  return HWY_DYNAMIC_DISPATCH(choose_transpose_loop)(rows, columns, pattern);
+}
+
+CopyLoop find_channel_loop(const CopyPattern& pattern) {
+  return HWY_DYNAMIC_DISPATCH(choose_channel_loop)(pattern);
 }
 
 }  // namespace minirt::cpu

@@ -65,7 +65,7 @@ TEST(Scan, MatchesNaiveLoopsOnRandomShapes) {
 
 TEST(Scan, PassesACarryFromBlockToBlock) {
   std::mt19937 random(2);
-  for (const AxisSplit shape : {AxisSplit{1, 140'001, 1}, {2, 40'001, 3}, {1, 53, 2101}}) {
+  for (const AxisSplit shape : {AxisSplit{1, 140'001, 1}, {2, 40'001, 3}, {1, 83, 2101}}) {
     for (const DType type : {DType::Float32, DType::Int64, DType::Float16, DType::Float64}) {
       const ScanProblem problem = random_problem(type, shape, random);
       EXPECT_EQ(cpu::prepare(problem).name, "scan-chained-blocks");
