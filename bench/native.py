@@ -24,7 +24,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """Start at a cache line, as the tensors of minirt, ONNX Runtime and PyTorch do."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.full(size + 64, 0, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, buffer=memory, offset=-memory.ctypes.data % 64)
 
 
 class ArrayView(ctypes.Structure):
@@ -35,7 +35,7 @@ class ArrayView(ctypes.Structure):
 
 def load_library(settings: Settings) -> ctypes.CDLL:
     """Load the library that was built with the command."""
-    library = ctypes.CDLL(settings.minirt.parent.parent / "lib/libminirt_bench_native.so")
+    library = ctypes.CDLL(str(settings.minirt.parent.parent / "lib/libminirt_bench_native.so"))
     library.open_session.restype = c_void_p
     library.open_session.argtypes = (c_void_p, c_size_t, c_int, c_void_p, c_void_p)
     library.run_session.argtypes = (c_void_p, c_int)

@@ -87,7 +87,8 @@ def wait_until_idle() -> None:
 def time_once(run: Runner, seconds: float) -> float:
     """Return the median time of a run. The shortest are timed in batches."""
     wait_until_idle()
-    batch, times = 1, []
+    batch = 1
+    times: list[float] = []
     end = time.perf_counter() + seconds
     while not times or time.perf_counter() < end:
         start = time.perf_counter()

@@ -20,7 +20,7 @@ Feed = dict[str, NDArray[Any]]
 Run = Callable[[], object]
 
 
-def onnxruntime_session(model: Path, threads: int = 0) -> Any:
+def onnxruntime_session(model: Path | bytes, threads: int = 0) -> Any:
     """Load a model in ONNX Runtime, with all of its optimizations."""
     import onnxruntime
 

@@ -117,11 +117,22 @@ struct Locator {
   using V = hn::Vec<D>;
   static constexpr std::int64_t kLanes = hn::MaxLanes(D());
 
-  static void locate(const void* input, const FoldShape& shape, const void* found, bool last,
+  static void locate(const void* input, const FoldShape& shape, const void* folded, bool last,
                      std::int64_t offset, std::int64_t* rows) {
     const auto* x = static_cast<const T*>(input);
-    const auto* extremes = static_cast<const T*>(found);
-    for (std::int64_t batch = 0; batch < shape.batch; ++batch) {
+    const auto* extremes = static_cast<const T*>(folded);
+    std::int64_t batch = 0;
+    if (shape.pitch == 1 && shape.rows < kLanes) {
+      // One whole vector covers a short run, as long as it stays within the runs that follow.
+      const D d;
+      const std::int64_t length = shape.rows;
+      const auto valid = hn::FirstN(d, length);
+      for (const std::int64_t end = shape.batch - kLanes; batch < end; ++batch, x += length) {
+        const auto found = hn::And(valid, matches(x, kLanes, hn::Set(d, *extremes++)));
+        *rows++ = offset + (last ? hn::FindLastTrue(d, found) : hn::FindFirstTrue(d, found));
+      }
+    }
+    for (; batch < shape.batch; ++batch) {
       if (shape.pitch == 1) {
         *rows = offset + search_run(x, shape.rows, hn::Set(D(), *extremes), last);
       } else {

@@ -47,6 +47,21 @@ struct Block {
   static constexpr std::int64_t kRows = kSide <= 4 ? kColumns : kSide;
   using Squares = std::array<hn::Vec<D>, kSide>;
 
+  static HWY_INLINE void interleave(hn::Vec<D> a, hn::Vec<D> b, hn::Vec<D>& lower,
+                                    hn::Vec<D>& upper) {
+    const D d;
+    if constexpr (D().MaxBytes() < 16) {  // One shuffle then gives both halves.
+      const hn::Twice<D> both;
+      const auto mixed =
+          hn::InterleaveLower(both, hn::ResizeBitCast(both, a), hn::ResizeBitCast(both, b));
+      lower = hn::LowerHalf(d, mixed);
+      upper = hn::UpperHalf(d, mixed);
+    } else {
+      lower = hn::InterleaveLower(d, a, b);
+      upper = hn::InterleaveUpper(d, a, b);
+    }
+  }
+
   static HWY_INLINE Squares load_transposed(const std::byte* source, const std::int64_t* offsets) {
     const D d;
     Squares rows;
@@ -57,8 +72,7 @@ struct Block {
       Squares mixed;
 #pragma GCC unroll 8
       for (int row = 0; row < kSide / 2; ++row) {
-        mixed[2 * row] = hn::InterleaveLower(d, rows[row], rows[row + kSide / 2]);
-        mixed[2 * row + 1] = hn::InterleaveUpper(d, rows[row], rows[row + kSide / 2]);
+        interleave(rows[row], rows[row + kSide / 2], mixed[2 * row], mixed[2 * row + 1]);
       }
 #pragma GCC unroll 16
       for (int row = 0; row < kSide; ++row) rows[row] = mixed[row];
