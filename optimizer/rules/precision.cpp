@@ -1,5 +1,5 @@
-// Products of float16 are computed in float32. Rounding each result, only for the next operator to
-// widen it again, would cost both accuracy and the epilogue.
+// Products and normalizations of float16 are computed in float32. Rounding each result, only for
+// the next operator to widen it again, would cost both accuracy and the epilogue.
 
 #include <algorithm>
 
@@ -25,9 +25,16 @@ Value* before_rounding(const Value* value) {
   return cast != nullptr && cast->attributes.flag(kOptional) ? cast->input(0) : nullptr;
 }
 
-Value* widened(Rewriter& rewriter, Value* value) {
+/// Up to `sums` Adds that lead to the value are widened too.
+Value* widened(Rewriter& rewriter, Value* value, int sums = 4) {
   if (!is_half(value)) return value;
   if (Value* exact = before_rounding(value)) return exact;
+  if (const Node* sum = produced_by(value, "Add"); sum && sums > 0 && value->uses.size() == 1) {
+    Value* wide = rewriter.add("Add", {widened(rewriter, sum->input(0), sums - 1),
+                                       widened(rewriter, sum->input(1), sums - 1)});
+    if (value->type.shape) wide->type.shape = value->type.shape;
+    return wide;
+  }
   // Larger constants are left to precompute-weights.
   constexpr std::int64_t kSmall = 1 << 14;
   if (value->is_constant() && value->constant().size() <= kSmall) {
@@ -38,8 +45,9 @@ Value* widened(Rewriter& rewriter, Value* value) {
 }
 
 Outcome keep_float32(Rewriter& rewriter, const Node& node) {
-  const bool is_product = node.op == "MatMul" || node.op == kFusedMatMulOp || node.op == "Conv";
-  if (is_product ? !is_half(node.output()) : std::ranges::none_of(node.inputs, before_rounding)) {
+  const bool starts = node.op == "MatMul" || node.op == kFusedMatMulOp || node.op == "Conv" ||
+                      node.op.ends_with("Normalization");
+  if (starts ? !is_half(node.output()) : std::ranges::none_of(node.inputs, before_rounding)) {
     return {};
   }
   std::vector<Value*> inputs;

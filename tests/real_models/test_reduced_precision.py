@@ -23,6 +23,4 @@ def test_it_stays_about_as_close_to_the_original_as_in_onnxruntime(minirt, name)
                     for y in (ours, theirs[output])
                 )
                 print(f"{name} {ours.shape}, norm {order}: {far / allowed:.2f}")
-                if name == "minilm-float16" and order == np.inf and far > 1.5 * allowed:
-                    pytest.xfail("the largest difference misses the bound")
                 assert far <= 1.5 * allowed
