@@ -263,12 +263,14 @@ minirt_status minirt_load_options_set_number(minirt_load_options* options, const
       target.threads = whole_number<int>(key, value);
     } else if (key == "optimize") {
       target.optimize = value != 0;
+    } else if (key == "allow_tf32") {
+      target.allow_tf32 = value != 0;
     } else if (key == "timeout") {
       target.timeout = time_limit(value);
     } else if (key == "max_memory") {
       target.max_memory = whole_number<std::size_t>(key, value);
     } else {
-      fail_on_option(key, "threads, optimize, timeout and max_memory");
+      fail_on_option(key, "threads, optimize, allow_tf32, timeout and max_memory");
     }
   });
 }

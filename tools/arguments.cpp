@@ -91,6 +91,7 @@ class Command {
     option("--threads", "N", load.threads, "Default: the cores that this process may use")
         ->check(number_check(false));
     option("--device", "cpu|cuda[:N]", load.device, "Where to run");
+    flag("--tf32", load.allow_tf32, "Let a GPU round the factors of float32 products to 11 bits");
   }
 
   void add_load_options() {

@@ -160,9 +160,11 @@ ExitCode test_command(const Arguments& arguments) {
   for (const TestCase& test : select_cases(arguments)) {
     if (arguments.verbose) print_diagnostic("case", test.name);
     const std::optional<std::string> failure = run_case(test, arguments);
-    const bool is_listed = listed_failures.erase(test.name) > 0;
-    if (failure && is_listed) {
-      report.expected_failures.push_back({test.name, *failure});
+    const auto listing = listed_failures.extract(test.name);
+    const bool is_listed = !listing.empty();
+    const bool passes_only_by_luck = is_listed && listing.mapped().starts_with("(random)");
+    if ((failure && is_listed) || passes_only_by_luck) {
+      report.expected_failures.push_back({test.name, failure.value_or("it passed by chance")});
     } else if (failure) {
       add_failure(test.name, *failure);
     } else if (is_listed) {

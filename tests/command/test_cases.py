@@ -56,6 +56,7 @@ def test_options_override_a_cases_own_tolerance(minirt):
     ("lines", "failures"),
     [
         ("# A comment\n\ndeep/bad: on purpose\n", []),
+        ("deep/bad: on purpose\ngood: (random) it may pass by chance\n", []),
         ("", ["deep/bad"]),
         ("deep/bad: on purpose\ngood: no longer\n", ["good"]),
         ("deep/bad: on purpose\nrenamed: long gone\n", ["renamed"]),
