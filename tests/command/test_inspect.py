@@ -102,7 +102,7 @@ def test_the_plan_shows_kernels_places_and_waves(minirt):
         t = Transpose(b) [product] y = MatMul(a, t) }""")
     (segment,) = json_of(minirt, "inspect", model, "--plan", "--dim", "n=4")["plan"]
     left, right, product = (
-        [step for step in segment["steps"] if name in step["nodes"]][0]
+        next(step for step in segment["steps"] if name in step["nodes"])
         for name in ("left", "right", "product")
     )
     assert left["wave"] == right["wave"] < product["wave"]
@@ -190,4 +190,9 @@ def test_optimize_works_in_place_and_keeps_unknown_operators(minirt):
     model.opset_import.add(domain="lab", version=1)
     minirt("optimize", save(model), "-o", "model.onnx")
     (node,) = onnx.load("model.onnx").graph.node
-    assert (node.domain, node.op_type, node.input, node.attribute[0].i) == ("lab", "Twirl", ["x"], 3)
+    assert (node.domain, node.op_type, node.input, node.attribute[0].i) == (
+        "lab",
+        "Twirl",
+        ["x"],
+        3,
+    )

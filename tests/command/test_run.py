@@ -145,7 +145,9 @@ def test_an_error_is_json_too(minirt):
     assert "absent.onnx" in json_of(minirt, "absent.onnx", code=3)["error"]
 
 
-@pytest.mark.parametrize("command", [[], ["run"], ["info"], ["bench"], ["test"], ["inspect"], ["optimize"]])
+@pytest.mark.parametrize(
+    "command", [[], ["run"], ["info"], ["bench"], ["test"], ["inspect"], ["optimize"]]
+)
 def test_help_has_examples(minirt, command):
     assert "Examples:\n  minirt " in minirt(*command, "--help").stdout
 

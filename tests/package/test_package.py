@@ -111,7 +111,9 @@ def test_the_documented_code_compiles(build, tmp_path):
     body = [line for line in lines if line not in includes]
     context = "void snippets(const minirt::Model& model, const minirt::TensorMap& inputs) {"
     source = tmp_path / "snippets.cpp"
-    source.write_text("\n".join([*includes, "#include <iostream>", context, *body, "}int main(){}"]))
+    source.write_text(
+        "\n".join([*includes, "#include <iostream>", context, *body, "}int main(){}"])
+    )
     build(source, "-Wno-unused")
 
 
