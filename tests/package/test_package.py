@@ -129,8 +129,7 @@ def test_fetch_content(tmp_path):
     fetch = f"""
         include(FetchContent)
         FetchContent_Declare(minirt GIT_REPOSITORY {ROOT.absolute().as_uri()}
-            GIT_TAG {call("git", "-C", ROOT, "rev-parse", "HEAD")} OVERRIDE_FIND_PACKAGE
-            SOURCE_DIR {tmp_path}/minirt BINARY_DIR {tmp_path}/minirt/build)
+            GIT_TAG {call("git", "-C", ROOT, "rev-parse", "HEAD")} OVERRIDE_FIND_PACKAGE)
         find_package"""
     lists = source / "CMakeLists.txt"
     lists.write_text(lists.read_text().replace("find_package", fetch))
