@@ -43,6 +43,9 @@ target_link_libraries(minirt_onnx PUBLIC minirt_protobuf)
 set_target_properties(minirt_onnx PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   EXPORT_COMPILE_COMMANDS OFF)
-# Every source starts by parsing the same 200,000 lines of protobuf and the standard library.
-target_precompile_headers(minirt_onnx PRIVATE <onnx/onnx_pb.h>)
-set_source_files_properties(${proto_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# Every source starts by parsing the same large headers.
+set_target_properties(minirt_onnx PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+# These must not see, or be seen by, the template specializations in the others.
+set(lone_sources schema.cc tensor_proto_util.cc tensor_util.cc)
+list(TRANSFORM lone_sources PREPEND ${MINIRT_ONNX_ROOT}/onnx/defs/)
+set_source_files_properties(${proto_sources} ${lone_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

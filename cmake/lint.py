@@ -72,6 +72,12 @@ def check_includes(file: Path) -> Iterator[str]:
             yield f"{file}:{number}: {file.parent}/ may not include {folder}/"
 
 
+def sources_in(unit: Path) -> set[Path]:
+    """List the sources that one compiler call covers: CMake joins those of a folder in a file."""
+    joined = re.findall(r'#include "(/.*\.cpp)"', unit.read_text())
+    return {Path(source).resolve() for source in [unit, *joined]}
+
+
 def lint(cpp: list[Path], python: list[Path], clang: Path, build: Path) -> Iterator[str]:
     """Yield each tool's findings, the quick tools first."""
     yield run([clang / "clang-format", "--dry-run", "--Werror"], cpp)
@@ -83,9 +89,11 @@ def lint(cpp: list[Path], python: list[Path], clang: Path, build: Path) -> Itera
 
     # Headers are checked through the sources that include them.
     commands = json.loads((build / "compile_commands.json").read_text())
-    compiled = {Path(command["file"]).resolve() for command in commands}
-    sources = [file for file in cpp if file.suffix != ".cu" and file.resolve() in compiled]
+    wanted = {file.resolve() for file in cpp if file.suffix != ".cu"}
+    units = sorted({Path(command["file"]) for command in commands})
+    sources = [unit for unit in units if wanted & sources_in(unit)]
     tidy = [clang / "clang-tidy", "-p", build, "--quiet", "--warnings-as-errors=*"]
+    tidy += ["--config-file=.clang-tidy"]
     tidy += [f"--extra-arg={flag}" for flag in TIDY_FLAGS]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         yield from pool.map(lambda source: run(tidy, [source]), sources)

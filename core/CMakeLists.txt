@@ -1,4 +1,5 @@
 minirt_add_layer(core *.cpp)
+minirt_compile_by_folder(minirt_core)
 target_include_directories(minirt_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(minirt_core PRIVATE MINIRT_VERSION="${PROJECT_VERSION}")
 

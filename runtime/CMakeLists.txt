@@ -1,4 +1,5 @@
 minirt_add_layer(runtime *.cpp ops/*.cpp)
+minirt_compile_by_folder(minirt_runtime)
 target_link_libraries(minirt_runtime PUBLIC minirt_optimizer minirt_kernels)
 
 # The API is implemented in core and runtime, so those two go in whole.

@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(minirt_command ${sources})
 minirt_configure_target(minirt_command)
+minirt_compile_by_folder(minirt_command)
 set_target_properties(minirt_command PROPERTIES OUTPUT_NAME minirt)
 target_include_directories(minirt_command PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(minirt_command PRIVATE

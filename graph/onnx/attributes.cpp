@@ -10,7 +10,7 @@ namespace {
 
 using Proto = onnx::AttributeProto;
 
-struct Exporter {
+struct AttributeWriter {
   Proto& proto;
 
   void operator()(std::int64_t number) const { proto.set_i(number); }
@@ -68,7 +68,7 @@ Proto::AttributeType attribute_type(const AttributeValue& value) {
 void export_attribute(const Attribute& attribute, Proto& proto) {
   proto.set_name(attribute.name);
   proto.set_type(attribute_type(attribute.value));
-  std::visit(Exporter{proto}, attribute.value);
+  std::visit(AttributeWriter{proto}, attribute.value);
 }
 
 Attributes default_attributes(const onnx::OpSchema& schema) {

@@ -33,7 +33,7 @@ void arg_rule(ShapeContext& context) {
   require(context.shape(0)[context.axis()] != 0 || !has_results, "the axis is empty");
 }
 
-void scan_rule(ShapeContext& context) {
+void cumulative_rule(ShapeContext& context) {
   same_shape(context);
   normalize_axis(context.integer(1), context.rank(0));
 }
@@ -107,7 +107,7 @@ void define_reduction_operators(OperatorTable& table) {
   for (const std::string_view op : kReduceOperators) table[std::string(op)] = {reduce_rule, {1}};
   table["ReduceProd"].contents_rule = product_contents;
   table["ArgMin"] = table["ArgMax"] = {arg_rule};
-  table["CumSum"] = table["CumProd"] = {scan_rule, {1}};
+  table["CumSum"] = table["CumProd"] = {cumulative_rule, {1}};
   table["Softmax"] = table["LogSoftmax"] = table["Hardmax"] = {softmax_rule};
   table["LpNormalization"] = {softmax_rule};
   table["LayerNormalization"] = table["RMSNormalization"] = {layer_normalization_rule};

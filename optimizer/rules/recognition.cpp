@@ -61,17 +61,17 @@ struct Product {
 
 /// The `x` and `other` of a node that computes coefficient * x * other^exponent, in each way it
 /// does.
-struct Scaled {
+struct Factoring {
   Value* x;
   Value* other;
   double coefficient;
 };
 
-std::vector<Scaled> as_scaled(const Node& node, double exponent) {
+std::vector<Factoring> factorings(const Node& node, double exponent) {
   if (!is_floating(node.output()->type.dtype)) return {};
   Product product;
   product.multiply(node.output(), 1);
-  std::vector<Scaled> ways;
+  std::vector<Factoring> ways;
   for (std::size_t first = 0; first < 2 && product.factors.size() == 2; ++first) {
     const auto& [x, power] = product.factors[first];
     const auto& [other, other_power] = product.factors[1 - first];
@@ -144,7 +144,7 @@ std::optional<std::string> gelu_kind(const Value* gate, const Value* x) {
 }
 
 Outcome recognize_gelu(Rewriter& rewriter, const Node& node) {
-  for (const auto& [x, gate, coefficient] : as_scaled(node, 1)) {
+  for (const auto& [x, gate, coefficient] : factorings(node, 1)) {
     const std::optional<std::string> kind = gelu_kind(gate, x);
     if (!kind) continue;
     if (coefficient != 0.5) return decline("the factor is not one half");
@@ -157,7 +157,7 @@ Outcome recognize_gelu(Rewriter& rewriter, const Node& node) {
 }
 
 Outcome recognize_silu(Rewriter& rewriter, const Node& node) {
-  for (const auto& [x, gate, coefficient] : as_scaled(node, 1)) {
+  for (const auto& [x, gate, coefficient] : factorings(node, 1)) {
     const Node* sigmoid = produced_by(gate, "Sigmoid");
     if (sigmoid == nullptr || coefficient != 1) continue;
     const std::optional<Cubic> line = as_cubic(sigmoid->input(0), x);
@@ -182,7 +182,7 @@ std::optional<std::size_t> trailing_mean(const Node* mean) {
 
 /// x / sqrt(mean(x^2) + epsilon), where x may be some value less its mean.
 Outcome recognize_norm(Rewriter& rewriter, const Node& node, bool is_centred) {
-  for (const auto& [x, radicand, coefficient] : as_scaled(node, -0.5)) {
+  for (const auto& [x, radicand, coefficient] : factorings(node, -0.5)) {
     const Node* sum = produced_by(radicand, "Add");
     if (sum == nullptr || coefficient != 1) continue;
     for (const auto& [variance, epsilon] : either_order(*sum)) {
