@@ -135,6 +135,9 @@ struct Locator {
     for (; batch < shape.batch; ++batch) {
       if (shape.pitch == 1) {
         *rows = offset + search_run(x, shape.rows, hn::Set(D(), *extremes), last);
+      } else if (shape.pitch == shape.width && 2 * shape.width <= kLanes &&
+                 shape.rows >= 4 * kLanes) {
+        search_narrow_columns(x, shape, extremes, last, offset, rows);
       } else {
         search_columns(x, shape, extremes, last, offset, rows);
       }
@@ -165,6 +168,35 @@ struct Locator {
         return at + (last ? hn::FindLastTrue(d, found) : hn::FindFirstTrue(d, found));
       }
       if (skipped < step) return 0;  // Only if another thread changed the input meanwhile.
+    }
+  }
+
+  /// Several rows share a vector. A column's lanes drop out with its first match.
+  static void search_narrow_columns(const T* x, const FoldShape& shape, const T* extremes,
+                                    bool last, std::int64_t offset, std::int64_t* rows) {
+    const D d;
+    const std::int64_t width = shape.width;
+    const std::int64_t group = kLanes / width;
+    std::array<T, kLanes> columns = {};
+    std::array<T, kLanes> repeated = {};
+    for (std::int64_t lane = 0; lane < kLanes; ++lane) {
+      columns[lane] = static_cast<T>(lane % width);
+      repeated[lane] = extremes[lane % width];
+    }
+    const V extreme = hn::LoadU(d, repeated.data());
+    std::fill_n(rows, width, offset);
+    auto open = hn::FirstN(d, group * width);
+    for (std::int64_t step = 0; step < shape.rows; step += group) {
+      const std::int64_t skipped = std::min(step, shape.rows - group);
+      const std::int64_t first = last ? shape.rows - group - skipped : skipped;
+      auto found = hn::And(open, matches(x + first * width, (shape.rows - first) * width, extreme));
+      while (!hn::AllFalse(d, found)) {
+        const std::int64_t lane = last ? hn::FindLastTrue(d, found) : hn::FindFirstTrue(d, found);
+        rows[lane % width] = offset + first + lane / width;
+        open = hn::AndNot(hn::Eq(hn::LoadU(d, columns.data()), hn::Set(d, columns[lane])), open);
+        if (hn::AllFalse(d, open)) return;
+        found = hn::And(found, open);
+      }
     }
   }
 
