@@ -1,12 +1,5 @@
 #include "graph/operator.h"
 
-#include "graph/ops/classical.h"
-#include "graph/ops/control_flow.h"
-#include "graph/ops/image.h"
-#include "graph/ops/indexing.h"
-#include "graph/ops/signal.h"
-#include "graph/ops/quantization.h"
-
 namespace minirt {
 namespace {
 

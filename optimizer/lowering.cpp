@@ -1,10 +1,6 @@
 #include "optimizer/lowering.h"
 
 #include "graph/onnx/import.h"
-#include "optimizer/lowerings/classical.h"
-#include "optimizer/lowerings/microsoft.h"
-#include "optimizer/lowerings/quantization.h"
-#include "optimizer/lowerings/recurrent.h"
 #include "optimizer/rewriter.h"
 
 namespace minirt {

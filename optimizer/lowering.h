@@ -22,5 +22,11 @@ bool can_lower(const Node& node);
 
 // Each family of lowerings, from its file in optimizer/lowerings.
 void add_basic_lowerings(LoweringTable& table);
+void add_classical_lowerings(LoweringTable& table);
+void add_microsoft_attention_lowerings(LoweringTable& table);
+void add_microsoft_lowerings(LoweringTable& table);
+void add_microsoft_quantized_lowerings(LoweringTable& table);
+void add_quantization_lowerings(LoweringTable& table);
+void add_recurrent_lowerings(LoweringTable& table);
 
 }  // namespace minirt

@@ -1,9 +1,5 @@
 #include "optimizer/rule.h"
 
-#include "optimizer/rules/attention.h"
-#include "optimizer/rules/control_flow.h"
-#include "optimizer/rules/quantization.h"
-
 namespace minirt {
 
 const std::vector<Rule>& all_rules() {

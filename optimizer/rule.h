@@ -62,14 +62,18 @@ constexpr std::string_view kRemoveDeadRule = "remove-dead";
 const std::vector<Rule>& all_rules();
 
 // Each family of rules, from its file in optimizer/rules.
+void add_attention_rules(std::vector<Rule>& rules);
 void add_cleanup_rules(std::vector<Rule>& rules);
+void add_control_flow_rules(std::vector<Rule>& rules);
 void add_folding_rules(std::vector<Rule>& rules);
+void add_fusion_rules(std::vector<Rule>& rules);
+void add_lowering_rules(std::vector<Rule>& rules);
+void add_matrix_rules(std::vector<Rule>& rules);
+void add_precision_rules(std::vector<Rule>& rules);
+void add_quantization_rules(std::vector<Rule>& rules);
+void add_recognition_rules(std::vector<Rule>& rules);
+void add_reduce_rules(std::vector<Rule>& rules);
 void add_reshape_rules(std::vector<Rule>& rules);
 void add_transpose_rules(std::vector<Rule>& rules);
-void add_reduce_rules(std::vector<Rule>& rules);
-void add_matrix_rules(std::vector<Rule>& rules);
-void add_recognition_rules(std::vector<Rule>& rules);
-void add_lowering_rules(std::vector<Rule>& rules);
-void add_fusion_rules(std::vector<Rule>& rules);
 
 }  // namespace minirt

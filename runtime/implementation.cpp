@@ -1,10 +1,5 @@
 #include "runtime/implementation.h"
 
-#include "runtime/ops/eager.h"
-#include "runtime/ops/image.h"
-#include "runtime/ops/indexing.h"
-#include "runtime/ops/quantization.h"
-
 namespace minirt {
 namespace {
 

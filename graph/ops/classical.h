@@ -23,7 +23,4 @@ constexpr std::string_view kLookupOp = "minirt::Lookup";
 Tensor attribute_vector(const Attributes& attributes,
                         std::initializer_list<std::string_view> names);
 
-void define_classical_operators(OperatorTable& table);
-void define_random_operators(OperatorTable& table);
-
 }  // namespace minirt

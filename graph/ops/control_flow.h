@@ -25,8 +25,4 @@ void require_arity(const Node& node, const Graph& subgraph, std::size_t input_co
 /// An entry of one of Scan's lists of axes or directions, which are zeros if they are absent.
 std::int64_t scan_setting(const Node& node, std::string_view name, std::size_t index);
 
-void define_control_flow_operators(OperatorTable& table);
-void define_recurrent_operators(OperatorTable& table);
-void define_sequence_operators(OperatorTable& table);
-
 }  // namespace minirt

@@ -27,6 +27,4 @@ std::vector<SlidingAxis> transposed_window(const ShapeContext& context);
 /// The attributes of an operator that has no auto_pad, as sliding_window takes them.
 Attributes with_explicit_padding(Attributes attributes);
 
-void define_image_operators(OperatorTable& table);
-
 }  // namespace minirt

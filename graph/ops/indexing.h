@@ -15,7 +15,4 @@ struct Contraction {
 
 Contraction parse_einsum(const ShapeContext& context);
 
-void define_einsum_operator(OperatorTable& table);
-void define_indexing_operators(OperatorTable& table);
-
 }  // namespace minirt

@@ -28,6 +28,4 @@ struct QuantizationProgram {
 };
 QuantizationProgram quantization_program(const ShapeContext& context, DType result);
 
-void define_quantization_operators(OperatorTable& table);
-
 }  // namespace minirt

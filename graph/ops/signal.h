@@ -11,6 +11,4 @@ Dim dft_length(const ShapeContext& context);
 /// The length of an STFT's frames.
 Dim frame_length(const ShapeContext& context);
 
-void define_signal_operators(OperatorTable& table);
-
 }  // namespace minirt

@@ -1,11 +1,10 @@
 // The domain ai.onnx.ml.
 
-#include "optimizer/lowerings/classical.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "graph/ops/classical.h"
+#include "optimizer/lowering.h"
 
 namespace minirt {
 namespace {

@@ -60,8 +60,4 @@ class ContribCall {
 /// Throws NotKnown.
 std::int64_t known_rank(const Value* value);
 
-void add_microsoft_lowerings(LoweringTable& table);
-void add_microsoft_attention_lowerings(LoweringTable& table);
-void add_microsoft_quantized_lowerings(LoweringTable& table);
-
 }  // namespace minirt

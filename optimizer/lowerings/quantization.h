@@ -36,6 +36,4 @@ Value* product_scale(Builder& builder, const Quantized& a, const Quantized& b);
 /// Quantizes sums * factor, with the result's scale and zero point.
 Value* requantize(Builder& builder, Value* sums, Value* factor, Value* scale, Value* zero);
 
-void add_quantization_lowerings(LoweringTable& table);
-
 }  // namespace minirt

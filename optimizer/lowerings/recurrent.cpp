@@ -1,8 +1,6 @@
 // LSTM, GRU and RNN. For each direction, one matrix product takes in the whole sequence, and a Scan
 // runs the cell, whose weights are packed and whose gates are fused like any other graph's.
 
-#include "optimizer/lowerings/recurrent.h"
-
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -10,6 +8,7 @@
 #include "core/dtype.h"
 #include "graph/inference.h"
 #include "graph/ops/matrix.h"
+#include "optimizer/lowering.h"
 
 namespace minirt {
 namespace {

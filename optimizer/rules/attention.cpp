@@ -1,7 +1,5 @@
 // Recognizes softmax(q * k) * v with its scales and masks, however it was spelled.
 
-#include "optimizer/rules/attention.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -10,6 +8,7 @@
 #include "graph/ops/matrix.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
+#include "optimizer/rule.h"
 
 namespace minirt {
 namespace {

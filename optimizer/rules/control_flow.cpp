@@ -1,7 +1,6 @@
-#include "optimizer/rules/control_flow.h"
-
 #include "graph/ops/control_flow.h"
 #include "optimizer/rewriter.h"
+#include "optimizer/rule.h"
 
 namespace minirt {
 namespace {

@@ -7,7 +7,7 @@
 #include "graph/ops/matrix.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
-#include "optimizer/rules/quantization.h"
+#include "optimizer/rule.h"
 
 namespace minirt {
 namespace {

@@ -1,8 +1,6 @@
 // Rules that make quantized models fast: products are done in integers, weights are prepared at
 // load, and the conversions in between fuse with their neighbours.
 
-#include "optimizer/rules/quantization.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -14,6 +12,7 @@
 #include "optimizer/lowerings/quantization.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
+#include "optimizer/rule.h"
 
 namespace minirt {
 namespace {

@@ -32,12 +32,4 @@ Tensor slice_at(const Tensor& tensor, std::size_t axis, std::int64_t index);
 /// Joins one or more tensors along an axis of theirs, or along a new one.
 Tensor concatenate(std::span<const Tensor> parts, std::int64_t axis, bool is_new_axis);
 
-void implement_control_flow_operators(ImplementationTable& table);
-void implement_forest_operators(ImplementationTable& table);
-void implement_lookup_operators(ImplementationTable& table);
-void implement_random_operators(ImplementationTable& table);
-void implement_sequence_operators(ImplementationTable& table);
-/// After the elementwise operators, to whose Cast it adds.
-void implement_string_operators(ImplementationTable& table);
-
 }  // namespace minirt

@@ -5,7 +5,7 @@
 
 #include "core/dtype.h"
 #include "graph/ops/indexing.h"
-#include "runtime/ops/indexing.h"
+#include "runtime/implementation.h"
 #include "runtime/ops/matrix.h"
 
 namespace minirt {

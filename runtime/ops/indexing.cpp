@@ -1,11 +1,10 @@
-#include "runtime/ops/indexing.h"
-
 #include <algorithm>
 
 #include "core/dtype.h"
 #include "kernels/cpu/indexing.h"
 #include "kernels/cpu/search.h"
 #include "runtime/binder.h"
+#include "runtime/implementation.h"
 
 namespace minirt {
 namespace {

@@ -4,8 +4,8 @@
 #include "graph/ops/quantization.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/gemm_integer.h"
+#include "runtime/implementation.h"
 #include "runtime/ops/matrix.h"
-#include "runtime/ops/quantization.h"
 #include "runtime/program.h"
 
 namespace minirt {

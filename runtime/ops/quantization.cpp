@@ -1,9 +1,8 @@
-#include "runtime/ops/quantization.h"
-
 #include <algorithm>
 
 #include "graph/ops/quantization.h"
 #include "runtime/binder.h"
+#include "runtime/implementation.h"
 
 namespace minirt {
 namespace {

@@ -6,7 +6,7 @@
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/search.h"
-#include "runtime/ops/indexing.h"
+#include "runtime/implementation.h"
 
 namespace minirt {
 namespace {
