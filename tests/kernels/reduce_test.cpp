@@ -161,6 +161,20 @@ TEST(Reduce, SharesLongAxesBetweenThreads) {
   }
 }
 
+TEST(Reduce, FindsIndicesInNarrowColumns) {
+  std::mt19937 random(4);
+  for (int round = 0; round < 200; ++round) {
+    const DType type = pick(std::array{DType::Float32, DType::Float64, DType::Int32}, random);
+    const Extents extents = {1 + round % 2, 8 + round, 2 + round % 7};
+    const ReduceProblem problem{pick(std::array{ArgMin, ArgMax}, random),
+                                type,
+                                extents,
+                                {false, true, false},
+                                round % 3 == 0};
+    check_reduce(problem, tame_values(problem.op, type, element_count(extents), random));
+  }
+}
+
 TEST(Reduce, HandlesNaNAndInfinitiesWhereverTheySit) {
   constexpr std::array kSensitiveOps = {Min, Max, ArgMin, ArgMax, LogSumExp};
   std::mt19937 random(3);
