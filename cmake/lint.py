@@ -32,6 +32,7 @@ OWNERS = {"onnx": "graph/onnx", "google": "graph/onnx"}
 TIDY_FLAGS = [
     "-Wno-error",
     "-Wno-unknown-warning-option",
+    "-Wno-deprecated-declarations",  # GCC 12's own std::stable_sort trips it.
     "-DHWY_COMPILE_ONLY_STATIC",  # The source is the same for every instruction set.
 ]
 

@@ -141,7 +141,7 @@ void narrow(const Wide* wide, DType to, void* target, std::int64_t count, CastMo
   }
   visit_arithmetic(to, [&]<typename T>(T) {
     const int unused_bits = static_cast<int>(8 * sizeof(T)) - dtype_bits(to);
-    transform<Wide, T>(wide, target, count, [unused_bits](Wide x) {
+    transform<Wide, T>(wide, target, count, [=](Wide x) {
       const T value = convert_number<T>(x);
       if constexpr (sizeof(T) == 1) {
         return static_cast<T>(static_cast<T>(value << unused_bits) >> unused_bits);

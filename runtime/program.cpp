@@ -3,6 +3,7 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/limits.h"
 #include "graph/inference.h"
@@ -56,13 +57,13 @@ std::vector<bool> find_shape_arithmetic(const std::vector<CompiledNode>& nodes,
 void mark_bind_time_nodes(std::vector<CompiledNode>& nodes, std::size_t node_count) {
   const std::vector<bool> from_shapes = find_shape_arithmetic(nodes, node_count);
   std::vector<bool> is_needed(node_count);
-  for (auto compiled = nodes.rbegin(); compiled != nodes.rend(); ++compiled) {
-    const Node& node = *compiled->node;
-    if (is_eager(*compiled)) continue;
-    compiled->runs_at_bind = from_shapes[node.index] && is_needed[node.index];
+  for (CompiledNode& compiled : std::views::reverse(nodes)) {
+    const Node& node = *compiled.node;
+    if (is_eager(compiled)) continue;
+    compiled.runs_at_bind = from_shapes[node.index] && is_needed[node.index];
     for (std::size_t index = 0; index < node.inputs.size(); ++index) {
       const Node* producer = node.inputs[index] != nullptr ? node.inputs[index]->producer : nullptr;
-      if (producer != nullptr && is_read_at_bind(*compiled, index))
+      if (producer != nullptr && is_read_at_bind(compiled, index))
         is_needed[producer->index] = true;
     }
   }
@@ -174,12 +175,12 @@ void Program::add_eager(CompiledNode compiled) {
 void Program::find_last_reads() {
   std::vector<bool> is_read_later(slot_values_.size());
   for (const Slot slot : output_slots_) is_read_later[slot] = true;
-  for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
-    for (const std::vector<Slot>* slots : {&stage->inputs, &stage->outputs}) {
+  for (Stage& stage : std::views::reverse(stages_)) {
+    for (const std::vector<Slot>* slots : {&stage.inputs, &stage.outputs}) {
       for (const Slot slot : *slots) {
         if (slot == kNoSlot || is_read_later[slot]) continue;
         is_read_later[slot] = true;
-        if (slot_values_[slot]->producer != nullptr) stage->last_reads.push_back(slot);
+        if (slot_values_[slot]->producer != nullptr) stage.last_reads.push_back(slot);
       }
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
 
 #include "core/axes.h"
 
@@ -9,9 +10,9 @@ namespace minirt {
 
 bool View::is_dense_in(const Extents& order) const {
   std::int64_t expected = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (shape[*axis] != 1 && strides[*axis] != expected) return size() == 0;
-    expected *= shape[*axis];
+  for (const std::int64_t axis : std::views::reverse(order)) {
+    if (shape[axis] != 1 && strides[axis] != expected) return size() == 0;
+    expected *= shape[axis];
   }
   return true;
 }
@@ -66,13 +67,13 @@ std::optional<View> View::try_reshape(const Extents& target) const {
   // Each run of merged axes must split into whole axes of the target.
   const std::vector<AxisRun<std::int64_t>> runs = merge_axes(shape, adjacent);
   std::size_t axis = target.size();
-  for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
+  for (const AxisRun<std::int64_t>& run : std::views::reverse(runs)) {
     std::int64_t covered = 1;
-    while (covered < run->extent && axis > 0) {
-      result.strides[--axis] = strides[run->last] * covered;
+    while (covered < run.extent && axis > 0) {
+      result.strides[--axis] = strides[run.last] * covered;
       covered *= target[axis];
     }
-    if (covered != run->extent) return {};
+    if (covered != run.extent) return {};
   }
   return result;
 }

@@ -22,7 +22,9 @@ class Command:
         result = subprocess.run(
             words, cwd=self.folder, capture_output=True, text=True, timeout=120, **options
         )
-        assert result.returncode in (code if isinstance(code, range) else [code]), result.stdout + result.stderr
+        assert result.returncode in (code if isinstance(code, range) else [code]), (
+            result.stdout + result.stderr
+        )
         return result
 
 

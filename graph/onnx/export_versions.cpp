@@ -21,12 +21,12 @@ AttributeValue as_attribute(const MovedAttribute& moved, const Tensor& tensor) {
   using Form = MovedAttribute::Form;
   if (moved.form == Form::Int64s || moved.form == Form::Int64) {
     const Tensor numbers = tensor.cast(DType::Int64);
-    const Extents list(numbers.data<std::int64_t>().begin(), numbers.data<std::int64_t>().end());
+    Extents list(numbers.data<std::int64_t>().begin(), numbers.data<std::int64_t>().end());
     if (moved.form == Form::Int64 || moved.op == "TopK") return list.at(0);
     return list;
   }
   const Tensor numbers = tensor.cast(DType::Float32);
-  const std::vector<float> list(numbers.data<float>().begin(), numbers.data<float>().end());
+  std::vector<float> list(numbers.data<float>().begin(), numbers.data<float>().end());
   if (moved.form == Form::Floats) return list;
   return list.at(0);
 }

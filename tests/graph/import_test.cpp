@@ -44,7 +44,7 @@ TEST(Import, NamesWhatAFileIsInstead) {
       {"<ir_version: 10> " + std::string(100000, '{'), "nested"}};
   for (const auto& [bytes, message] : cases) {
     expect_error(ErrorKind::InvalidModel, message,
-                 [&bytes = bytes] { import_model(std::as_bytes(std::span(bytes))); });
+                 [&file = bytes] { import_model(std::as_bytes(std::span(file))); });
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <ranges>
 
 #include "core/dtype.h"
 #include "kernels/cpu/cast.h"
@@ -38,10 +39,10 @@ struct Layout {
   Layout(const Extents& extents, const Extents& order, const Extents& steps)
       : strides(extents.size()) {
     std::int64_t stride = 1;
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-      const std::int64_t reach = (extents[*axis] - 1) * std::abs(steps[*axis]) * stride;
-      strides[*axis] = steps[*axis] * stride;
-      if (steps[*axis] < 0) first += reach;
+    for (const std::int64_t axis : std::views::reverse(order)) {
+      const std::int64_t reach = (extents[axis] - 1) * std::abs(steps[axis]) * stride;
+      strides[axis] = steps[axis] * stride;
+      if (steps[axis] < 0) first += reach;
       size += reach;
       stride += reach;
     }
