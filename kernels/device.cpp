@@ -31,7 +31,11 @@ const Device* open_device(std::string_view name, bool allow_tf32) {
   if (name != "cuda" && (error != std::errc() || end != digits.end() || ordinal < 0)) {
     fail(ErrorKind::InvalidArgument, "the device '{}' is none of cpu, cuda and cuda:N", name);
   }
-  return load_cuda_module()({ordinal, allow_tf32});
+  try {
+    return load_cuda_module()({ordinal, allow_tf32});
+  } catch (const Error& cause) {
+    fail(cause.kind(), "the device '{}' cannot be used: {}", name, cause.what());
+  }
 }
 
 }  // namespace minirt
