@@ -24,6 +24,7 @@ MAY_INCLUDE = {
     "runtime": {"minirt", "core", "graph", "optimizer", "kernels"},
     "tools": {"minirt"},
     "examples": {"minirt"},
+    "python": {"minirt"},
 }
 PROJECT_FOLDERS = {*MAY_INCLUDE, "minirt", "tests", "bench"}
 # Libraries that one folder keeps to itself.
@@ -119,7 +120,7 @@ def main() -> None:
     paths = [Path(os.path.relpath(path)) for path in args.paths]
     files = [file for path in paths for file in (project_files(path) if path.is_dir() else [path])]
     cpp = [file for file in files if file.suffix in CPP_SUFFIXES]
-    python = [file for file in files if file.suffix == ".py"]
+    python = [file for file in files if file.suffix in (".py", ".pyi")]
     if args.format:
         findings = reformat(cpp, python, args.clang)
     else:

@@ -20,5 +20,8 @@ minirt_add_pytest(command tests/command)
 minirt_add_pytest(random_graphs tests/random_graphs)
 minirt_add_pytest(operators tests/operators)
 minirt_add_pytest(package tests/package -m "not slow")
+if(TARGET minirt_python)
+  minirt_add_pytest(python tests/python)
+endif()
 # It skips itself unless CI is set, since it needs the model hub.
 minirt_add_pytest(minilm tests/real_models --ci-models)

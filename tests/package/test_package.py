@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -141,3 +142,23 @@ def test_fetch_content(tmp_path):
     flags = (build / "CMakeFiles/embed.dir/flags.make").read_text()
     assert re.findall(r"CXX_FLAGS = (.*)", flags)[0].split() == ["-O3", "-DNDEBUG", "-std=gnu++20"]
     assert re.findall(r"CXX_DEFINES = (.*)", flags) == [""]
+
+
+@pytest.mark.slow
+def test_the_wheel(tmp_path):
+    """Builds the latest commit from nothing, which takes minutes."""
+    call(sys.executable, "-m", "venv", tmp_path / "env")
+    tools = tmp_path / "env/bin"
+    options = ["--no-deps", "--wheel-dir", tmp_path, "--config-settings=build-dir=build"]
+    jobs = str(len(os.sched_getaffinity(0)))
+    source = f"git+{ROOT.absolute().as_uri()}"
+    call(tools / "pip", "wheel", *options, source, CMAKE_BUILD_PARALLEL_LEVEL=jobs)
+    (wheel,) = tmp_path.glob("minirt-*.whl")
+    call(tools / "pip", "install", "--no-compile", wheel, "auditwheel")
+
+    assert "means: float32 (1)" in call(tools / "minirt", AVERAGE)
+    script = f"import minirt; session = minirt.InferenceSession({str(AVERAGE)!r})\n"
+    script += "print(session.run(None, {'table': [[1, 5]]})[0])"
+    assert call(tools / "python", "-I", "-c", script) == "[3.]\n"
+    # With a library outside the wheel and the system's base, the tag would be plain "linux".
+    assert 'platform tag: "manylinux' in " ".join(call(tools / "auditwheel", "show", wheel).split())

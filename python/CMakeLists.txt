@@ -1,0 +1,33 @@
+# The Python module. A wheel installs it beside the library; the tests use build/python.
+
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND AND SKBUILD)
+  message(FATAL_ERROR "The Python module needs Python's headers, as in Debian's python3-dev")
+elseif(NOT Python_FOUND)
+  return()
+endif()
+
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  minirt_pip_unpack(nanobind nanobind==3.1.0)
+  find_package(nanobind CONFIG REQUIRED PATHS ${MINIRT_DEPS_DIR}/nanobind/nanobind/cmake)
+endif()
+
+nanobind_add_module(minirt_python NB_SUPPRESS_WARNINGS core.cpp)
+minirt_configure_target(minirt_python)
+target_link_libraries(minirt_python PRIVATE minirt)
+set_target_properties(minirt_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/minirt)
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} minirt/*.py)
+foreach(source IN LISTS sources)
+  configure_file(${source} ${source} COPYONLY)
+endforeach()
+
+if(SKBUILD)
+  # A wheel holds no links, so it would have a copy of the library under each versioned name.
+  set_property(TARGET minirt PROPERTY VERSION)
+  set_property(TARGET minirt PROPERTY SOVERSION)
+  set_target_properties(minirt_python PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+  install(TARGETS minirt_python DESTINATION .)
+endif()
