@@ -19,7 +19,8 @@ macro(minirt_want package oldest_version)
 endmacro()
 
 # The pinned builds are the newest that load with GCC 12's libstdc++.
-minirt_want(TBB 2021.8 tbb=2022.1.0 tbb-devel=2022.1.0)
+# oneTBB is older still: a host that brings its own, as Debian 12 does, must have all that we call.
+minirt_want(TBB 2021.8 tbb=2021.8.0 tbb-devel=2021.8.0)
 minirt_want(hwy 1.4.0 libhwy=1.4.0)
 minirt_want(fmt 11 fmt=12.0.0)
 minirt_want(spdlog 1.15 spdlog=1.17.0)
