@@ -43,6 +43,7 @@ Libs: -L${libdir} -Wl,-rpath,${libdir} -lminirt
 install(FILES ${PROJECT_BINARY_DIR}/minirt.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_SKIP_INSTALL_ALL_DEPENDENCY ON)  # Or CPack would first build all the tests.
   set(CPACK_GENERATOR TGZ)
   set(CPACK_STRIP_FILES ON)
   set(CPACK_SYSTEM_NAME ${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})

@@ -165,13 +165,13 @@ const Tensor* TensorMap::find(std::string_view name) const noexcept {
   return found != entries_.end() ? &found->tensor : nullptr;
 }
 
-const Tensor& TensorMap::operator[](std::string_view name) const {
+const Tensor& TensorMap::operator[](std::string_view name) const& {
   if (const Tensor* tensor = find(name)) return *tensor;
   fail(ErrorKind::InvalidArgument, "there is no tensor named '{}'; the names are: {}", name,
        join(entries_, ", ", [](const Entry& entry) { return entry.name; }));
 }
 
-const Tensor& TensorMap::operator[](std::size_t index) const {
+const Tensor& TensorMap::operator[](std::size_t index) const& {
   if (index >= entries_.size()) {
     fail(ErrorKind::InvalidArgument, "there is no tensor {} among {}", index, entries_.size());
   }

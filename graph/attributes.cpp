@@ -16,6 +16,24 @@ std::string list_text(const std::vector<T>& list) {
   return "[" + join(list, ",") + "]";
 }
 
+struct TensorOf {
+  Tensor operator()(const Tensor& tensor) const { return tensor; }
+  Tensor operator()(std::int64_t number) const { return Tensor::scalar(number); }
+  Tensor operator()(float number) const { return Tensor::scalar(number); }
+  Tensor operator()(const std::string& text) const { return Tensor::strings({text}, {}); }
+  Tensor operator()(const std::vector<std::string>& list) const {
+    return Tensor::strings(list, {std::ssize(list)});
+  }
+  template <typename T>
+  Tensor operator()(const std::vector<T>& list) const {
+    return Tensor::copy_of(list, {std::ssize(list)});
+  }
+  template <typename Other>
+  Tensor operator()(const Other&) const {
+    return {};
+  }
+};
+
 struct TextOf {
   std::string operator()(const Tensor& tensor) const { return tensor_text(tensor); }
   std::string operator()(const std::shared_ptr<Graph>&) const { return "graph"; }
@@ -103,6 +121,10 @@ DType Attributes::dtype(std::string_view name) const {
 void Attributes::reject(std::string_view name) const {
   fail(ErrorKind::InvalidModel, "the attribute '{}' {}", name,
        has(name) ? "has the wrong type" : "is missing");
+}
+
+Tensor attribute_tensor(const AttributeValue& value) {
+  return std::visit(TensorOf{}, value);
 }
 
 std::string attribute_text(const AttributeValue& value) {

@@ -74,6 +74,9 @@ class Attributes {
   std::vector<Attribute> attributes_;
 };
 
+/// A scalar for a number or a text, and a vector for a list. Empty for a graph and the like.
+Tensor attribute_tensor(const AttributeValue& value);
+
 /// For people: long lists and tensors are abbreviated.
 std::string attribute_text(const AttributeValue& value);
 

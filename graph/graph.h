@@ -13,6 +13,7 @@
 
 namespace minirt {
 
+struct CustomOperator;
 struct Node;
 struct Operator;
 struct Signature;
@@ -64,6 +65,8 @@ struct Node {
   /// Either may be null.
   const Operator* definition = nullptr;
   const Signature* signature = nullptr;
+  /// Set for a user's operator, which has neither.
+  std::shared_ptr<const CustomOperator> custom;
   bool is_removed = false;
   /// For each input, where this node stands in its uses.
   std::vector<std::size_t> use_positions;

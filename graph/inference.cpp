@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "graph/custom_operator.h"
 #include "graph/onnx/signature.h"
 #include "graph/operator.h"
 
@@ -92,8 +93,9 @@ void infer_types(ShapeContext& context) {
   } else if (node.definition != nullptr && context.has_input(0)) {
     for (ValueType& output : context.outputs()) output.dtype = context.dtype(0);
   }
-  if (node.definition == nullptr || node.definition->shape_rule == nullptr) return;
   try {
+    if (node.custom) return custom_rule(context);
+    if (node.definition == nullptr || node.definition->shape_rule == nullptr) return;
     node.definition->shape_rule(context);
   } catch (const NotKnown&) {
     return;

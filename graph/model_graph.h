@@ -6,6 +6,7 @@
 #include <string>
 
 #include "graph/graph.h"
+#include "minirt/model.h"
 
 namespace minirt {
 
@@ -15,7 +16,7 @@ struct ModelGraph {
   /// By domain; the default one is "".
   std::map<std::string, int> opsets;
   std::int64_t ir_version = 0;
-  std::string producer;
+  ModelDescription description;
   std::map<std::string, std::string> metadata;
   /// The ModelProto without its nodes and weights, for export to start from.
   std::string header;

@@ -148,7 +148,8 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("dtype", [](const ValueInfo& info) { return static_cast<int>(info.dtype); })
       .def_ro("shape", &ValueInfo::shape)
       .def_ro("is_sequence", &ValueInfo::is_sequence)
-      .def_ro("is_optional", &ValueInfo::is_optional);
+      .def_ro("is_optional", &ValueInfo::is_optional)
+      .def_ro("labels", &ValueInfo::labels);
 }
 
 void bind_model(nb::module_& module) {
@@ -161,13 +162,22 @@ void bind_model(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("threads", &LoadOptions::threads)
       .def_rw("device", &LoadOptions::device)
-      .def_rw("optimize", &LoadOptions::optimize);
+      .def_rw("optimize", &LoadOptions::optimize)
+      .def_rw("allow_tf32", &LoadOptions::allow_tf32);
+  nb::class_<ModelDescription>(module, "ModelDescription")
+      .def_ro("producer_name", &ModelDescription::producer_name)
+      .def_ro("domain", &ModelDescription::domain)
+      .def_ro("version", &ModelDescription::version)
+      .def_ro("doc_string", &ModelDescription::doc_string)
+      .def_ro("graph_name", &ModelDescription::graph_name)
+      .def_ro("graph_doc_string", &ModelDescription::graph_doc_string);
   nb::class_<Model>(module, "Model")
       .def_static("load", load)
       .def_static("load_from_memory", load_from_memory)
       .def("inputs", [](const Model& model) { return model.inputs(); })
       .def("outputs", [](const Model& model) { return model.outputs(); })
       .def("metadata", [](const Model& model) { return model.metadata(); })
+      .def("description", [](const Model& model) { return model.description(); })
       .def("run", run, "inputs"_a, "output_names"_a, "cancellation"_a.none(), "is_interruptible"_a);
 }
 

@@ -4,24 +4,12 @@
 #include <limits>
 
 #include "core/extents.h"
-#include "core/format.h"
 #include "minirt/minirt.h"
-
-struct minirt_tensor {
-  minirt::Tensor tensor;
-};
-
-struct minirt_load_options {
-  minirt::LoadOptions options;
-};
+#include "runtime/c_handles.h"
 
 struct minirt_run_options {
   std::stop_source stop;
   minirt::RunOptions options = {.stop = stop.get_token()};
-};
-
-struct minirt_value_info {
-  minirt::ValueInfo info;
 };
 
 struct minirt_model {
@@ -41,48 +29,9 @@ using minirt::DType;
 using minirt::ErrorKind;
 using minirt::fail;
 using minirt::Tensor;
-
-constexpr minirt_status status_of(ErrorKind kind) {
-  return static_cast<minirt_status>(kind) + 1;
-}
-static_assert(status_of(ErrorKind::InvalidArgument) == MINIRT_INVALID_ARGUMENT);
-static_assert(status_of(ErrorKind::WriteFailed) == MINIRT_WRITE_FAILED);
-
-/// Holding the exception keeps its message alive with no copy, which might itself throw.
-thread_local std::exception_ptr last_exception;
-thread_local const char* last_message = "";
-
-minirt_status remember_failure(minirt_status status, const char* message) noexcept {
-  last_exception = std::current_exception();
-  last_message = message;
-  return status;
-}
-
-template <typename Work>
-minirt_status guarded(Work work) noexcept {
-  try {
-    work();
-    return MINIRT_OK;
-  } catch (const minirt::Error& error) {
-    return remember_failure(status_of(error.kind()), error.what());
-  } catch (const std::bad_alloc&) {
-    return remember_failure(MINIRT_OUT_OF_MEMORY, "out of memory");
-  } catch (const std::exception& error) {
-    return remember_failure(MINIRT_RUN_FAILED, error.what());
-  }
-}
-
-template <typename T>
-T* required(T* pointer, const char* name) {
-  if (pointer == nullptr) fail(ErrorKind::InvalidArgument, "the argument '{}' is NULL", name);
-  return pointer;
-}
-
-/// An empty array may be NULL.
-template <typename T>
-std::span<T> array(T* first, std::size_t count, const char* name) {
-  return {count == 0 ? first : required(first, name), count};
-}
+using minirt::c_api::array;
+using minirt::c_api::guarded;
+using minirt::c_api::required;
 
 /// Stores a new handle on what `make` returns, or NULL if that fails.
 template <typename Handle, typename Make>
@@ -96,6 +45,18 @@ minirt_status hand_out(Handle** result, Make make) noexcept {
 minirt::Shape shape_of(const int64_t* shape, size_t rank) {
   const auto extents = array(shape, rank, "shape");
   return {extents.begin(), extents.end()};
+}
+
+void require_numbers(const minirt_tensor* tensor, minirt_dtype dtype) {
+  const DType held = required(tensor, "tensor")->tensor.dtype();
+  if (held == DType::String || held == DType::Sequence) {
+    fail(ErrorKind::InvalidArgument, "use minirt_tensor_string_at or minirt_tensor_item for a {}",
+         held);
+  }
+  if (held != static_cast<DType>(dtype)) {
+    fail(ErrorKind::InvalidArgument, "the tensor holds {}, not {}", held,
+         static_cast<DType>(dtype));
+  }
 }
 
 template <typename Integer>
@@ -144,7 +105,7 @@ const char* minirt_version() {
 }
 
 const char* minirt_last_error() {
-  return last_message;
+  return minirt::c_api::last_message;
 }
 
 minirt_status minirt_set_log_callback(minirt_log_callback callback, void* context, int32_t level) {
@@ -217,16 +178,16 @@ int64_t minirt_tensor_size(const minirt_tensor* tensor) {
 minirt_status minirt_tensor_data(const minirt_tensor* tensor, minirt_dtype dtype,
                                  const void** elements) {
   return guarded([&] {
-    const DType held = required(tensor, "tensor")->tensor.dtype();
-    if (held == DType::String || held == DType::Sequence) {
-      fail(ErrorKind::InvalidArgument, "use minirt_tensor_string_at or minirt_tensor_item for a {}",
-           held);
-    }
-    if (held != static_cast<DType>(dtype)) {
-      fail(ErrorKind::InvalidArgument, "the tensor holds {}, not {}", held,
-           static_cast<DType>(dtype));
-    }
+    require_numbers(tensor, dtype);
     *required(elements, "elements") = tensor->tensor.raw_data();
+  });
+}
+
+minirt_status minirt_tensor_mutable_data(minirt_tensor* tensor, minirt_dtype dtype,
+                                         void** elements) {
+  return guarded([&] {
+    require_numbers(tensor, dtype);
+    *required(elements, "elements") = tensor->tensor.mutable_raw_data();
   });
 }
 
@@ -265,12 +226,15 @@ minirt_status minirt_load_options_set_number(minirt_load_options* options, const
       target.optimize = value != 0;
     } else if (key == "allow_tf32") {
       target.allow_tf32 = value != 0;
+    } else if (key == "use_callers_arena") {
+      target.use_callers_arena = value != 0;
     } else if (key == "timeout") {
       target.timeout = time_limit(value);
     } else if (key == "max_memory") {
       target.max_memory = whole_number<std::size_t>(key, value);
     } else {
-      fail_on_option(key, "threads, optimize, allow_tf32, timeout and max_memory");
+      fail_on_option(key,
+                     "threads, optimize, allow_tf32, use_callers_arena, timeout and max_memory");
     }
   });
 }
@@ -364,6 +328,12 @@ const char* minirt_model_metadata(const minirt_model* model, const char* key) {
   return nullptr;
 }
 
+const char* minirt_model_metadata_key(const minirt_model* model, size_t index) {
+  if (model == nullptr || index >= model->model.metadata().size()) return nullptr;
+  return std::next(model->model.metadata().begin(), static_cast<std::ptrdiff_t>(index))
+      ->first.c_str();
+}
+
 const char* minirt_value_info_name(const minirt_value_info* info) {
   return info != nullptr ? info->info.name.c_str() : "";
 }
@@ -392,6 +362,10 @@ int64_t minirt_value_info_extent(const minirt_value_info* info, size_t axis) {
 const char* minirt_value_info_axis_name(const minirt_value_info* info, size_t axis) {
   const minirt::Dimension* dimension = dimension_at(info, axis);
   return dimension != nullptr ? dimension->name.c_str() : "";
+}
+
+const minirt_tensor* minirt_value_info_labels(const minirt_value_info* info) {
+  return info != nullptr && info->labels.tensor.has_value() ? &info->labels : nullptr;
 }
 
 minirt_status minirt_model_run(const minirt_model* model, const minirt_run_options* options,

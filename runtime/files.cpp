@@ -5,13 +5,15 @@
 
 namespace minirt {
 
-ModelSummary summarize_model(const std::filesystem::path& path) {
+ModelSummary summarize_model(const std::filesystem::path& path, const LoadOptions& options) {
   ModelSummary summary;
-  while_loading({}, [&] {
-    ModelGraph model = import_model(path);
+  while_loading(options, [&] {
+    ModelGraph model = import_model(path, options);
     const Interface interface(*model.graph);
     summary.ir_version = model.ir_version;
-    summary.producer = std::move(model.producer);
+    const ModelDescription& about = model.description;
+    summary.producer = about.producer_name;
+    if (!about.producer_version.empty()) summary.producer += " " + about.producer_version;
     for (const auto& [domain, version] : model.opsets)
       summary.opsets[domain.empty() ? "ai.onnx" : domain] = version;
     summary.metadata = std::move(model.metadata);
@@ -20,7 +22,7 @@ ModelSummary summarize_model(const std::filesystem::path& path) {
     summary.operator_counts = std::move(model.operator_counts);
     summary.weight_bytes = model.weight_bytes;
     summary.unsupported_operators =
-        unsupported_operators(*model.graph, optimizer_options({}).backend);
+        unsupported_operators(*model.graph, optimizer_options(options).backend);
   });
   return summary;
 }

@@ -31,6 +31,7 @@ ImplementationTable make_table() {
 }  // namespace
 
 const Implementation* find_implementation(const Node& node) {
+  if (node.custom) return &custom_implementation();
   static const ImplementationTable table = make_table();
   const auto found = table.find(node.op);
   return found != table.end() ? &found->second : nullptr;

@@ -51,6 +51,9 @@ using ImplementationTable = std::map<std::string, Implementation, std::less<>>;
 /// Null if the operator has none.
 const Implementation* find_implementation(const Node& node);
 
+/// That of every user's operator.
+const Implementation& custom_implementation();
+
 // Each family of operators, from its file in runtime/ops.
 void implement_control_flow_operators(ImplementationTable& table);
 void implement_einsum_operator(ImplementationTable& table);

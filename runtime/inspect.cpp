@@ -49,7 +49,7 @@ void fix_input_shapes(Graph& graph, const InspectOptions& options) {
 }
 
 ModelGraph import_for(const std::filesystem::path& path, const InspectOptions& options) {
-  ModelGraph model = import_model(path, {options.load.outputs, options.load.external_data_folder});
+  ModelGraph model = import_model(path, options.load);
   if (!options.dims.empty() || !options.shapes.empty()) fix_input_shapes(*model.graph, options);
   return model;
 }

@@ -35,6 +35,7 @@ ValueInfo output_info(const Value& value, const ValueInfo& declared) {
   ValueInfo info = value.type.to_info(declared.name);
   if (info.dtype == DType::Undefined) return declared;
   info.is_optional |= declared.is_optional;
+  info.labels = declared.labels;
   if (!info.shape) info.shape = declared.shape;
   if (!info.shape || !declared.shape || info.shape->size() != declared.shape->size()) return info;
   for (std::size_t axis = 0; axis < info.shape->size(); ++axis) {

@@ -33,7 +33,13 @@ int thread_count(const LoadOptions& options) {
   if (options.threads < 0) {
     fail(ErrorKind::InvalidArgument, "the number of threads cannot be {}", options.threads);
   }
-  return options.threads > 0 ? options.threads : os::usable_cores();
+  const bool is_chosen = options.threads > 0 && !options.use_callers_arena;
+  return is_chosen ? options.threads : os::usable_cores();
+}
+
+/// As cpu::Team takes it.
+int team_threads(const LoadOptions& options) {
+  return options.use_callers_arena ? 0 : thread_count(options);
 }
 
 }  // namespace
@@ -52,13 +58,15 @@ void while_loading(const LoadOptions& options, FunctionRef<void()> work) {
     if (options.max_memory) limits.memory = std::make_shared<MemoryBudget>(*options.max_memory, 0);
     const LimitScope scope(&limits);
     const os::FloatModeScope float_mode;
-    cpu::Team(thread_count(options)).run(work);
+    cpu::Team(team_threads(options)).run(work);
   });
 }
 
 Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
                   OptimizerOptions rules)
-    : threads_(thread_count(options)), max_memory_(options.max_memory) {
+    : threads_(thread_count(options)),
+      team_threads_(team_threads(options)),
+      max_memory_(options.max_memory) {
   if (const Device* device = open_device(options.device, options.allow_tf32)) {
     device_ = std::make_shared<DeviceContext>(*device);
   }
@@ -94,7 +102,7 @@ class Model::Impl::Lease {
     if (model.idle_states_.empty()) {
       // Makes room now for giving it back, which must not fail.
       model.idle_states_.reserve(++model.state_count_);
-      state_ = std::make_unique<RunState>(model.threads_);
+      state_ = std::make_unique<RunState>(model.threads_, model.team_threads_);
     } else {
       state_ = std::move(model.idle_states_.back());
       model.idle_states_.pop_back();
@@ -146,16 +154,12 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
 }
 
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
-  const auto import = [&] {
-    return import_model(path, {options.outputs, options.external_data_folder});
-  };
+  const auto import = [&] { return import_model(path, options); };
   return Model(std::make_shared<const Impl>(import, options, optimizer_options(options)));
 }
 
 Model Model::load_from_memory(std::span<const std::byte> bytes, const LoadOptions& options) {
-  const auto import = [&] {
-    return import_model(bytes, {options.outputs, options.external_data_folder});
-  };
+  const auto import = [&] { return import_model(bytes, options); };
   return Model(std::make_shared<const Impl>(import, options, optimizer_options(options)));
 }
 
@@ -169,6 +173,10 @@ const std::vector<ValueInfo>& Model::outputs() const noexcept {
 
 const std::map<std::string, std::string>& Model::metadata() const noexcept {
   return impl_->metadata();
+}
+
+const ModelDescription& Model::description() const noexcept {
+  return impl_->description();
 }
 
 int Model::threads() const noexcept {

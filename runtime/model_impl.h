@@ -28,6 +28,7 @@ class Model::Impl {
 
   const Interface& interface() const { return interface_; }
   const std::map<std::string, std::string>& metadata() const { return model_.metadata; }
+  const ModelDescription& description() const { return model_.description; }
   int threads() const { return threads_; }
   /// Null for the CPU.
   DeviceContext* device() const { return device_.get(); }
@@ -37,6 +38,7 @@ class Model::Impl {
   class Lease;
 
   int threads_;
+  int team_threads_;
   std::optional<std::size_t> max_memory_;
   /// What the weights took when loading ended.
   std::size_t resident_bytes_ = 0;

@@ -54,7 +54,7 @@ class Profiler {
 /// All that one run has to itself. A model keeps these for its next runs.
 class RunState {
  public:
-  explicit RunState(int thread_count) : threads(thread_count), team(thread_count) {}
+  RunState(int planned_threads, int team_threads) : threads(planned_threads), team(team_threads) {}
 
   Frame& frame(std::size_t program);
   /// Valid until the next call. Segments never overlap in time, so they all share it.

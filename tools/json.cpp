@@ -89,11 +89,17 @@ Json dimension_json(const Dimension& dimension) {
 }
 
 Json value_info_json(const ValueInfo& info) {
-  return {{"name", info.name},
-          {"dtype", dtype_name(info.dtype)},
-          {"shape", info.shape ? array_of(*info.shape, dimension_json) : Json()},
-          {"sequence", info.is_sequence},
-          {"optional", info.is_optional}};
+  Json json = {{"name", info.name},
+               {"dtype", dtype_name(info.dtype)},
+               {"shape", info.shape ? array_of(*info.shape, dimension_json) : Json()},
+               {"sequence", info.is_sequence},
+               {"optional", info.is_optional}};
+  for (std::int64_t index = 0; index < info.labels.size(); ++index) {
+    const bool is_text = info.labels.dtype() == DType::String;
+    json["labels"].push_back(is_text ? Json(info.labels.string_at(index))
+                                     : Json(info.labels.data<std::int64_t>()[index]));
+  }
+  return json;
 }
 
 Json failure_json(const CaseFailure& failure) {

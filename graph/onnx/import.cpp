@@ -11,33 +11,43 @@
 namespace minirt {
 namespace {
 
-/// An output of ZipMap stays a tensor of scores. The labels of its columns become metadata.
-void note_class_labels(ModelGraph& model) {
-  for (const Value* output : model.graph->outputs()) {
-    if (output->producer == nullptr || output->producer->op != "ai.onnx.ml::ZipMap") continue;
-    const Attributes& attributes = output->producer->attributes;
-    model.metadata[output->name + ".labels"] =
-        attributes.has("classlabels_strings")
-            ? join(attributes.get<std::vector<std::string>>("classlabels_strings"), "\n")
-            : join(attributes.integers("classlabels_int64s"), "\n");
+std::map<std::string, std::shared_ptr<const CustomOperator>> by_qualified_op(
+    const std::vector<CustomOperator>& operators) {
+  std::map<std::string, std::shared_ptr<const CustomOperator>> table;
+  for (const CustomOperator& custom : operators) {
+    const std::string op = qualified_op(custom.domain, custom.name);
+    if (custom.name.empty() || !custom.shape_rule || !custom.run) {
+      fail(ErrorKind::InvalidArgument,
+           "the custom operator '{}' needs a name, a shape rule and a function to run", op);
+    }
+    if (!table.emplace(op, std::make_shared<const CustomOperator>(custom)).second) {
+      fail(ErrorKind::InvalidArgument, "the custom operator '{}' is given twice", op);
+    }
   }
+  return table;
 }
 
 ModelGraph import_bytes(std::span<const std::byte> bytes, WeightSource weights,
-                        const ImportOptions& options) {
+                        const LoadOptions& options) {
   onnx::ModelProto proto = parse_model(bytes);
   ModelGraph model;
   model.graph = std::make_unique<Graph>();
   model.opsets = import_opsets(proto.opset_import());
   if (proto.ir_version() < 3) model.opsets.emplace("", 1);  // Opsets came with version 3.
   model.ir_version = proto.ir_version();
-  model.producer = proto.producer_name();
-  if (!proto.producer_version().empty()) model.producer += " " + proto.producer_version();
+  model.description = {.producer_name = proto.producer_name(),
+                       .producer_version = proto.producer_version(),
+                       .domain = proto.domain(),
+                       .version = proto.model_version(),
+                       .doc_string = proto.doc_string(),
+                       .graph_name = proto.graph().name(),
+                       .graph_doc_string = proto.graph().doc_string()};
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
 
   ImportState state;
   state.weights = std::move(weights);
   state.model = &model;
+  state.operators = by_qualified_op(options.operators);
   for (const onnx::FunctionProto& function : proto.functions()) {
     state.functions[{qualified_op(function.domain(), function.name()), function.overload()}] =
         &function;
@@ -45,7 +55,6 @@ ModelGraph import_bytes(std::span<const std::byte> bytes, WeightSource weights,
   const Attributes no_arguments;
   Importer(*model.graph, state, model.opsets, no_arguments, nullptr, true)
       .import_graph(proto.graph(), options.outputs);
-  note_class_labels(model);
 
   proto.clear_functions();
   proto.clear_training_info();
@@ -126,7 +135,7 @@ Proto parse_value(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-ModelGraph import_model(const std::filesystem::path& path, const ImportOptions& options) {
+ModelGraph import_model(const std::filesystem::path& path, const LoadOptions& options) {
   const std::filesystem::path& chosen = options.external_data_folder;
   return read_file(path, ErrorKind::InvalidModel, [&](const os::MappedFile& file) {
     return import_bytes(
@@ -134,7 +143,7 @@ ModelGraph import_model(const std::filesystem::path& path, const ImportOptions& 
   });
 }
 
-ModelGraph import_model(std::span<const std::byte> bytes, const ImportOptions& options) {
+ModelGraph import_model(std::span<const std::byte> bytes, const LoadOptions& options) {
   const std::filesystem::path& chosen = options.external_data_folder;
   try {
     return import_bytes(

@@ -6,20 +6,15 @@
 #include <vector>
 
 #include "graph/model_graph.h"
+#include "minirt/options.h"
 
 namespace minirt {
 
-struct ImportOptions {
-  /// The values to make the graph's outputs. Empty keeps its own.
-  std::vector<std::string> outputs = {};
-  /// Empty means the folder of the model's file.
-  std::filesystem::path external_data_folder = {};
-};
-
 /// Reads and checks a model, and infers its types. Local functions are inlined. Operators that
-/// minirt does not know stay as nodes.
-ModelGraph import_model(const std::filesystem::path& path, const ImportOptions& options = {});
-ModelGraph import_model(std::span<const std::byte> bytes, const ImportOptions& options = {});
+/// minirt does not know stay as nodes. Of the options, it reads `outputs`, `external_data_folder`
+/// and `operators`.
+ModelGraph import_model(const std::filesystem::path& path, const LoadOptions& options = {});
+ModelGraph import_model(std::span<const std::byte> bytes, const LoadOptions& options = {});
 
 /// True if ONNX defines the node's operator in terms of others.
 bool has_function_body(const Node& node);

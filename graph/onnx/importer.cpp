@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "core/limits.h"
+#include "graph/custom_operator.h"
 #include "graph/inference.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/signature.h"
 #include "graph/operator.h"
+#include "graph/ops/classical.h"
 
 namespace minirt {
 namespace {
@@ -56,23 +58,14 @@ void check_upgraded(const NodeDraft& draft) {
   }
 }
 
-struct ConstantOf {
-  Tensor operator()(const Tensor& tensor) const { return tensor; }
-  Tensor operator()(std::int64_t number) const { return Tensor::scalar(number); }
-  Tensor operator()(float number) const { return Tensor::scalar(number); }
-  Tensor operator()(const std::string& text) const { return Tensor::strings({text}, {}); }
-  Tensor operator()(const std::vector<std::string>& list) const {
-    return Tensor::strings(list, {std::ssize(list)});
-  }
-  template <typename T>
-  Tensor operator()(const std::vector<T>& list) const {
-    return Tensor::copy_of(list, {std::ssize(list)});
-  }
-  template <typename Other>
-  Tensor operator()(const Other&) const {
-    fail(ErrorKind::InvalidModel, "its value is not a tensor");
-  }
-};
+/// An output of ZipMap stays a tensor of scores, whose columns have these labels.
+Tensor class_labels(const Value* output) {
+  while (output->producer != nullptr && output->producer->op == "Identity")
+    output = output->producer->input(0);
+  if (output->producer == nullptr || output->producer->op != "ai.onnx.ml::ZipMap") return {};
+  return attribute_vector(output->producer->attributes,
+                          {"classlabels_strings", "classlabels_int64s"});
+}
 
 std::string node_label(const onnx::NodeProto& proto) {
   return !proto.name().empty() || proto.output().empty() ? proto.name() : proto.output(0);
@@ -169,6 +162,7 @@ void Importer::import_input(const onnx::ValueInfoProto& proto) {
 void Importer::import_output(ValueInfo declared) {
   Value* value = lookup(declared.name);
   require(value != nullptr, "an output has no name");
+  declared.labels = class_labels(value);
   graph().add_output(value, std::move(declared));
 }
 
@@ -192,12 +186,13 @@ void Importer::import_nodes(const NodeProtos& nodes) {
 
 void Importer::import_node(const onnx::NodeProto& proto) {
   const std::string domain = canonical_domain(proto.domain());
-  require(domain != "minirt" && !proto.op_type().starts_with("minirt::"), "its domain is reserved");
+  const std::string op = qualified_op(domain, proto.op_type());
+  require(!op.starts_with("minirt::") && !op.starts_with(kCustomPrefix), "its domain is reserved");
   const auto opset = opsets_->find(domain);
   require(opset != opsets_->end(),
           "the model imports no opset for its domain; the file may be incomplete");
 
-  NodeDraft draft{qualified_op(domain, proto.op_type()), opset->second, {}, {}, 0};
+  NodeDraft draft{op, opset->second, {}, {}, 0};
   for (const std::string& name : proto.input()) draft.inputs.push_back(lookup(name));
   while (!draft.inputs.empty() && draft.inputs.back() == nullptr) draft.inputs.pop_back();
   if (draft.op == "Loop" && draft.inputs.size() < 2) draft.inputs.resize(2);
@@ -210,10 +205,13 @@ void Importer::import_node(const onnx::NodeProto& proto) {
   if (state_->model != nullptr && !is_function_) ++state_->model->operator_counts[draft.op];
 
   const std::size_t count = draft.output_count;
+  const auto listed = state_->operators.find(draft.op);
+  const auto custom = listed != state_->operators.end() ? listed->second : nullptr;
+  if (custom) draft.op.insert(0, kCustomPrefix);
   const auto function = state_->functions.find({draft.op, proto.overload()});
   const std::vector<Value*> outputs = function != state_->functions.end()
                                           ? inline_function(*function->second, draft)
-                                          : add_draft(std::move(draft), captures);
+                                          : add_draft(std::move(draft), captures, custom);
   require(outputs.size() >= count, "it has {} outputs, but gives {}", count, outputs.size());
   for (std::size_t index = 0; index < count; ++index) {
     const std::string& name = proto.output(static_cast<int>(index));
@@ -259,7 +257,8 @@ Attributes Importer::import_attributes(const onnx::NodeProto& proto,
   return attributes;
 }
 
-std::vector<Value*> Importer::add_draft(NodeDraft draft, const std::vector<Value*>& captures) {
+std::vector<Value*> Importer::add_draft(NodeDraft draft, const std::vector<Value*>& captures,
+                                        const std::shared_ptr<const CustomOperator>& custom) {
   const std::size_t first_new = graph().all_nodes().size();
   // An operator that is newer than the file's opset is taken in its first version.
   if (const Signature* signature = find_signature(draft.op)) {
@@ -268,7 +267,8 @@ std::vector<Value*> Importer::add_draft(NodeDraft draft, const std::vector<Value
     check_against_schema(draft, schema);
     if (draft.op == "Constant") {
       require(draft.attributes.end() - draft.attributes.begin() == 1, "it needs exactly one value");
-      Value* value = constant(std::visit(ConstantOf{}, draft.attributes.begin()->value));
+      Value* value = constant(attribute_tensor(draft.attributes.begin()->value));
+      require(value->is_constant(), "its value is not a tensor");
       if (state_->model != nullptr) {
         state_->model->weight_bytes += static_cast<std::int64_t>(value->constant().byte_size());
       }
@@ -281,6 +281,7 @@ std::vector<Value*> Importer::add_draft(NodeDraft draft, const std::vector<Value
   Node* node = graph().add_node(std::move(draft.op), std::move(draft.inputs),
                                 std::move(draft.attributes), draft.output_count, node_name_);
   node->opset = draft.opset;
+  node->custom = custom;
   complete(*node);
   for (std::size_t index = first_new; state_->model != nullptr && index <= node->index; ++index) {
     graph().history()->set_original(graph().all_nodes()[index].id, node_name_);

@@ -22,6 +22,8 @@ struct ImportState {
   /// By operator and overload.
   std::map<std::pair<std::string, std::string>, const onnx::FunctionProto*> functions;
   std::vector<const onnx::FunctionProto*> calls_in_progress;
+  /// The user's, by operator.
+  std::map<std::string, std::shared_ptr<const CustomOperator>> operators;
   /// Null while a definition of ONNX's own is expanded, whose nodes are not the file's.
   ModelGraph* model = nullptr;
   std::size_t inlined_nodes = 0;
@@ -56,7 +58,8 @@ class Importer : private Builder {
   void import_node(const onnx::NodeProto& proto);
   /// Also collects what the node's subgraphs capture.
   Attributes import_attributes(const onnx::NodeProto& proto, std::vector<Value*>& captures);
-  std::vector<Value*> add_draft(NodeDraft draft, const std::vector<Value*>& captures);
+  std::vector<Value*> add_draft(NodeDraft draft, const std::vector<Value*>& captures,
+                                const std::shared_ptr<const CustomOperator>& custom);
 
   ImportState* state_;
   const Opsets* opsets_;

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/dtype.h"
+#include "graph/custom_operator.h"
 #include "graph/onnx/protos.h"
 #include "graph/onnx/signature.h"
 
@@ -101,6 +102,7 @@ std::string qualified_op(const std::string& domain, const std::string& op_type) 
 }
 
 std::pair<std::string, std::string> split_op(const std::string& op) {
+  if (op.starts_with(kCustomPrefix)) return split_op(op.substr(kCustomPrefix.size()));
   const std::size_t mark = op.find("::");
   if (mark == std::string::npos) return {"", op};
   return {op.substr(0, mark), op.substr(mark + 2)};

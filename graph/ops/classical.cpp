@@ -5,24 +5,6 @@
 namespace minirt {
 namespace {
 
-struct VectorOf {
-  Tensor operator()(const Tensor& tensor) const { return tensor.reshaped({tensor.size()}); }
-  Tensor operator()(std::int64_t number) const { return Tensor::copy_of({number}, {1}); }
-  Tensor operator()(float number) const { return Tensor::copy_of({number}, {1}); }
-  Tensor operator()(const std::string& text) const { return Tensor::strings({text}, {1}); }
-  Tensor operator()(const std::vector<std::string>& list) const {
-    return Tensor::strings(list, {std::ssize(list)});
-  }
-  template <typename T>
-  Tensor operator()(const std::vector<T>& list) const {
-    return Tensor::copy_of(list, {std::ssize(list)});
-  }
-  template <typename Other>
-  Tensor operator()(const Other&) const {
-    return {};
-  }
-};
-
 void forest_rule(ShapeContext& context) {
   context.set_shape(0, {context.shape(0).front(), context.attributes().integer("n_targets")});
 }
@@ -60,7 +42,9 @@ void tf_idf_rule(ShapeContext& context) {
 Tensor attribute_vector(const Attributes& attributes,
                         std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
-    if (const AttributeValue* value = attributes.find(name)) return std::visit(VectorOf{}, *value);
+    if (!attributes.has(name)) continue;
+    const Tensor tensor = attribute_tensor(*attributes.find(name));
+    return tensor.has_value() ? tensor.reshaped({tensor.size()}) : tensor;
   }
   return {};
 }

@@ -58,6 +58,7 @@ typedef struct minirt_load_options minirt_load_options;
 typedef struct minirt_run_options minirt_run_options;
 typedef struct minirt_model minirt_model;
 typedef struct minirt_value_info minirt_value_info;
+typedef struct minirt_call minirt_call;
 
 /* The version of the library in use, such as "0.1.0". */
 MINIRT_API const char* minirt_version(void);
@@ -95,6 +96,9 @@ MINIRT_API int64_t minirt_tensor_size(const minirt_tensor* tensor);
 /* Fails unless the elements have the type `dtype`, which must be a numeric one or bool. */
 MINIRT_API minirt_status minirt_tensor_data(const minirt_tensor* tensor, minirt_dtype dtype,
                                             const void** elements);
+/* Likewise, for writing. It fails also if the tensor is read-only. */
+MINIRT_API minirt_status minirt_tensor_mutable_data(minirt_tensor* tensor, minirt_dtype dtype,
+                                                    void** elements);
 /* The string is followed by a 0. `length` may be NULL. */
 MINIRT_API minirt_status minirt_tensor_string_at(const minirt_tensor* tensor, int64_t index,
                                                  const char** string, size_t* length);
@@ -104,7 +108,8 @@ MINIRT_API minirt_status minirt_tensor_item(const minirt_tensor* sequence, int64
 
 /* Options are those of minirt::LoadOptions, set by name. An unknown name is an error.
  *
- *   numbers: "threads", "timeout" (seconds), "max_memory" (bytes), "optimize", "allow_tf32"
+ *   numbers: "threads", "timeout" (seconds), "max_memory" (bytes), "optimize", "allow_tf32",
+ *            "use_callers_arena"
  *   text:    "device", "external_data_folder"; "outputs" and "disabled_rules" add one each time */
 MINIRT_API minirt_status minirt_load_options_create(minirt_load_options** options);
 MINIRT_API minirt_status minirt_load_options_set_number(minirt_load_options* options,
@@ -135,6 +140,8 @@ MINIRT_API size_t minirt_model_output_count(const minirt_model* model);
 MINIRT_API const minirt_value_info* minirt_model_input(const minirt_model* model, size_t index);
 MINIRT_API const minirt_value_info* minirt_model_output(const minirt_model* model, size_t index);
 MINIRT_API const char* minirt_model_metadata(const minirt_model* model, const char* key);
+/* The keys, in sorted order; NULL beyond the last. */
+MINIRT_API const char* minirt_model_metadata_key(const minirt_model* model, size_t index);
 
 MINIRT_API const char* minirt_value_info_name(const minirt_value_info* info);
 /* For a sequence, the type and the shape are those of its items. */
@@ -147,6 +154,8 @@ MINIRT_API int64_t minirt_value_info_rank(const minirt_value_info* info);
 MINIRT_API int64_t minirt_value_info_extent(const minirt_value_info* info, size_t axis);
 /* Such as "batch"; empty unless the axis has a name. */
 MINIRT_API const char* minirt_value_info_axis_name(const minirt_value_info* info, size_t axis);
+/* For an output of ZipMap, the label of each column. Otherwise NULL. */
+MINIRT_API const minirt_tensor* minirt_value_info_labels(const minirt_value_info* info);
 
 /* Computes the named outputs. Any number of threads may run one model at once.
  *
@@ -159,6 +168,37 @@ MINIRT_API minirt_status minirt_model_run(const minirt_model* model,
                                           minirt_tensor* const* inputs, size_t input_count,
                                           const char* const* output_names, minirt_tensor** outputs,
                                           size_t output_count);
+
+/* An operator of your own, as minirt::CustomOperator describes it. Both callbacks receive
+ * `context`, which must outlive the models, and a call, which lasts until they return. Any status
+ * but MINIRT_OK fails the node, with the message of the callback's latest failure. */
+typedef minirt_status (*minirt_operator_callback)(void* context, minirt_call* call);
+MINIRT_API minirt_status minirt_load_options_add_operator(
+    minirt_load_options* options, const char* domain, const char* name, size_t required_inputs,
+    minirt_operator_callback shape_rule, minirt_operator_callback run, void* context);
+
+/* In either callback. */
+MINIRT_API size_t minirt_call_input_count(const minirt_call* call);
+/* NULL if the node has no such attribute. */
+MINIRT_API const minirt_tensor* minirt_call_attribute(const minirt_call* call, const char* name);
+/* Returns a status for the callback to return, which carries this message. */
+MINIRT_API minirt_status minirt_call_fail(minirt_call* call, const char* message);
+
+/* In a shape rule. NULL if the node leaves the input out. */
+MINIRT_API const minirt_value_info* minirt_call_input_info(const minirt_call* call, size_t index);
+/* Gives the type of the next output. An extent of -1 is open: it equals the inputs' axis of the
+ * name in `axis_names`, or else `run` chooses it. `axis_names` and its entries may be NULL. */
+MINIRT_API minirt_status minirt_call_add_output(minirt_call* call, minirt_dtype dtype,
+                                                const int64_t* extents,
+                                                const char* const* axis_names, size_t rank);
+
+/* In `run`. NULL if the node leaves the input out. */
+MINIRT_API const minirt_tensor* minirt_call_input(const minirt_call* call, size_t index);
+/* Zeros to write over. NULL if it holds strings or has an open extent, and so must be set. */
+MINIRT_API minirt_tensor* minirt_call_output(minirt_call* call, size_t index);
+/* Sets an output to a copy of the tensor. */
+MINIRT_API minirt_status minirt_call_set_output(minirt_call* call, size_t index,
+                                                const minirt_tensor* tensor);
 
 #ifdef __cplusplus
 }

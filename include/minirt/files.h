@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "minirt/export.h"
+#include "minirt/options.h"
 #include "minirt/tensor.h"
 #include "minirt/value_info.h"
 
@@ -24,12 +25,13 @@ struct ModelSummary {
   /// Nodes per operator, those in subgraphs included.
   std::map<std::string, std::int64_t> operator_counts;
   std::int64_t weight_bytes = 0;
-  /// The operators that make Model::load refuse this model.
+  /// The operators that make Model::load refuse this model, with the same options.
   std::vector<std::string> unsupported_operators;
 };
 
 /// Describes a model without preparing to run it, even if it has unsupported operators.
-MINIRT_API ModelSummary summarize_model(const std::filesystem::path& path);
+MINIRT_API ModelSummary summarize_model(const std::filesystem::path& path,
+                                        const LoadOptions& options = {});
 
 /// Reads a `.pb` file as ONNX's test data has them. The bytes do not say whether they are a tensor,
 /// a sequence or an optional, so `expected` does. The name is empty if the file has none.

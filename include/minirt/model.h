@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -15,6 +16,17 @@
 
 namespace minirt {
 
+/// What a model's file says about itself, under ONNX's names.
+struct ModelDescription {
+  std::string producer_name = {};
+  std::string producer_version = {};
+  std::string domain = {};
+  std::int64_t version = 0;
+  std::string doc_string = {};
+  std::string graph_name = {};
+  std::string graph_doc_string = {};
+};
+
 /// A loaded model. It never changes, so any number of threads may run it at once. Copies are
 /// cheap and share the weights.
 class MINIRT_API Model {
@@ -27,6 +39,7 @@ class MINIRT_API Model {
   const std::vector<ValueInfo>& outputs() const noexcept;
   /// The model's metadata_props.
   const std::map<std::string, std::string>& metadata() const noexcept;
+  const ModelDescription& description() const noexcept;
   /// The most threads that one run uses.
   int threads() const noexcept;
 
@@ -37,7 +50,7 @@ class MINIRT_API Model {
   /// must have the right type and shape and overlap no input; an empty Tensor is replaced.
   void run_into(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options = {}) const;
 
-  /// The library's own view of the model.
+  /// The library's own view of the model, which is no part of the API.
   class Impl;
   const Impl& impl() const noexcept { return *impl_; }
 

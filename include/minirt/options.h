@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "minirt/custom_operator.h"
+
 namespace minirt {
 
 using Seconds = std::chrono::duration<double>;
-
-// Later versions add members at the end of these structs, so set them by name.
 
 struct LoadOptions {
   /// The most threads that one run uses. 0 means the cores that this process may use.
@@ -33,6 +33,11 @@ struct LoadOptions {
   std::filesystem::path external_data_folder = {};
   /// Lets a GPU round the factors of float32 matrix products and convolutions to 11 bits.
   bool allow_tf32 = false;
+  /// For a host that uses oneTBB: loading and running use the task arena that the calling thread
+  /// is in, and its size takes the place of `threads`.
+  bool use_callers_arena = false;
+  /// The model keeps copies of them.
+  std::vector<CustomOperator> operators = {};
 };
 
 /// One execution of one kernel.

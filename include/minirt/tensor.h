@@ -67,7 +67,7 @@ class MINIRT_API Tensor {
   static Tensor view(std::span<T>&& elements, Shape shape) {
     return view(static_cast<std::span<T>&>(elements), std::move(shape));
   }
-  /// As above, for a type known only at run time. The tensor keeps `owner` alive.
+  /// As above, for numbers whose type is known only at run time. The tensor keeps `owner` alive.
   static Tensor view(DType dtype, void* elements, Shape shape,
                      std::shared_ptr<const void> owner = {});
   static Tensor view(DType dtype, const void* elements, Shape shape,
@@ -82,7 +82,7 @@ class MINIRT_API Tensor {
   /// False for a view of memory that something else must keep alive.
   bool owns_memory() const noexcept { return owner_ != nullptr; }
 
-  /// The elements. Throws if T does not match dtype().
+  /// The elements, which last as long as this tensor or a copy. Throws if T does not match dtype().
   template <typename T>
   std::span<const T> data() const {
     require_dtype(dtype_of<T>());
@@ -110,6 +110,8 @@ class MINIRT_API Tensor {
   Tensor cast(DType dtype) const;
 
  private:
+  friend class SequenceRoom;
+
   void require_dtype(DType expected) const;
   void require_size(std::size_t given) const;
 
@@ -140,8 +142,11 @@ class MINIRT_API TensorMap {
   const Tensor* find(std::string_view name) const noexcept;
 
   /// Throws an error that lists the names if there is none such.
-  const Tensor& operator[](std::string_view name) const;
-  const Tensor& operator[](std::size_t index) const;
+  const Tensor& operator[](std::string_view name) const&;
+  const Tensor& operator[](std::size_t index) const&;
+  /// A temporary map hands out a tensor of its own, so that a reference to it does not dangle.
+  Tensor operator[](std::string_view name) && { return (*this)[name]; }
+  Tensor operator[](std::size_t index) && { return (*this)[index]; }
 
   std::size_t size() const noexcept { return entries_.size(); }
   bool empty() const noexcept { return entries_.empty(); }

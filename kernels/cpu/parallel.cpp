@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <optional>
 #include <utility>
 
 #include "core/limits.h"
@@ -18,7 +19,8 @@ namespace minirt::cpu {
 
 struct Team::State {
   int threads = 1;
-  tbb::task_arena arena;
+  /// Absent for a team that borrows its caller's.
+  std::optional<tbb::task_arena> arena;
 };
 
 namespace {
@@ -72,8 +74,8 @@ class TaskGroup {
  private:
   Team::State* team_ = active_team;
   const Limits* limits_ = current_limits();
-  /// That of the caller's thread, or -1 if a worker made the group.
-  int core_ = thread_index() == 0 ? os::current_core() : -1;
+  /// That of the caller's thread, or -1 if a worker made the group or the threads are the host's.
+  int core_ = team_->arena && thread_index() == 0 ? os::current_core() : -1;
   tbb::task_group_context context_{tbb::task_group_context::isolated,
                                    tbb::task_group_context::fp_settings};
   tbb::task_group group_{context_};
@@ -109,7 +111,8 @@ class alignas(kAlignment) Share {
 
 /// Free when this thread is in the arena already.
 void in_arena(FunctionRef<void()> work) {
-  active_team->arena.execute(work);
+  if (!active_team->arena) return work();
+  active_team->arena->execute(work);
 }
 
 }  // namespace
@@ -120,14 +123,18 @@ Team::Team(int threads) {
       tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
   state_ = std::make_unique<State>();
   state_->threads = threads;
-  state_->arena.initialize(std::min(threads, allowed));
+  if (threads > 0) state_->arena.emplace(std::min(threads, allowed)).initialize();
 }
 
 Team::~Team() = default;
 
 void Team::run(FunctionRef<void()> work) {
   const TeamScope team(state_.get());
-  work();
+  if (state_->arena) return work();
+  state_->threads = tbb::this_task_arena::max_concurrency();
+  // While it waits, this thread must not take up a task of the host's, which would run under our
+  // limits and floating-point mode, and might want a lock that our caller holds.
+  tbb::this_task_arena::isolate(work);
 }
 
 int team_size() {

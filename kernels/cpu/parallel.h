@@ -14,7 +14,7 @@ namespace minirt::cpu {
 /// of the process.
 class Team {
  public:
-  explicit Team(int threads);
+  explicit Team(int threads);  ///< With 0, the team is whichever task arena `run` is called in.
   ~Team();
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;

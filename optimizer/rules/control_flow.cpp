@@ -30,6 +30,7 @@ Outcome inline_branch(Rewriter& rewriter, const Node& node) {
     copy.opset = inner->opset;
     copy.definition = inner->definition;
     copy.signature = inner->signature;
+    copy.custom = inner->custom;
     rewriter.graph().history()->set_original(copy.id, inner->name);
     for (std::size_t index = 0; index < copy.outputs.size(); ++index) {
       const Value& original = *inner->outputs[index];

@@ -34,6 +34,7 @@ class ValueInfo:
     shape: list[Dimension] | None
     is_sequence: bool
     is_optional: bool
+    labels: Tensor
 
 class Cancellation:
     def request(self) -> None: ...
@@ -44,6 +45,15 @@ class LoadOptions:
     threads: int
     device: str
     optimize: bool
+    allow_tf32: bool
+
+class ModelDescription:
+    producer_name: str
+    domain: str
+    version: int
+    doc_string: str
+    graph_name: str
+    graph_doc_string: str
 
 class Model:
     @staticmethod
@@ -53,6 +63,7 @@ class Model:
     def inputs(self) -> list[ValueInfo]: ...
     def outputs(self) -> list[ValueInfo]: ...
     def metadata(self) -> dict[str, str]: ...
+    def description(self) -> ModelDescription: ...
     def run(
         self,
         inputs: list[tuple[str, Tensor]],

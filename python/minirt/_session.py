@@ -14,7 +14,7 @@ from typing import Any
 
 from . import _core
 from ._options import GraphOptimizationLevel, RunOptions, SessionOptions
-from ._values import STRING, TYPES, from_tensor, to_tensor
+from ._values import TYPES, from_tensor, to_tensor
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -34,23 +34,21 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
-    """The model's metadata_props."""
+    """What the model's file says about itself."""
 
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
     custom_metadata_map: dict[str, str]
 
 
 def class_labels(model: _core.Model) -> dict[str, list[Any]]:
     """Return the labels of each output of ZipMap, which minirt keeps as a tensor of scores."""
-    metadata, outputs = model.metadata(), model.outputs()
-    # The labels come as text. A classifier also returns its best one, in their real type.
-    are_strings = any(info.dtype == STRING for info in outputs)
-    found: dict[str, list[Any]] = {}
-    for info in outputs:
-        if (text := metadata.get(f"{info.name}.labels")) is not None:
-            labels = text.split("\n")
-            are_numbers = not are_strings and all(x.removeprefix("-").isdecimal() for x in labels)
-            found[info.name] = list(map(int, labels)) if are_numbers else labels
-    return found
+    found = {info.name: from_tensor(info.labels) for info in model.outputs()}
+    return {name: labels.tolist() for name, labels in found.items() if labels is not None}
 
 
 def describe(info: _core.ValueInfo, labels: list[Any] | None = None) -> NodeArg:
@@ -113,6 +111,7 @@ class InferenceSession:
                 warnings.warn(f"minirt has no {provider}, so it is skipped", stacklevel=3)
                 continue
             options.device = f"cuda:{settings.get('device_id', 0)}" if provider == CUDA else "cpu"
+            options.allow_tf32 = str(settings.get("use_tf32", 0)) in ("1", "True")
             try:
                 if isinstance(self._source, bytes):
                     self._model = _core.Model.load_from_memory(self._source, options)
@@ -137,7 +136,16 @@ class InferenceSession:
 
     def get_modelmeta(self) -> ModelMetadata:
         """Return the model's metadata."""
-        return ModelMetadata(self._model.metadata())
+        about = self._model.description()
+        return ModelMetadata(
+            producer_name=about.producer_name,
+            graph_name=about.graph_name,
+            domain=about.domain,
+            description=about.doc_string,
+            graph_description=about.graph_doc_string,
+            version=about.version,
+            custom_metadata_map=self._model.metadata(),
+        )
 
     def get_providers(self) -> list[str]:
         """Name the providers in use."""

@@ -9,7 +9,9 @@
 #define SUCCEEDS(call) check((call) == MINIRT_OK, __LINE__)
 #define FAILS(call, status, cause) \
   check((call) == (status) && strstr(minirt_last_error(), (cause)) != NULL, __LINE__)
-#define HEADER "<ir_version: 8, opset_import: [\"\": 17], metadata_props: [\"author\": \"us\"]> g "
+#define HEADER                                                                                \
+  "<ir_version: 8, opset_import: [\"\": 17, \"lab\": 1, \"ai.onnx.ml\": 1], metadata_props: " \
+  "[\"author\": \"us\"]> g "
 
 static const char* const kX = "x";
 static const char* const kY = "y";
@@ -52,6 +54,8 @@ static void test_descriptions(void) {
   CHECK(strcmp(minirt_value_info_axis_name(input, 0), "batch") == 0);
   CHECK(strcmp(minirt_model_metadata(model, "author"), "us") == 0);
   CHECK(minirt_model_metadata(model, "absent") == NULL);
+  CHECK(strcmp(minirt_model_metadata_key(model, 0), "author") == 0);
+  CHECK(minirt_model_metadata_key(model, 1) == NULL);
   CHECK(strchr(minirt_version(), '.') != NULL);
   minirt_model_free(model);
 }
@@ -150,12 +154,84 @@ static void test_failures_are_statuses(void) {
   minirt_model_free(model);
 }
 
+/* lab.Scale gives its input times an attribute, and again with an extent that it chooses. */
+static minirt_status scale_rule(void* context, minirt_call* call) {
+  const minirt_value_info* x = minirt_call_input_info(call, 0);
+  const int64_t extents[] = {minirt_value_info_extent(x, 0), minirt_value_info_extent(x, 1)};
+  const char* const names[] = {minirt_value_info_axis_name(x, 0), NULL};
+  const int64_t open = -1;
+  (void)context;
+  CHECK(minirt_call_input_count(call) == 1 && minirt_call_input(call, 0) == NULL);
+  if (minirt_call_attribute(call, "by") == NULL) return minirt_call_fail(call, "it needs by");
+  SUCCEEDS(minirt_call_add_output(call, MINIRT_FLOAT32, extents, names, 2));
+  return minirt_call_add_output(call, MINIRT_FLOAT32, &open, NULL, 1);
+}
+
+static minirt_status scale_run(void* context, minirt_call* call) {
+  const float factor = first_of(minirt_call_attribute(call, "by"));
+  const int64_t count = 1;
+  float scaled = factor * first_of(minirt_call_input(call, 0));
+  void* elements = NULL;
+  minirt_tensor* chosen = NULL;
+  SUCCEEDS(minirt_tensor_mutable_data(minirt_call_output(call, 0), MINIRT_FLOAT32, &elements));
+  *(float*)elements = scaled;
+  CHECK(minirt_call_output(call, 1) == NULL);
+  SUCCEEDS(minirt_tensor_view(MINIRT_FLOAT32, &scaled, &count, 1, &chosen));
+  SUCCEEDS(minirt_call_set_output(call, 1, chosen));
+  minirt_tensor_free(chosen);
+  return *(const minirt_status*)context;
+}
+
+static void test_a_custom_operator(void) {
+  const char* const without = HEADER "(float[n, 1] x) => (float[?, ?] y) { y = lab.Scale(x) }";
+  minirt_status outcome = MINIRT_OK;
+  minirt_load_options* options = NULL;
+  minirt_model* model = NULL;
+  SUCCEEDS(minirt_load_options_create(&options));
+  SUCCEEDS(minirt_load_options_add_operator(options, "lab", "Scale", 1, scale_rule, scale_run,
+                                            &outcome));
+  FAILS(minirt_model_load_from_memory(without, strlen(without), options, &model),
+        MINIRT_INVALID_MODEL, "lab::Scale): it needs by");
+  model = load(HEADER
+               "(float[n, 1] x) => (float[?, ?] a, float[?, ?] y) {"
+               "a, b = lab.Scale <by = 3.0> (x) y = Add(a, b) }",
+               options);
+  minirt_load_options_free(options);
+  CHECK(strcmp(minirt_value_info_axis_name(minirt_model_output(model, 0), 0), "n") == 0);
+
+  float value = 2;
+  minirt_tensor* input = row_of(&value, 1);
+  minirt_tensor* output = NULL;
+  SUCCEEDS(minirt_model_run(model, NULL, &kX, &input, 1, &kY, &output, 1));
+  CHECK(first_of(output) == 12);
+  outcome = 77;
+  FAILS(minirt_model_run(model, NULL, &kX, &input, 1, &kY, &output, 1), MINIRT_RUN_FAILED, "77");
+  minirt_tensor_free(output);
+  minirt_tensor_free(input);
+  minirt_model_free(model);
+}
+
+static void test_labels(void) {
+  minirt_model* model = load(HEADER
+                             "(float[n, 2] x) => (seq(map(int64, float)) y) {"
+                             "y = ai.onnx.ml.ZipMap <classlabels_int64s = [5, 7]> (x) }",
+                             NULL);
+  const void* labels = NULL;
+  CHECK(minirt_value_info_labels(minirt_model_input(model, 0)) == NULL);
+  SUCCEEDS(minirt_tensor_data(minirt_value_info_labels(minirt_model_output(model, 0)), MINIRT_INT64,
+                              &labels));
+  CHECK(((const int64_t*)labels)[1] == 7);
+  minirt_model_free(model);
+}
+
 int main(void) {
   test_descriptions();
   test_outputs_are_the_callers_or_outlive_the_model();
   test_options();
   test_strings_and_sequences();
   test_failures_are_statuses();
+  test_a_custom_operator();
+  test_labels();
   puts("All checks passed");
   return 0;
 }

@@ -78,7 +78,7 @@ def test_the_library_is_small_versioned_and_exports_only_its_own_symbols(library
     assert library.stat().st_size <= 12e6
     assert "soname: [libminirt.so.0]" in call("readelf", "--dynamic", library)
     symbols = call("nm", "--dynamic", "--defined-only", "--demangle", library).splitlines()
-    own = r"\w+ \w ((typeinfo|typeinfo name|vtable) for )?minirt(::|_)"
+    own = r"\w+ \w ((typeinfo|typeinfo name|vtable) for )?minirt(::|_)|0+ A MINIRT_C"
     assert [symbol for symbol in symbols if not re.match(own, symbol)] == []
 
 
@@ -101,6 +101,10 @@ def test_the_c_api(build):
 
 def test_the_stream_example(build):
     assert re.findall(r"\d+", call(build(ROOT / "examples/stream.cpp"))) == ["2", "2", "5"]
+
+
+def test_the_custom_operator_example(build):
+    assert call(build(ROOT / "examples/custom_operator.cpp")) == "Median: 2\nMedian: 20\n"
 
 
 def test_the_documented_code_compiles(build, tmp_path):

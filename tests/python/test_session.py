@@ -28,7 +28,8 @@ FOLDER = Path(ort.__file__).parent.parent
 
 
 def model(graph):
-    header = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3], metadata_props: ["a": "b"]>'
+    header = """<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3], producer_name: "us",
+        domain: "lab", model_version: 3, doc_string: "A test", metadata_props: ["a": "b"]>"""
     return onnx.parser.parse_model(f"{header} main {graph}").SerializeToString()
 
 
@@ -53,7 +54,9 @@ def test_descriptions_are_spelt_as_onnxruntime_spells_them():
     )
     assert described(ours.get_inputs()) == described(theirs.get_inputs())
     assert described(ours.get_outputs()) == described(theirs.get_outputs())
-    assert ours.get_modelmeta().custom_metadata_map == {"a": "b"}
+    about = vars(ours.get_modelmeta())
+    assert about == {name: getattr(theirs.get_modelmeta(), name) for name in about}
+    assert all(about[name] for name in about if name != "graph_description")
 
 
 class OnlyDlpack:
@@ -94,7 +97,7 @@ def test_strings_and_sequences():
 
 
 @pytest.mark.parametrize(
-    ("key", "labels"), [("int64", "int64s = [-1, 5, 7]"), ("string", 'strings = ["a", "b", "c"]')]
+    ("key", "labels"), [("int64", "int64s = [-1, 5, 7]"), ("string", 'strings = ["1", "2", "3"]')]
 )
 def test_zipmap_gives_a_list_of_dicts(key, labels):
     ours, theirs = both(
@@ -103,6 +106,7 @@ def test_zipmap_gives_a_list_of_dicts(key, labels):
     )
     assert ours.run(None, {"x": X}) == theirs.run(None, {"x": X})
     assert described(ours.get_outputs()) == described(theirs.get_outputs())
+    assert ours.get_modelmeta().custom_metadata_map == {"a": "b"}
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,8 @@ def check(minirt, model, x):
     found = np.load("out.npz")
     for name, expected in onnxruntime_outputs(onnxruntime_session("model.onnx"), {"X": x}).items():
         if isinstance(expected, list):  # ZipMap's dictionaries.
-            metadata = json.loads(minirt("info", "model.onnx", "--json").stdout)["metadata"]
-            keys = {str(key): key for key in expected[0]}
-            labels = [keys[label] for label in metadata[f"{name}.labels"].split("\n")]
+            outputs = json.loads(minirt("info", "model.onnx", "--json").stdout)["outputs"]
+            (labels,) = (output["labels"] for output in outputs if output["name"] == name)
             expected = np.array([[row[label] for label in labels] for row in expected], np.float32)
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(found[name], expected, 1e-4, 1e-5, strict=True)
