@@ -55,7 +55,9 @@ void dequantize_rule(ShapeContext& context) {
 }
 
 void integer_product_rule(ShapeContext& context) {
-  context.set_dtype(0, context.attributes().dtype("to"));
+  const auto* epilogue = std::get_if<MapProgram>(context.attributes().find("epilogue"));
+  context.set_dtype(
+      0, epilogue != nullptr ? epilogue->result_type() : context.attributes().dtype("to"));
   find_operator(context.node().op == kIntegerConvOp ? "Conv" : "MatMul")->shape_rule(context);
 }
 

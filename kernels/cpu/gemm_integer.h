@@ -1,19 +1,33 @@
 #pragma once
 
-// Exact products of small integers. Two int16 that follow each other along the depth take the place
-// of one float32, so that packing, blocking and the gathering of windows are those of floats, and
-// only the register tile differs.
+// Exact products of bytes with constant weights. A matrix product is a convolution with no window.
 
+#include <cstdint>
 #include <memory>
 
+#include "kernels/kernel.h"
 #include "kernels/problems.h"
 
 namespace minirt::cpu {
 
-/// Makes a GemmProblem or a ConvProblem that has these weights multiply pairs of int16. They must
-/// be fresh from `pack`, and not depthwise. Sums are int32; `result` is that or float32, which
-/// alone may have a bias or an epilogue.
-std::shared_ptr<const PackedWeights> as_integer_pairs(
-    const std::shared_ptr<const PackedWeights>& packed, DType result);
+/// Weights less their zero point. Those of one output differ by at most 255.
+struct IntegerWeights {
+  const std::int16_t* data;
+  std::int64_t groups;
+  /// Per group.
+  std::int64_t outputs;
+  std::int64_t inputs;
+  /// They have a stride of 1.
+  std::int64_t taps;
+  std::int64_t output_stride;
+  std::int64_t input_stride;
+};
+
+std::shared_ptr<const PackedWeights> pack_integers(const IntegerWeights& weights);
+
+/// Convolves x - zero, which are uint8 or int8, with filters from pack_integers. Sums are int32.
+/// `result` is that or float32, or else what an epilogue gives, which may be of any type.
+/// Inputs: x, zero (one element), then the epilogue's. Outputs: y.
+Kernel prepare_integers(const ConvProblem& problem, DType result);
 
 }  // namespace minirt::cpu

@@ -1,8 +1,9 @@
 #include "optimizer/lowerings/quantization.h"
 
+#include <utility>
+
 #include "core/dtype.h"
 #include "graph/ops/quantization.h"
-#include "optimizer/match.h"
 
 namespace minirt {
 namespace {
@@ -13,19 +14,18 @@ bool is_single(const Value* value) {
   return value->type.shape && product(*value->type.shape) == 1;
 }
 
-Value* integer_conv(Builder& builder, const Node& node, const Quantized& x, const Quantized& w,
-                    DType result) {
-  if (!w.values->type.shape) throw NotKnown{};
-  const std::size_t rank = w.values->type.shape->size();
-  require(rank >= 3, "the filters must have at least 3 axes, not {}", rank);
-  Value* x_zero = x.zero == nullptr || is_single(x.zero) ? aligned(builder, x.zero, 0)
-                                                         : builder.reshape(x.zero, {});
-  Attributes attributes = node.attributes;
-  attributes.set("to", static_cast<std::int64_t>(result));
-  return builder.add(std::string(kIntegerConvOp),
-                     {centered(builder, x.values, x_zero),
-                      centered(builder, w.values, aligned(builder, w.zero, rank - 1))},
-                     attributes);
+/// values - zero as int16, for integers of up to 8 bits.
+Value* centered(Builder& builder, Value* values, Value* zero) {
+  if (zero == nullptr) return builder.cast(values, DType::Int16);
+  return builder.add("Sub", {builder.cast(values, DType::Int16), builder.cast(zero, DType::Int16)});
+}
+
+void check_factor(const Quantized& factor) {
+  const DType dtype = factor.values->type.dtype;
+  if (dtype == DType::Undefined) throw NotKnown{};
+  require(is_integer(dtype) && dtype_bits(dtype) <= 8, "a quantized factor cannot be {}", dtype);
+  require(factor.zero == nullptr || factor.zero->type.dtype == dtype,
+          "a zero point must have its values' type");
 }
 
 Quantized triple_at(const Node& node, std::size_t first) {
@@ -74,11 +74,6 @@ std::vector<Value*> lower_dynamic_quantize(Builder& builder, const Node& node) {
   return {values, scale, zero};
 }
 
-bool is_same_zero(const Value* left, const Value* right) {
-  const auto number = [](const Value* zero) { return zero != nullptr ? scalar_value(zero) : 0.0; };
-  return left == right || (number(left) && number(left) == number(right));
-}
-
 }  // namespace
 
 Quantized quantize_dynamically(Builder& builder, Value* x) {
@@ -98,37 +93,6 @@ Quantized quantize_dynamically(Builder& builder, Value* x) {
   return {builder.add("QuantizeLinear", {x, scale, zero_point}), scale, zero_point};
 }
 
-Value* try_steps_before_storage(Builder& builder, const Value* values, const Value* zero) {
-  const Node* node = produced_by(values, "QuantizeLinear");
-  if (node == nullptr || !is_integer(values->type.dtype) || node->attributes.flag("precision") ||
-      node->input(0)->type.dtype != kFloat || !is_single(node->input(1)) ||
-      !is_same_zero(node->input(2), zero)) {
-    return nullptr;
-  }
-  const auto bound = [&](double stored) {
-    if (node->input(2) == nullptr) return builder.scalar(stored, kFloat);
-    Value* own_zero = builder.cast(builder.reshape(node->input(2), {}), kFloat);
-    return builder.add("Sub", {builder.scalar(stored, kFloat), own_zero});
-  };
-  const auto [low, high] = integer_range(values->type.dtype);
-  Value* scale = builder.cast(aligned(builder, node->input(1), 0), kFloat);
-  Value* steps = builder.add("Round", {builder.add("Div", {node->input(0), scale})});
-  return builder.add("Clip", {steps, bound(low), bound(high)});
-}
-
-Value* centered(Builder& builder, Value* values, Value* zero) {
-  const DType dtype = values->type.dtype;
-  if (dtype == DType::Undefined) throw NotKnown{};
-  require(is_integer(dtype) && dtype_bits(dtype) <= 8, "a quantized factor cannot be {}", dtype);
-  require(zero == nullptr || zero->type.dtype == dtype, "a zero point must have its values' type");
-  if (Value* steps = try_steps_before_storage(builder, values, zero)) {
-    // With a constant scale they may come from the epilogue of a product, which gives only floats.
-    return values->producer->input(1)->is_constant() ? steps : builder.cast(steps, DType::Int16);
-  }
-  if (zero == nullptr) return builder.cast(values, DType::Int16);
-  return builder.add("Sub", {builder.cast(values, DType::Int16), builder.cast(zero, DType::Int16)});
-}
-
 Value* aligned(Builder& builder, Value* parameter, std::size_t trailing) {
   if (parameter == nullptr) return nullptr;
   if (!parameter->type.shape) throw NotKnown{};
@@ -141,10 +105,38 @@ Value* aligned(Builder& builder, Value* parameter, std::size_t trailing) {
 }
 
 Value* integer_matmul(Builder& builder, const Quantized& a, const Quantized& b, DType result) {
+  check_factor(a);
+  check_factor(b);
+  Value* values = a.values;
+  Value* zero = aligned(builder, a.zero, 1);
+  if (zero != nullptr && !is_single(zero))
+    values = centered(builder, values, std::exchange(zero, nullptr));
   return builder.add(std::string(kIntegerMatMulOp),
-                     {centered(builder, a.values, aligned(builder, a.zero, 1)),
-                      centered(builder, b.values, aligned(builder, b.zero, 0))},
+                     {values, centered(builder, b.values, aligned(builder, b.zero, 0)),
+                      zero != nullptr ? zero : builder.scalar(0, values->type.dtype)},
                      {{"to", static_cast<std::int64_t>(result)}});
+}
+
+Value* integer_conv(Builder& builder, const Node& node, const Quantized& x, const Quantized& w,
+                    DType result) {
+  if (!w.values->type.shape) throw NotKnown{};
+  const std::size_t rank = w.values->type.shape->size();
+  require(rank >= 3, "the filters must have at least 3 axes, not {}", rank);
+  check_factor(x);
+  check_factor(w);
+  Value* zero =
+      x.zero != nullptr ? builder.reshape(x.zero, {}) : builder.scalar(0, x.values->type.dtype);
+  Attributes attributes = node.attributes;
+  attributes.set("to", static_cast<std::int64_t>(result));
+  return builder.add(
+      std::string(kIntegerConvOp),
+      {x.values, centered(builder, w.values, aligned(builder, w.zero, rank - 1)), nullptr, zero},
+      attributes);
+}
+
+bool is_integer_product(const Value* value) {
+  const Node* node = value->producer;
+  return node != nullptr && (node->op == kIntegerMatMulOp || node->op == kIntegerConvOp);
 }
 
 Value* product_scale(Builder& builder, const Quantized& a, const Quantized& b) {

@@ -16,13 +16,6 @@ struct Quantized {
 /// DynamicQuantizeLinear. Unlike in ONNX's function body, zeros get a scale of 1 and not of 0.
 Quantized quantize_dynamically(Builder& builder, Value* x);
 
-/// For a value that is a QuantizeLinear's result with this zero point: what that is before the zero
-/// point is added and it is stored, as float32. Otherwise null.
-Value* try_steps_before_storage(Builder& builder, const Value* values, const Value* zero);
-
-/// values - zero, for integers of up to 8 bits.
-Value* centered(Builder& builder, Value* values, Value* zero);
-
 /// A parameter of one element as a scalar, and a vector with `trailing` more axes of length 1.
 Value* aligned(Builder& builder, Value* parameter, std::size_t trailing);
 
@@ -30,7 +23,13 @@ Value* aligned(Builder& builder, Value* parameter, std::size_t trailing);
 /// for each row of `a`, and for each column of `b`.
 Value* integer_matmul(Builder& builder, const Quantized& a, const Quantized& b, DType result);
 
-/// What that product is to be multiplied by, as float32.
+/// The same for a convolution with the node's attributes.
+Value* integer_conv(Builder& builder, const Node& node, const Quantized& x, const Quantized& w,
+                    DType result);
+
+bool is_integer_product(const Value* value);
+
+/// What a matrix product is to be multiplied by, as float32.
 Value* product_scale(Builder& builder, const Quantized& a, const Quantized& b);
 
 /// Quantizes sums * factor, with the result's scale and zero point.

@@ -1,10 +1,12 @@
 // Rules that make one pass over memory of several.
 
 #include <algorithm>
+#include <bit>
 
 #include "graph/ops/elementwise.h"
 #include "graph/ops/matrix.h"
 #include "graph/ops/quantization.h"
+#include "optimizer/lowerings/quantization.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 
@@ -32,6 +34,18 @@ std::optional<Chain> chain_of(const Node& node) {
   return Chain{std::move(*program), std::move(inputs)};
 }
 
+/// Finds a value, or else a constant that is the same number, to save a program's inputs.
+auto find_input(const std::vector<Value*>& inputs, const Value* value) {
+  const auto bits = [](const Value* input) -> std::optional<std::uint32_t> {
+    if (!input->is_constant() || input->type.dtype != DType::Float32 || input->type.shape != Dims{})
+      return {};
+    return std::bit_cast<std::uint32_t>(input->constant().data<float>().front());
+  };
+  return std::ranges::find_if(inputs, [&](const Value* input) {
+    return input == value || (bits(value) && bits(value) == bits(input));
+  });
+}
+
 /// Appends a chain's instructions to `whole`, which has all its inputs but `inner`: that one is the
 /// result of the instructions so far.
 void append(Chain& whole, const Chain& part, const Value* inner) {
@@ -44,7 +58,7 @@ void append(Chain& whole, const Chain& part, const Value* inner) {
       } else if (part.inputs[operand] == inner) {
         operand = first_result - 1;
       } else {
-        operand = std::ranges::find(whole.inputs, part.inputs[operand]) - whole.inputs.begin();
+        operand = find_input(whole.inputs, part.inputs[operand]) - whole.inputs.cbegin();
       }
     }
     whole.program.instructions.push_back(instruction);
@@ -54,7 +68,7 @@ void append(Chain& whole, const Chain& part, const Value* inner) {
 /// Adds those of the values that it does not have yet, but for `inner`.
 void add_inputs(Chain& whole, const std::vector<Value*>& values, const Value* inner) {
   for (Value* value : values) {
-    if (value == inner || std::ranges::count(whole.inputs, value) > 0) continue;
+    if (value == inner || find_input(whole.inputs, value) != whole.inputs.end()) continue;
     whole.inputs.push_back(value);
     whole.program.input_types.push_back(value->type.dtype);
   }
@@ -70,6 +84,13 @@ std::string_view obstacle(const Value* value, const Node& reader) {
   return "the result before it may be broadcast, and would be computed many times";
 }
 
+/// Whether a program ends by making bytes of float32.
+bool stores_bytes(const MapProgram& program) {
+  const MapInstruction& last = program.instructions.back();
+  return last.op == MapOp::Cast && (last.type == DType::UInt8 || last.type == DType::Int8) &&
+         program.register_type(last.operands[0]) == DType::Float32;
+}
+
 Outcome fuse_elementwise(Rewriter& rewriter, const Node& node) {
   const std::optional<Chain> second = chain_of(node);
   if (!second) return {};
@@ -82,6 +103,10 @@ Outcome fuse_elementwise(Rewriter& rewriter, const Node& node) {
     Chain whole;
     add_inputs(whole, first->inputs, inner);
     add_inputs(whole, second->inputs, inner);
+    if (std::ranges::count_if(whole.inputs, is_integer_product) > 1) {
+      reason = "each integer product is best requantized in its own epilogue";
+      continue;
+    }
     append(whole, *first, inner);
     append(whole, *second, inner);
     if (whole.inputs.size() <= MapProgram::kMaxInputs &&
@@ -106,8 +131,10 @@ Outcome fuse_epilogue(Rewriter& rewriter, const Node& node) {
     if (op == "MatMul") op = kFusedMatMulOp;
     const bool is_conv = op == kFusedConvOp || op == kIntegerConvOp;
     if (!is_conv && op != kFusedMatMulOp && op != kIntegerMatMulOp) continue;
+    const bool is_integer = is_integer_product(result);
     const bool is_float =
-        result->type.dtype == DType::Float32 && chain->program.result_type() == DType::Float32;
+        result->type.dtype == DType::Float32 && (chain->program.result_type() == DType::Float32 ||
+                                                 (is_integer && stores_bytes(chain->program)));
     reason = is_float ? obstacle(result, node) : "an epilogue takes and gives only float32";
     if (!reason.empty()) continue;
 
@@ -116,7 +143,7 @@ Outcome fuse_epilogue(Rewriter& rewriter, const Node& node) {
     add_inputs(epilogue, chain->inputs, nullptr);
     append(epilogue, *chain, nullptr);
     std::vector<Value*> inputs = product->inputs;
-    inputs.resize(is_conv ? 3 : 2);
+    inputs.resize((is_conv ? 3 : 2) + (is_integer ? 1 : 0));
     inputs.insert(inputs.end(), epilogue.inputs.begin() + 1, epilogue.inputs.end());
     Attributes attributes = product->attributes;
     attributes.set("epilogue", epilogue.program);

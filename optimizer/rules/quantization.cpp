@@ -19,14 +19,40 @@ namespace {
 
 constexpr DType kFloat = DType::Float32;
 
+/// The one number in a node's zero point, which is 0 if it has none.
+std::optional<double> constant_zero(const Node& node) {
+  return node.input(2) != nullptr ? scalar_value(node.input(2)) : 0.0;
+}
+
+/// Whether a QuantizeLinear's integers go only to a DequantizeLinear with the same zero point.
+bool is_dequantized_at_once(const Node& node) {
+  const Value* stored = node.output();
+  if (node.op != "QuantizeLinear" || stored->uses.empty() || !is_integer(stored->type.dtype) ||
+      node.input(0)->type.dtype != kFloat || node.attributes.flag("precision")) {
+    return false;
+  }
+  const Node* reader = stored->uses.front().node;
+  return reader != nullptr && reader->op == "DequantizeLinear" &&
+         is_read_only_by(stored, *reader) && scalar_value(node.input(1)) &&
+         scalar_value(reader->input(1)) && constant_zero(node) &&
+         constant_zero(node) == constant_zero(*reader);
+}
+
 Outcome skip_quantized_storage(Rewriter& rewriter, const Node& node) {
-  if (rewriter.is_portable() || produced_by(node.input(0), "QuantizeLinear") == nullptr) return {};
-  if (quantization_axis(ShapeContext(node))) return decline("its scale varies along an axis");
-  Value* steps = try_steps_before_storage(rewriter, node.input(0), node.input(2));
-  if (steps == nullptr) return decline("the QuantizeLinear has other types or another zero point");
-  Value* scale = rewriter.cast(aligned(rewriter, node.input(1), 0), kFloat);
-  return replace_with(
-      rewriter.cast(rewriter.add("Mul", {steps, scale}), node.output()->type.dtype));
+  const Node* quantize = produced_by(node.input(0), "QuantizeLinear");
+  if (quantize == nullptr) return {};
+  if (!is_dequantized_at_once(*quantize)) {
+    return decline("the integers are read elsewhere too, or a parameter is not one constant");
+  }
+  const auto number = [&](double value) { return rewriter.scalar(value, kFloat); };
+  const auto [low, high] = integer_range(node.input(0)->type.dtype);
+  const double zero = constant_zero(node).value();
+  Value* x = quantize->input(0);
+  const double step = scalar_value(quantize->input(1)).value();
+  if (step != 1) x = rewriter.add("Div", {x, number(step)});
+  x = rewriter.add("Clip", {rewriter.add("Round", {x}), number(low - zero), number(high - zero)});
+  x = rewriter.add("Mul", {x, number(scalar_value(node.input(1)).value())});
+  return replace_with(rewriter.cast(x, node.output()->type.dtype));
 }
 
 /// The DequantizeLinear that gives the value, if it reads integers of up to 8 bits.
@@ -35,28 +61,6 @@ const Node* from_small_integers(const Value* value) {
   if (node == nullptr) return nullptr;
   const DType dtype = node->input(0)->type.dtype;
   return is_integer(dtype) && dtype_bits(dtype) <= 8 ? node : nullptr;
-}
-
-bool is_small_bound(const Value* bound) {
-  const std::optional<double> number = bound != nullptr ? scalar_value(bound) : std::nullopt;
-  return number && std::abs(*number) <= 255 && *number == std::round(*number);
-}
-
-/// The value as whole numbers from -255 to 255, and one scale.
-std::optional<std::pair<Value*, Value*>> as_scaled_integers(Builder& builder, const Value* value) {
-  if (const Node* node = from_small_integers(value)) {
-    if (quantization_axis(ShapeContext(*node))) return {};
-    return std::pair(centered(builder, node->input(0), aligned(builder, node->input(2), 0)),
-                     builder.cast(aligned(builder, node->input(1), 0), kFloat));
-  }
-  // What skip-quantized-storage leaves. A NaN has no integer, so a model's own Round is not taken.
-  const Node* scaling = produced_by(value, "Mul");
-  if (scaling == nullptr || scaling->input(1)->type.shape != Dims{}) return {};
-  const Node* clip = produced_by(scaling->input(0), "Clip");
-  const Node* round = clip != nullptr ? produced_by(clip->input(0), "Round") : nullptr;
-  if (round == nullptr || round->opset != 0) return {};
-  if (!is_small_bound(clip->input(1)) || !is_small_bound(clip->input(2))) return {};
-  return std::pair(scaling->input(0), scaling->input(1));
 }
 
 Outcome multiply_as_integers(Rewriter& rewriter, const Node& node) {
@@ -78,28 +82,52 @@ Outcome multiply_as_integers(Rewriter& rewriter, const Node& node) {
     return decline("the weights' scale varies within a sum");
   }
   if (stored.size() > kMostDepth * stored.shape()[output_axis]) return decline("a sum is too long");
-  const auto input = as_scaled_integers(rewriter, node.input(0));
-  if (!input) return decline("its input is not quantized to 8 bits with one scale");
+  const Node* input = from_small_integers(node.input(0));
+  if (input == nullptr || quantization_axis(ShapeContext(*input))) {
+    return decline("its input is not quantized to 8 bits with one scale");
+  }
 
-  Value* factor = centered(rewriter, weights->input(0),
-                           aligned(rewriter, weights->input(2), rank - 1 - output_axis));
-  if (is_transposed) factor = rewriter.transpose(factor, {1, 0});
-  Attributes attributes = is_conv ? node.attributes : Attributes{};
-  attributes.set("to", static_cast<std::int64_t>(kFloat));
-  Value* sums = rewriter.add(std::string(is_conv ? kIntegerConvOp : kIntegerMatMulOp),
-                             {input->first, factor}, attributes);
+  const Quantized x = {input->input(0), input->input(1), input->input(2)};
+  Quantized w = {weights->input(0), weights->input(1), weights->input(2)};
+  if (is_transposed) w.values = rewriter.transpose(w.values, {1, 0});
+  Value* sums =
+      is_conv ? integer_conv(rewriter, node, x, w, kFloat) : integer_matmul(rewriter, x, w, kFloat);
   Value* alpha = rewriter.scalar(node.attributes.get_or("alpha", 1.0F), kFloat);
-  Value* scale = rewriter.cast(aligned(rewriter, weights->input(1), rank - 2), kFloat);
-  scale = rewriter.add("Mul", {rewriter.add("Mul", {input->second, scale}), alpha});
+  Value* x_scale = rewriter.cast(aligned(rewriter, x.scale, 0), kFloat);
+  Value* scale = rewriter.cast(aligned(rewriter, w.scale, rank - 2), kFloat);
+  scale = rewriter.add("Mul", {rewriter.add("Mul", {x_scale, scale}), alpha});
   Value* result = rewriter.add("Mul", {sums, scale});
   if (node.input(2) == nullptr) return replace_with(result);
   return replace_with(rewriter.add("Add", {result, aligned(rewriter, node.input(2), rank - 2)}));
 }
 
+/// Makes of a QuantizeLinear after multiply-as-integers what QLinearConv is: one factor per output.
+Outcome fold_quantization_scale(Rewriter& rewriter, const Node& node) {
+  const Node* addition = produced_by(node.input(0), "Add");
+  const Node* scaling =
+      produced_by(addition != nullptr ? addition->input(0) : node.input(0), "Mul");
+  if (scaling == nullptr || !is_integer_product(scaling->input(0)) ||
+      node.input(0)->type.dtype != kFloat || scalar_value(node.input(1)) == 1)
+    return {};
+  const bool is_fixed = scaling->input(1)->is_constant() &&
+                        (addition == nullptr || addition->input(1)->is_constant());
+  const double step = scalar_value(node.input(1)).value_or(0);
+  // A step near 0 could make infinities of both parts, and a NaN of their sum.
+  if (!is_fixed || !(std::abs(step) > 0x1p-40) || node.attributes.flag("precision")) {
+    return decline("the scales and the bias are not plain constants");
+  }
+  const auto in_steps = [&](Value* value) {
+    return rewriter.add("Div", {value, rewriter.scalar(step, kFloat)});
+  };
+  Value* x = rewriter.add("Mul", {scaling->input(0), in_steps(scaling->input(1))});
+  if (addition != nullptr) x = rewriter.add("Add", {x, in_steps(addition->input(1))});
+  return replace_with(rewriter.add("QuantizeLinear", {x, rewriter.scalar(1, kFloat), node.input(2)},
+                                   node.attributes));
+}
+
 Outcome fold_cast_into_integer_product(Rewriter& rewriter, const Node& node) {
   const Node* product = node.input(0)->producer;
-  if (product == nullptr || (product->op != kIntegerMatMulOp && product->op != kIntegerConvOp) ||
-      node.output()->type.dtype != kFloat) {
+  if (!is_integer_product(node.input(0)) || node.output()->type.dtype != kFloat) {
     return {};
   }
   if (!is_read_only_by(node.input(0), node)) return decline("the integers are read elsewhere too");
@@ -145,6 +173,7 @@ Outcome precompute_weights(Rewriter& rewriter, const Node& node) {
 
 Outcome quantization_to_program(Rewriter& rewriter, const Node& node) {
   const DType result = node.output()->type.dtype;
+  if (is_dequantized_at_once(node)) return decline("its integers need not be stored");
   const ShapeContext context(node);
   if (result == DType::Undefined || context.dtype(0) == DType::Undefined) return {};
   ShapeContext checked(node);
@@ -173,7 +202,7 @@ Outcome quantization_to_program(Rewriter& rewriter, const Node& node) {
 void add_quantization_rules(std::vector<Rule>& rules) {
   rules.push_back({"skip-quantized-storage",
                    "Rounds and clips in floats, where a value is quantized and dequantized again",
-                   Stage::Portable,
+                   Stage::Specializing,
                    {"DequantizeLinear"},
                    skip_quantized_storage});
   rules.push_back({"multiply-as-integers",
@@ -181,6 +210,12 @@ void add_quantization_rules(std::vector<Rule>& rules) {
                    Stage::Portable,
                    {"MatMul", kFusedMatMulOp, "Conv"},
                    multiply_as_integers});
+  rules.push_back(
+      {"fold-quantization-scale",
+       "Divides an integer product's scale and bias, and not its results, by their step",
+       Stage::Portable,
+       {"QuantizeLinear"},
+       fold_quantization_scale});
   rules.push_back({"fold-cast-into-integer-product",
                    "Has an integer product give floats, so that it can take an epilogue",
                    Stage::Portable,

@@ -1,6 +1,7 @@
-// Exact matrix products and convolutions of small integers. Constant weights are packed as pairs of
-// int16; otherwise the work is done in the fastest type that holds every sum.
+// Exact matrix products and convolutions of small integers. Bytes times constant weights have a
+// kernel of their own; otherwise the work is done in the fastest type that holds every sum.
 
+#include "core/dtype.h"
 #include "graph/ops/quantization.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/gemm_integer.h"
@@ -13,70 +14,34 @@ namespace {
 
 /// So many products of two numbers up to 255 sum to less than 2^24.
 constexpr std::int64_t kMostExactFloatDepth = 258;
+/// Narrower groups leave most of a tile of bytes empty.
+constexpr std::int64_t kLeastGroupWidth = 16;
 
-struct IntegerWeights {
+struct PackedFactor {
   std::shared_ptr<const PackedWeights> packed;
-  /// Or else they are packed as floats.
-  bool are_pairs;
+  /// Or else it is packed as floats.
+  bool is_bytes;
 };
 
-/// The elements as int16, with each two along the axis side by side; the last may be a zero.
-Tensor paired(const Tensor& weights, const AxisSplit& split) {
-  const Tensor narrow = weights.dtype() == DType::Int16 ? weights : weights.cast(DType::Int16);
-  const std::int64_t pairs = divide_up(split.length, 2);
-  Tensor result = Tensor::zeros(DType::Int16, {split.outer, pairs, split.inner, 2});
-  const std::int16_t* source = narrow.data<std::int16_t>().data();
-  std::int16_t* target = result.mutable_data<std::int16_t>().data();
-  for (std::int64_t outer = 0; outer < split.outer; ++outer) {
-    for (std::int64_t step = 0; step < split.length; ++step) {
-      std::int16_t* line = target + (outer * pairs + step / 2) * split.inner * 2 + step % 2;
-      for (std::int64_t inner = 0; inner < split.inner; ++inner) line[2 * inner] = *source++;
-    }
-  }
-  return result;
+bool has_weights(const Node& node) {
+  const Tensor& weights = node.input(1)->constant();
+  return weights.has_value() && weights.size() != 0;
 }
 
-/// The view as int16, with each two along the innermost axis of `order` passed off as a float32.
-View as_pairs(Engines& engines, const View& view, const Extents& order) {
-  const std::int64_t axis = order.back();
-  const std::int64_t length = view.shape[axis];
-  View pairs;
-  if (length % 2 == 0 && view.offset % 2 == 0) {
-    pairs = engines.arranged(view, order, DType::Int16);
-  } else {
-    Extents shape = view.shape;
-    shape[axis] = round_up(length, 2);
-    pairs = engines.allocate(DType::Int16, shape, order);
-    engines.copy(view, pairs.sliced(axis, 0, length));
-    engines.copy(engines.scalar(0, DType::Int16), pairs.sliced(axis, length, length % 2));
-  }
-  pairs.dtype = DType::Float32;
-  pairs.offset /= 2;
-  pairs.shape[axis] /= 2;
-  for (std::int64_t& stride : pairs.strides) stride /= 2;
-  pairs.strides[axis] = 1;
-  return pairs;
-}
-
-/// What is left of weights that were packed as pairs along an axis.
-View paired_placeholder(const View& weights, std::size_t axis) {
-  Extents shape = weights.shape;
-  shape[axis] = divide_up(shape[axis], 2);
-  return {kNoBuffer, DType::Float32, 0, shape, dense_strides(shape)};
+std::any pack_as_bytes(NodeSetup& setup, cpu::IntegerWeights layout) {
+  if (dtype_bits(setup.node().input(0)->type.dtype) > 8) return {};
+  const auto pack = [&](const Tensor& weights) {
+    layout.data = weights.data<std::int16_t>().data();
+    return cpu::pack_integers(layout);
+  };
+  return PackedFactor{setup.pack(1, format("bytes {}", layout.groups), pack), true};
 }
 
 std::any pack_integer_matmul(NodeSetup& setup) {
-  const Tensor& weights = setup.node().input(1)->constant();
-  if (!weights.has_value() || weights.size() == 0 || weights.shape().size() != 2) return {};
-  const DType result = setup.node().attributes.dtype("to");
-  const auto pack = [&](const Tensor& b) {
-    const std::int64_t k = b.shape()[0];
-    const std::int64_t n = b.shape()[1];
-    const Tensor pairs = paired(b, {1, k, n});
-    const GemmWeights layout{static_cast<const float*>(pairs.raw_data()), divide_up(k, 2), n, n, 1};
-    return cpu::as_integer_pairs(cpu::pack(layout), result);
-  };
-  return IntegerWeights{setup.pack(1, format("pairs {}", result), pack), true};
+  if (!has_weights(setup.node())) return {};
+  const Extents shape = setup.node().input(1)->constant().shape();
+  if (shape.size() != 2) return {};
+  return pack_as_bytes(setup, {nullptr, 1, shape[1], shape[0], 1, 1, shape[1]});
 }
 
 /// Only a convolution in groups is sure to be computed as plain sums of products.
@@ -85,81 +50,112 @@ bool is_exact_in_floats(const Extents& filters, std::int64_t groups) {
 }
 
 std::any pack_integer_conv(NodeSetup& setup) {
-  const Tensor& weights = setup.node().input(1)->constant();
-  if (!weights.has_value() || weights.size() == 0) return {};
-  const Attributes& attributes = setup.node().attributes;
-  const Extents shape = weights.shape();
-  ConvWeights layout = filter_layout(attributes, shape);
-  const std::int64_t taps = element_count(std::span(shape).subspan(2));
-  // No pair may span two groups. Groups of as many pairs as outputs would be taken for narrow
-  // ones, which have their own arithmetic.
-  const bool are_pairs = layout.groups == 1 || (shape[1] % 2 == 0 && shape[1] > 2 &&
-                                                shape[1] / 2 != shape[0] / layout.groups);
-  if (!are_pairs && !is_exact_in_floats(shape, layout.groups)) return {};
-  const DType result = attributes.dtype("to");
+  if (!has_weights(setup.node())) return {};
+  const Extents shape = setup.node().input(1)->constant().shape();
+  ConvWeights layout = filter_layout(setup.node().attributes, shape);
+  const std::int64_t outputs = shape[0] / layout.groups;
+  if (outputs >= kLeastGroupWidth || !is_exact_in_floats(shape, layout.groups)) {
+    const std::int64_t taps = element_count(std::span(shape).subspan(2));
+    return pack_as_bytes(setup,
+                         {nullptr, layout.groups, outputs, shape[1], taps, shape[1] * taps, taps});
+  }
   const auto pack = [&](const Tensor& filters) {
-    const Tensor values =
-        are_pairs ? paired(filters, {shape[0], shape[1], taps}) : filters.cast(DType::Float32);
-    layout.data = static_cast<const float*>(values.raw_data());
-    if (!are_pairs) return cpu::pack(layout);
-    layout.shape[1] = divide_up(shape[1], 2);
-    return cpu::as_integer_pairs(cpu::pack(layout), result);
+    const Tensor values = filters.cast(DType::Float32);
+    layout.data = values.data<float>().data();
+    return cpu::pack(layout);
   };
-  const std::string key = format("integer {} {} {} {}", result, layout.groups, join(layout.strides),
-                                 join(layout.dilations));
-  return IntegerWeights{setup.pack(1, key, pack), are_pairs};
+  const std::string key =
+      format("integer {} {} {}", layout.groups, join(layout.strides), join(layout.dilations));
+  return PackedFactor{setup.pack(1, key, pack), false};
 }
 
-/// Sets the output to `multiply(options)`, which is computed in `dtype`, with the node's epilogue.
-template <typename Multiply>
-void set_product(Binder& binder, DType dtype, std::size_t first_extra, Multiply multiply) {
-  const auto* weights = binder.state<IntegerWeights>();
-  ProductOptions options{weights != nullptr ? weights->packed : nullptr};
-  const auto* epilogue = std::get_if<MapProgram>(binder.attributes().find("epilogue"));
-  std::vector<View> extras = binder.inputs(first_extra);
-  if (dtype == DType::Float32) {
-    options.epilogue = std::exchange(epilogue, nullptr);
-    options.epilogue_inputs = extras;
+/// Binds either product, whose zero point is the input at `zero_index`.
+class IntegerBinding {
+ public:
+  IntegerBinding(Binder& binder, std::size_t zero_index)
+      : binder_(binder),
+        zero_(binder.input(zero_index)),
+        factor_(binder.state<PackedFactor>()),
+        options_{factor_ != nullptr ? factor_->packed : nullptr,
+                 std::get_if<MapProgram>(binder.attributes().find("epilogue")),
+                 binder.inputs(zero_index + 1)} {}
+
+  bool is_in_bytes() const { return factor_ != nullptr && factor_->is_bytes; }
+
+  /// `order` lays out both the input and the product, with their channels last.
+  void multiply_bytes(ConvProblem problem, const Extents& shape, const Extents& order) {
+    problem.type = is_signed(binder_.input(0).dtype) ? DType::Int8 : DType::UInt8;
+    problem.packed_filters = options_.packed;
+    std::vector<View> operands = {binder_.arranged(binder_.input(0), order, problem.type),
+                                  binder_.converted(zero_, problem.type)};
+    const View sums = {kNoBuffer, DType::Float32, 0, shape, dense_strides(shape)};
+    problem.epilogue =
+        fit_epilogue(binder_, options_, sums, order, problem.output_channels, operands);
+    const DType dtype = problem.epilogue ? binder_.output_type() : binder_.attributes().dtype("to");
+    const View y = binder_.allocate(dtype, shape, order);
+    if (y.size() != 0) binder_.launch(cpu::prepare_integers(problem, dtype), operands, {y});
+    binder_.set_output(0, problem.epilogue ? y : run_epilogue(binder_, options_, y));
   }
-  View product = multiply(options);
-  if (weights != nullptr && weights->are_pairs) product.dtype = binder.output_type();
-  if (epilogue != nullptr) {
-    extras.insert(extras.begin(), binder.converted(product, DType::Float32));
-    product = binder.map(*epilogue, std::move(extras));
+
+  /// Sets the output to `multiply(x, options)`, for an input that is centered and of type `dtype`.
+  template <typename Multiply>
+  void multiply_in(DType dtype, Multiply multiply) {
+    const MapProgram centering = {
+        {binder_.input(0).dtype, zero_.dtype},
+        {{MapOp::Cast, dtype, {0}}, {MapOp::Cast, dtype, {1}}, {MapOp::Sub, dtype, {2, 3}}}};
+    const View x = binder_.map(centering, {binder_.input(0), zero_});
+    if (options_.epilogue == nullptr) return binder_.set_output(0, multiply(x, options_));
+    if (dtype != DType::Float32) {
+      const View sums = binder_.converted(multiply(x, {}), DType::Float32);
+      return binder_.set_output(0, run_epilogue(binder_, options_, sums));
+    }
+    // Products of floats give only floats, so the output makes the last conversion.
+    MapProgram epilogue = *options_.epilogue;
+    epilogue.instructions.back().type = DType::Float32;
+    ProductOptions options = options_;
+    options.epilogue = &epilogue;
+    binder_.set_output(0, multiply(x, options));
   }
-  binder.set_output(0, product);
-}
+
+ private:
+  Binder& binder_;
+  View zero_;
+  const PackedFactor* factor_;
+  ProductOptions options_;
+};
 
 void bind_integer_matmul(Binder& binder) {
-  View a = binder.input(0);
-  View b = binder.input(1);
-  if (binder.state<IntegerWeights>() != nullptr) {
-    a = as_pairs(binder, a, identity_permutation(std::ssize(a.shape)));
-    b = paired_placeholder(b, 0);
-  } else {
-    a = binder.converted(a, a.shape.back() <= kMostExactFloatDepth ? DType::Float32 : DType::Int32);
+  const View& b = binder.input(1);
+  Extents shape = binder.input(0).shape;
+  const std::int64_t depth = shape.back();
+  IntegerBinding binding(binder, 2);
+  if (binding.is_in_bytes()) {
+    shape.back() = b.shape[1];
+    return binding.multiply_bytes({{}, element_count(shape) / b.shape[1], depth, b.shape[1], 1, {}},
+                                  shape, identity_permutation(std::ssize(shape)));
   }
-  set_product(binder, a.dtype, 2,
-              [&](const ProductOptions& options) { return matmul(binder, a, b, options); });
+  binding.multiply_in(
+      depth <= kMostExactFloatDepth ? DType::Float32 : DType::Int32,
+      [&](const View& a, const ProductOptions& options) { return matmul(binder, a, b, options); });
 }
 
 void bind_integer_conv(Binder& binder) {
-  View x = binder.input(0);
-  View filters = binder.input(1);
-  const Extents order = channels_last(x.rank());
+  const View& input = binder.input(0);
+  const View& filters = binder.input(1);
   const std::int64_t groups = binder.attributes().integer("group");
   const auto window =
-      window_over(x, {filters.shape.begin() + 2, filters.shape.end()}, binder.attributes());
-  if (const auto* weights = binder.state<IntegerWeights>(); weights && weights->are_pairs) {
-    x = as_pairs(binder, x, order);
-    filters = paired_placeholder(filters, 1);
-  } else {
-    const bool fits = is_exact_in_floats(filters.shape, groups);
-    x = binder.arranged(x, order, fits ? DType::Float32 : DType::Float64);
+      window_over(input, {filters.shape.begin() + 2, filters.shape.end()}, binder.attributes());
+  IntegerBinding binding(binder, 3);
+  if (binding.is_in_bytes()) {
+    Extents shape = {input.shape[0], filters.shape[0]};
+    for (const WindowAxis& axis : window) shape.push_back(axis.output);
+    return binding.multiply_bytes({{}, shape[0], input.shape[1], shape[1], groups, window}, shape,
+                                  channels_last(shape.size()));
   }
-  set_product(binder, x.dtype, 3, [&](const ProductOptions& options) {
-    return convolve(binder, x, filters, {}, window, groups, options);
-  });
+  binding.multiply_in(is_exact_in_floats(filters.shape, groups) ? DType::Float32 : DType::Float64,
+                      [&](const View& x, const ProductOptions& options) {
+                        return convolve(binder, x, filters, {}, window, groups, options);
+                      });
 }
 
 }  // namespace

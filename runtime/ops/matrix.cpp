@@ -18,44 +18,6 @@ View swap_last_axes(const View& view) {
   return view.transposed(order);
 }
 
-/// The epilogue as the kernel takes it, which adds its inputs to `operands`. `order` lays the
-/// result's axes out as rows and then columns.
-std::optional<Epilogue> fit_epilogue(Engines& engines, const ProductOptions& options,
-                                     const View& result, const Extents& order, std::int64_t columns,
-                                     std::vector<View>& operands) {
-  if (options.epilogue == nullptr || result.dtype != DType::Float32 || result.size() == 0)
-    return {};
-  const Dims shape = to_dims(result.shape);
-  Epilogue epilogue{*options.epilogue, {}};
-  std::vector<View> matrices;
-  for (const View& input : options.epilogue_inputs) {
-    if (broadcast_shapes(to_dims(input.shape), shape) != shape) return {};
-    const auto as_matrix = [&](const View& view) {
-      return view.broadcast_to(result.shape)
-          .transposed(order)
-          .try_reshape({result.size() / columns, columns});
-    };
-    std::optional<View> matrix = as_matrix(input);
-    const bool is_readable = matrix && matrix->strides[0] >= 0 &&
-                             (columns == 1 || matrix->strides[1] == 0 || matrix->strides[1] == 1);
-    if (!is_readable) {
-      if (input.size() != result.size()) return {};
-      matrix = as_matrix(engines.arranged(input.broadcast_to(result.shape), order));
-    }
-    epilogue.strides.push_back({matrix->strides[0], columns == 1 ? 0 : matrix->strides[1]});
-    matrices.push_back(std::move(*matrix));
-  }
-  operands.insert(operands.end(), matrices.begin(), matrices.end());
-  return epilogue;
-}
-
-View run_epilogue(Engines& engines, const ProductOptions& options, const View& product) {
-  if (options.epilogue == nullptr) return product;
-  std::vector<View> inputs = {product};
-  inputs.insert(inputs.end(), options.epilogue_inputs.begin(), options.epilogue_inputs.end());
-  return engines.map(*options.epilogue, std::move(inputs));
-}
-
 /// A factor as the kernel reads it: of the right type, and with no axis running backwards.
 View as_factor(Engines& engines, const View& view, DType dtype) {
   const bool runs_backwards =
@@ -206,6 +168,42 @@ void bind_pool(Binder& binder) {
 }
 
 }  // namespace
+
+std::optional<Epilogue> fit_epilogue(Engines& engines, const ProductOptions& options,
+                                     const View& result, const Extents& order, std::int64_t columns,
+                                     std::vector<View>& operands) {
+  if (options.epilogue == nullptr || result.dtype != DType::Float32 || result.size() == 0)
+    return {};
+  const Dims shape = to_dims(result.shape);
+  Epilogue epilogue{*options.epilogue, {}};
+  std::vector<View> matrices;
+  for (const View& input : options.epilogue_inputs) {
+    if (broadcast_shapes(to_dims(input.shape), shape) != shape) return {};
+    const auto as_matrix = [&](const View& view) {
+      return view.broadcast_to(result.shape)
+          .transposed(order)
+          .try_reshape({result.size() / columns, columns});
+    };
+    std::optional<View> matrix = as_matrix(input);
+    const bool is_readable = matrix && matrix->strides[0] >= 0 &&
+                             (columns == 1 || matrix->strides[1] == 0 || matrix->strides[1] == 1);
+    if (!is_readable) {
+      if (input.size() != result.size()) return {};
+      matrix = as_matrix(engines.arranged(input.broadcast_to(result.shape), order));
+    }
+    epilogue.strides.push_back({matrix->strides[0], columns == 1 ? 0 : matrix->strides[1]});
+    matrices.push_back(std::move(*matrix));
+  }
+  operands.insert(operands.end(), matrices.begin(), matrices.end());
+  return epilogue;
+}
+
+View run_epilogue(Engines& engines, const ProductOptions& options, const View& product) {
+  if (options.epilogue == nullptr) return product;
+  std::vector<View> inputs = {product};
+  inputs.insert(inputs.end(), options.epilogue_inputs.begin(), options.epilogue_inputs.end());
+  return engines.map(*options.epilogue, std::move(inputs));
+}
 
 View matmul(Engines& engines, View a, View b, const ProductOptions& options) {
   const DType dtype = compute_type(a.dtype);

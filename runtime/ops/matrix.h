@@ -17,6 +17,15 @@ struct ProductOptions {
   float alpha = 1;
 };
 
+/// The epilogue as the kernel takes it, which adds its inputs to `operands`. `order` lays the
+/// result's axes out as rows and then columns.
+std::optional<Epilogue> fit_epilogue(Engines& engines, const ProductOptions& options,
+                                     const View& result, const Extents& order, std::int64_t columns,
+                                     std::vector<View>& operands);
+
+/// Runs the epilogue, if there is one, as a step of its own.
+View run_epilogue(Engines& engines, const ProductOptions& options, const View& product);
+
 /// NumPy's matmul. The result has the type that `a` is computed in.
 View matmul(Engines& engines, View a, View b, const ProductOptions& options = {});
 

@@ -128,6 +128,7 @@ def test_integer_convolutions_are_exact(minirt):
         (8, 8, 2, 3, 1),
         (16, 16, 2, 3, 1),
         (1, 1, 1, 3, 1),
+        (3, 40, 2, 3, 2),
     ]
     for (inputs, outputs, group, kernel, stride), x_type in zip(layers, itertools.cycle(BYTES)):
         x = integers(rng, x_type, 1, inputs * group, 16, 12)
@@ -204,6 +205,32 @@ def test_pairs_around_a_convolution_become_integer_arithmetic(minirt, zero):
         found = run_text(minirt, graph, weights, {"x": x}, *options)
         np.testing.assert_array_equal(found, dequantize(y, -0.125, zero))
     assert "minirt::IntegerConv" in minirt("inspect", "model.onnx", "--plan").stdout
+
+
+@pytest.mark.parametrize("zero", [np.uint8(7), np.int8(-3)])
+@pytest.mark.parametrize("group", [1, 40])
+def test_a_residual_block_passes_on_bytes(minirt, zero, group):
+    rng = np.random.default_rng(0)
+    x = integers(rng, zero.dtype, 1, 40, 7, 6)
+    w = integers(rng, np.int8, 40, 40 // group, 3, 3)
+    weights = {"w": w, "ws": f32(1, -2).repeat(20) * 2**-10, "z": zero}
+    weights["b"] = rng.integers(-99, 99, 40).astype(np.float32) / 8
+    name = zero.dtype.name
+    graph = f"""({name}[1,40,7,6] x) => ({name}[1,40,7,6] y) <float s = {{0.5}}, float t = {{2}}> {{
+        xf = DequantizeLinear(x, s, z)
+        wf = DequantizeLinear<axis=0>(w, ws)
+        c = Conv<pads=[1,1,1,1], group={group}>(xf, wf, b)
+        cq = QuantizeLinear(c, t, z)
+        cf = DequantizeLinear(cq, t, z)
+        r = Add(cf, xf)
+        y = QuantizeLinear(r, t, z)
+    }}"""
+    xf = dequantize(x, 0.5, zero)
+    c = convolve(xf, w, group, 1) * weights["ws"][:, None, None] + weights["b"][:, None, None]
+    y = quantize(dequantize(quantize(c, 2, zero), 2, zero) + xf, 2, zero)
+    np.testing.assert_array_equal(run_text(minirt, graph, weights, {"x": x}), y, strict=True)
+    if group == 1:
+        assert "minirt::Map" not in minirt("inspect", "model.onnx", "--plan").stdout
 
 
 @pytest.mark.parametrize(("stop", "expected"), [("Identity(p)", 1), ("Cast<to=10>(wide)", 0)])

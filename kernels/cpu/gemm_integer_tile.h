@@ -1,0 +1,110 @@
+#pragma once
+
+// The vector code beneath integer products.
+//
+// One step multiplies four signed bytes of a row by four unsigned weights of each column. Where no
+// instruction does just that, x86 has one that adds two such products in 16 bits, and saturates.
+// It cannot if the two bytes add up to at most 128 in magnitude, so rows are moved to lie around
+// zero, and what is still too large is taken out and multiplied in steps of its own.
+
+#include <cstdint>
+#include <span>
+
+#include "minirt/dtype.h"
+
+namespace minirt::cpu {
+
+constexpr std::int64_t kStepBytes = 4;
+
+/// Four bytes that are to be multiplied by a step's weights, besides the row's own.
+struct Excess {
+  std::int32_t step;
+  std::int32_t bytes;
+};
+
+/// Rows of the left-hand side, less a center, as the tiles read them.
+struct CenteredRows {
+  /// Each row has room for whole vectors.
+  std::uint8_t* data;
+  std::int64_t stride;
+  /// Of each row, with its excess.
+  std::int32_t* sums;
+  /// Those of row i are from excess_starts[i] to excess_starts[i + 1], at most two for each step.
+  Excess* excess;
+  std::int32_t* excess_starts;
+};
+
+struct ByteRows {
+  const std::uint8_t* data;
+  std::int64_t stride;
+  std::int64_t rows;
+  std::int64_t length;
+  bool is_signed;
+  std::uint8_t zero;
+};
+
+/// One float32 operation on a tile that is in registers.
+struct TileStep {
+  enum class Kind : std::uint8_t {
+    // With the number `first`; Clip goes from that to `second`.
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Clip,
+    Relu,
+    Round,
+    // With a matrix, which may repeat one row.
+    AddMatrix,
+    MulMatrix,
+    /// Adds (matrix - first) * second.
+    AddUInt8Matrix,
+    AddInt8Matrix,
+  };
+
+  Kind kind;
+  float first = 0;
+  float second = 0;
+  const void* matrix = nullptr;
+  std::int64_t row_stride = 0;
+};
+
+/// All rows times some whole panels.
+///
+/// A panel is a sequence of rows of IntegerKernels::panel_width times four bytes. The first has
+/// each column's least weight, and the second its sum, as int32. Then comes one for each step, with
+/// the weights less the least. The number of steps is even.
+struct IntegerProduct {
+  CenteredRows a;
+  std::int64_t rows;
+  /// The center less the zero point.
+  std::int32_t shift;
+  const std::uint8_t* b;
+  std::int64_t steps;
+  std::int64_t panels;
+
+  std::span<const TileStep> epilogue;
+  /// The result's corner, in the epilogue's matrices.
+  std::int64_t row;
+  std::int64_t column;
+  /// Int32, which has no epilogue, Float32, or bytes, for which the values must fit in an int32.
+  DType type;
+  void* output;
+  std::int64_t output_stride;
+};
+
+struct IntegerKernels {
+  std::int64_t tile_rows;
+  std::int64_t panel_width;
+
+  /// Returns the shift. The source may be the target's data. With `has_narrow_weights`, those of
+  /// each column differ by at most 128, and no sum of two products saturates.
+  std::int32_t (*center)(const ByteRows& source, const CenteredRows& target,
+                         bool has_narrow_weights);
+  void (*multiply)(const IntegerProduct& product);
+};
+
+/// Those of the best instruction set.
+const IntegerKernels& integer_kernels();
+
+}  // namespace minirt::cpu
