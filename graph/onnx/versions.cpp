@@ -53,6 +53,13 @@ void flatten_softmax(NodeDraft& draft, Builder& builder) {
   Value* rows = builder.add("Flatten", {x}, {{"axis", axis}});
   Value* result = builder.add(draft.op, {rows}, {{"axis", 1}});
   draft = {"Reshape", draft.opset, {result, builder.add("Shape", {x})}, {}, 1};
+  // Without allowzero, which an export needs opset 14 for, only an empty batch would stay as it is.
+  const auto has_elements = [](const Dim& dim) { return dim.is_constant() && dim.value() > 0; };
+  const Dims shape = x->type.shape.value_or(Dims{});
+  if (shape.empty() || normalize_axis(axis, shape.size()) == 0 ||
+      !std::all_of(shape.begin() + 1, shape.end(), has_elements)) {
+    draft.attributes.set("allowzero", std::int64_t{1});
+  }
 }
 
 /// In opset 8, all of a Scan's inputs had a batch axis in front, over which this puts another Scan.

@@ -77,7 +77,8 @@ Values lower_qlinear(Builder& builder, const Node& node) {
                       call.attributes_but({"axes", "channels_last", "opset"}));
     }
     Value* rows = call.add("Flatten", inputs, {{"axis", call.integer("axis", -1)}});
-    return call.add("Reshape", {call.add(op, {rows}), call.add("Shape", inputs)});
+    return call.add("Reshape", {call.add(op, {rows}), call.add("Shape", inputs)},
+                    {{"allowzero", 1}});
   });
   return {call.add("QuantizeLinear", {y, call[result], call.optional(result + 1)},
                    {{"output_dtype", output_dtype}})};
