@@ -44,6 +44,8 @@ struct ReduceForm {
   /// One letter per extent, such as "RKR". Empty for a single element.
   std::string pattern;
   std::vector<Extent> extents;
+  /// The axis at which each extent ends.
+  Extents last_axes;
 };
 
 template <typename Extent>
@@ -56,6 +58,7 @@ ReduceForm<Extent> merge_reduction(const std::vector<Extent>& extents,
   for (const AxisRun<Extent>& run : merge_axes(extents, alike)) {
     form.pattern += reduced[run.first] ? 'R' : 'K';
     form.extents.push_back(run.extent);
+    form.last_axes.push_back(static_cast<std::int64_t>(run.last));
   }
   return form;
 }

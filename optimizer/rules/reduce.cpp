@@ -55,15 +55,9 @@ Outcome merge_reduce_axes(Rewriter& rewriter, const Node& node) {
   if (form.extents.size() == shape.size() || form.extents.empty()) {
     return decline("no two adjacent axes are both kept or both reduced");
   }
-  const auto alike = [&](std::size_t outer, std::size_t inner) {
-    return reduced[outer] == reduced[inner];
-  };
-  Extents last_axes;
-  for (const AxisRun<Dim>& run : merge_axes(shape, alike))
-    last_axes.push_back(static_cast<std::int64_t>(run.last));
   Attributes attributes = node.attributes;
   attributes.set("form", form.pattern);
-  attributes.set("last_axes", last_axes);
+  attributes.set("last_axes", form.last_axes);
   return replace_with(
       rewriter.add(node.op, node.inputs, attributes),
       format("{} over {} -> {} {}", dims_text(shape), shape_text(marked_axes(reduced)),
