@@ -1,7 +1,7 @@
-"""Seeded random graphs, rich in layout changes and shared values, with NumPy's results.
+"""Seeded random graphs, rich in layout changes and shared values.
 
 Every value is computed for several sets of extents at once, so that an operator is added only where
-it is valid for all of them.
+it is valid for all of them, and its numbers stay small.
 """
 
 import random
@@ -12,8 +12,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 # A named extent may be large, 1 or 0. Here no two are always equal, and none is always 1.
-EXTENTS = [{"n": 5, "m": 7}, {"n": 1, "m": 7}, {"n": 6, "m": 1}, {"n": 0, "m": 2}]
-LARGEST_SIZE = 6000
+EXTENTS = [
+    {"n": 5, "m": 7, "h": 9},
+    {"n": 1, "m": 7, "h": 16},
+    {"n": 6, "m": 1, "h": 4},
+    {"n": 0, "m": 2, "h": 5},
+]
 
 
 class InvalidError(Exception):
@@ -36,40 +40,53 @@ class Value:
 
 
 class Generator:
-    def __init__(self, seed, opset):
+    largest_size = 6000
+
+    def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
-        self.opset = opset
-        self.extents = EXTENTS if seed % 2 else EXTENTS[:-1]
+        self.opset = self.random.choice([12, 14, 18, 22])
+        self.extents = self.random.choice([EXTENTS, EXTENTS[:-1]])
         self.nodes, self.constants, self.inputs, self.declared = [], [], [], []
         self.values = []
         self.count = 0
 
-    def build(self, node_count):
-        """Return the model, and the inputs and outputs for each set of extents."""
-        for _ in range(self.random.randint(1, 2)):
-            self.add_input()
+    def kinds(self):
+        """The ways to make a value of another, the likelier ones repeated."""
         kinds = [self.transpose] * 5 + [self.reduce, self.binary] * 3 + [self.reshape] * 2
         kinds += [self.unary, self.unary, self.unsqueeze, self.squeeze, self.slice, self.concat]
-        kinds += [self.expand, self.matmul, self.cumsum, self.pad, self.cast, self.split]
+        return [*kinds, self.expand, self.matmul, self.cumsum, self.pad, self.cast, self.split]
+
+    def input_dims(self):
+        return self.random.choices(["n", "m", 1, 1, 2, 3, 4], k=self.random.randint(2, 4))
+
+    def build(self):
+        """Return the model, and its inputs for each set of extents."""
+        for _ in range(self.random.randint(1, 2)):
+            self.add_input()
+        node_count, kinds = self.random.randint(5, 35), self.kinds()
         while len(self.nodes) < node_count:
-            mark = len(self.nodes)
+            self.first_node, self.first_constant = len(self.nodes), len(self.constants)
             try:
                 self.values.append(self.random.choice(kinds)(self.pick()))
             except (InvalidError, ValueError):
-                del self.nodes[mark:]
+                del self.nodes[self.first_node :], self.constants[self.first_constant :]
         made = self.values[len(self.inputs) :]
         outputs = [value for value in made[:-1] if self.random.random() < 0.15] + made[-1:]
         declared = [self.declare(value.name, [None] * value.rank) for value in outputs]
-        graph = helper.make_graph(self.nodes, "random", self.declared, declared, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
-        model.ir_version = 8
+        model = self.model(self.nodes, self.declared, declared, self.constants)
+        return model, self.feeds(self.inputs)
 
-        def arrays(values, index):
-            return {value.name: value.arrays[index].astype(np.float32) for value in values}
+    def model(self, nodes, inputs, outputs, constants):
+        graph = helper.make_graph(nodes, "random", inputs, outputs, constants)
+        opsets = [helper.make_opsetid("", self.opset)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
-        sets = range(len(self.extents))
-        return model, [(arrays(self.inputs, index), arrays(outputs, index)) for index in sets]
+    def feeds(self, values):
+        return [
+            {value.name: value.arrays[index].astype(np.float32) for value in values}
+            for index in range(len(self.extents))
+        ]
 
     def declare(self, name, dims):
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, dims)
@@ -82,7 +99,7 @@ class Generator:
         return self.numbers.integers(-16, 17, shape) / 8
 
     def add_input(self):
-        dims = self.random.choices(["n", "m", 1, 1, 2, 3, 4], k=self.random.randint(2, 4))
+        dims = self.input_dims()
         shapes = [[extents.get(dim, dim) for dim in dims] for extents in self.extents]
         value = Value(self.name(), [self.draw(shape) for shape in shapes])
         self.declared.append(self.declare(value.name, dims))
@@ -117,10 +134,13 @@ class Generator:
 
     def result(self, name, function, *operands):
         columns = zip(*(operand.arrays for operand in operands), strict=True)
-        arrays = [np.asarray(function(*column)) for column in columns]
+        return self.checked(name, [np.asarray(function(*column)) for column in columns])
+
+    def checked(self, name, arrays):
         for array in arrays:
             # Small magnitudes keep float32's rounding below the tolerance.
-            if array.size > LARGEST_SIZE or array.ndim > 6 or np.abs(array).max(initial=0) > 200:
+            is_small = array.size <= self.largest_size and np.all(np.abs(array) <= 200)
+            if not is_small or array.ndim > 6 or array.ndim != arrays[0].ndim:
                 raise InvalidError
         return Value(name, arrays)
 
