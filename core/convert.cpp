@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/dtype.h"
+#include "core/limits.h"
 
 namespace minirt {
 namespace {
@@ -155,8 +156,10 @@ template <typename Wide>
 void convert_through(DType from, const void* source, DType to, void* target, std::int64_t count,
                      CastMode mode) {
   std::array<Wide, 256> wide;
+  Pace pace;
   for (std::int64_t done = 0; done < count; done += std::ssize(wide)) {
     const std::int64_t length = std::min(std::ssize(wide), count - done);
+    pace.add(length);
     widen(from, static_cast<const char*>(source) + done * dtype_size(from), wide.data(), length);
     narrow(wide.data(), to, static_cast<char*>(target) + done * dtype_size(to), length, mode);
   }

@@ -13,11 +13,13 @@ thread_local const Limits* active_limits = nullptr;
 }  // namespace
 
 void MemoryBudget::charge(std::size_t bytes) {
-  const std::size_t before = used_.fetch_add(bytes);
-  if (before + bytes <= limit_) return;
-  used_ -= bytes;
-  fail(ErrorKind::OutOfMemory, "{} more on top of {} would exceed the memory limit of {}",
-       bytes_text(static_cast<double>(bytes)), bytes_text(static_cast<double>(before)),
+  // What is refused must never be counted, even for a moment: another thread would fail for it.
+  std::size_t before = used_.load(std::memory_order_relaxed);
+  while (before <= limit_ && bytes <= limit_ - before) {
+    if (used_.compare_exchange_weak(before, before + bytes)) return;
+  }
+  fail(ErrorKind::OutOfMemory, "{} more on top of {} would exceed {} of {}",
+       bytes_text(static_cast<double>(bytes)), bytes_text(static_cast<double>(before)), name_,
        bytes_text(static_cast<double>(limit_)));
 }
 

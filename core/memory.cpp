@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "core/format.h"
 #include "core/limits.h"
@@ -13,9 +14,15 @@ namespace {
 /// Blocks from this size on come straight from the system, and go back to it when they are freed.
 constexpr std::size_t kLargeBlock = std::size_t{1} << 20;
 
-/// Counts the large blocks of all models together against the machine's memory.
+/// What keeping a block takes beyond its elements. It is most of a scalar's memory.
+constexpr std::size_t kBookkeeping = 192;
+
+/// Moved between two looks at the deadline. Large, since memcpy bypasses the cache only then.
+constexpr std::size_t kPieceBytes = std::size_t{16} << 20;
+
+/// Counts the memory of all models together.
 MemoryBudget& machine_budget() {
-  static MemoryBudget budget(os::usable_memory(), 0);
+  static MemoryBudget budget(os::usable_memory(), 0, "this machine's memory");
   return budget;
 }
 
@@ -27,8 +34,6 @@ class Block {
   Block& operator=(const Block&) = delete;
 
   ~Block() {
-    if (budget_) budget_->refund(bytes_);
-    if (charged_to_machine_) machine_budget().refund(bytes_);
     if (start_ == nullptr) return;
     if (bytes_ >= kLargeBlock) {
       os::free_pages(start_, bytes_);
@@ -39,14 +44,9 @@ class Block {
 
   std::byte* acquire(std::size_t bytes) {
     bytes_ = bytes;
-    if (const Limits* limits = current_limits(); limits != nullptr && limits->memory) {
-      limits->memory->charge(bytes);
-      budget_ = limits->memory;
-    }
+    charge_.add(bytes + kBookkeeping);
     std::size_t room = bytes;
     if (bytes >= kLargeBlock) {
-      machine_budget().charge(bytes);
-      charged_to_machine_ = true;
       start_ = os::allocate_pages(bytes);
     } else {
       room += kAlignment;  // Several times faster than aligned_alloc.
@@ -63,16 +63,56 @@ class Block {
  private:
   void* start_ = nullptr;
   std::size_t bytes_ = 0;
-  std::shared_ptr<MemoryBudget> budget_;
-  bool charged_to_machine_ = false;
+  MemoryCharge charge_;
 };
 
 }  // namespace
+
+MemoryCharge::MemoryCharge(std::size_t bytes) {
+  if (const Limits* limits = current_limits()) budget_ = limits->memory;
+  if (bytes > 0) add(bytes);
+}
+
+MemoryCharge::~MemoryCharge() {
+  if (budget_) budget_->refund(bytes_);
+  machine_budget().refund(bytes_);
+}
+
+void MemoryCharge::add(std::size_t bytes) {
+  if (budget_) budget_->charge(bytes);
+  try {
+    machine_budget().charge(bytes);
+  } catch (...) {
+    if (budget_) budget_->refund(bytes);
+    throw;
+  }
+  bytes_ += bytes;
+}
+
+void MemoryCharge::add(std::int64_t count, std::size_t bytes_each) {
+  std::size_t bytes = 0;
+  add(__builtin_mul_overflow(count, bytes_each, &bytes) ? SIZE_MAX : bytes);
+}
 
 std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   auto block = std::make_shared<Block>();
   std::byte* start = block->acquire(bytes);
   return {std::move(block), start};
+}
+
+void copy_bytes(void* target, const void* source, std::size_t bytes) {
+  for (std::size_t done = 0; done < bytes; done += kPieceBytes) {
+    if (done > 0) check_interrupt();
+    std::memcpy(static_cast<char*>(target) + done, static_cast<const char*>(source) + done,
+                std::min(kPieceBytes, bytes - done));
+  }
+}
+
+void clear_bytes(void* target, std::size_t bytes) {
+  for (std::size_t done = 0; done < bytes; done += kPieceBytes) {
+    if (done > 0) check_interrupt();
+    std::memset(static_cast<char*>(target) + done, 0, std::min(kPieceBytes, bytes - done));
+  }
 }
 
 }  // namespace minirt

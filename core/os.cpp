@@ -1,18 +1,24 @@
 #include "core/os.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cfenv>
 #include <cmath>
 #include <cstdint>
 #include <fstream>
 #include <string>
 #include <system_error>
 #include <vector>
+
+#include "core/format.h"
+#include "core/limits.h"
 
 namespace minirt::os {
 namespace {
@@ -24,15 +30,15 @@ constexpr std::size_t kHugePage = std::size_t{2} << 20;
 }
 
 /// The folders of this process's cgroups and of all their ancestors, whose limits apply too.
-std::vector<std::filesystem::path> cgroup_folders() {
+std::vector<std::filesystem::path> cgroup_folders(const std::filesystem::path& root) {
   std::vector<std::filesystem::path> folders;
-  std::ifstream list("/proc/self/cgroup");
+  std::ifstream list(root / "proc/self/cgroup");
   std::string id;
   std::string controllers;  // Empty in version 2.
   std::string group;
   while (std::getline(list, id, ':') && std::getline(list, controllers, ':') &&
          std::getline(list, group)) {
-    folders.push_back(std::filesystem::path("/sys/fs/cgroup") / controllers);
+    folders.push_back(root / "sys/fs/cgroup" / controllers);
     for (const auto& part : std::filesystem::path(group).relative_path()) {
       folders.push_back(folders.back() / part);
     }
@@ -79,11 +85,22 @@ FloatModeScope::~FloatModeScope() {
   exchange_float_mode(outer_);
 }
 
-int usable_cores() {
+PlainNumbersScope::PlainNumbersScope() : outer_rounding_(std::fegetround()) {
+  static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  outer_locale_ = uselocale(plain);
+  std::fesetround(FE_TONEAREST);
+}
+
+PlainNumbersScope::~PlainNumbersScope() {
+  std::fesetround(outer_rounding_);
+  uselocale(outer_locale_);
+}
+
+int usable_cores(const std::filesystem::path& root) {
   cpu_set_t mask;
   const bool has_mask = sched_getaffinity(0, sizeof(mask), &mask) == 0;
   double cores = has_mask ? CPU_COUNT(&mask) : static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN));
-  for (const auto& folder : cgroup_folders()) {
+  for (const auto& folder : cgroup_folders(root)) {
     auto [quota, period] = read_numbers(folder / "cpu.max");
     if (period == 0) {
       quota = read_numbers(folder / "cpu.cfs_quota_us")[0];
@@ -108,9 +125,9 @@ void leave_core() {
   }
 }
 
-std::size_t usable_memory() {
+std::size_t usable_memory(const std::filesystem::path& root) {
   auto bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES) * page_size());
-  for (const auto& folder : cgroup_folders()) {
+  for (const auto& folder : cgroup_folders(root)) {
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
       const double limit = read_numbers(folder / name)[0];
       if (limit > 0) bytes = std::min(bytes, limit);
@@ -158,6 +175,13 @@ void free_pages(void* pages, std::size_t bytes) {
   munmap(pages, bytes);
 }
 
+void* find_in_module(const char* file, const char* symbol) {
+  void* const module = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+  void* const address = module != nullptr ? dlsym(module, symbol) : nullptr;
+  if (address == nullptr) fail(ErrorKind::DeviceUnavailable, "{}", dlerror());
+  return address;
+}
+
 MappedFile::MappedFile(const std::filesystem::path& path) {
   const std::size_t size = std::filesystem::file_size(path);  // Refuses folders and pipes too.
   descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -185,8 +209,9 @@ void MappedFile::read(std::size_t offset, std::span<std::byte> target) const {
             MADV_DONTNEED);
   }
   while (!target.empty()) {
-    const ssize_t count =
-        pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset));
+    check_interrupt();
+    const std::size_t length = std::min(target.size(), 8 * kHugePage);
+    const ssize_t count = pread(descriptor_, target.data(), length, static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) throw_system_error(count < 0 ? errno : ENODATA);
     target = target.subspan(count);
@@ -195,11 +220,19 @@ void MappedFile::read(std::size_t offset, std::span<std::byte> target) const {
 }
 
 AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
+  struct stat earlier = {};
+  const bool exists = stat(path.c_str(), &earlier) == 0;
+  if (exists && !S_ISREG(earlier.st_mode)) {
+    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor_ < 0) throw_system_error(errno);
+    return;
+  }
   for (int attempt = 0; descriptor_ < 0; ++attempt) {
     temporary_ = path.string() + ".part" + std::to_string(attempt);
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ < 0 && errno != EEXIST) throw_system_error(errno);
   }
+  if (exists) fchmod(descriptor_, earlier.st_mode & ACCESSPERMS);
 }
 
 AtomicFile::~AtomicFile() {
@@ -216,6 +249,7 @@ void AtomicFile::write(std::string_view bytes) const {
 }
 
 void AtomicFile::commit() {
+  if (temporary_.empty()) return;
   if (fsync(descriptor_) != 0) throw_system_error(errno);
   std::filesystem::rename(temporary_, path_);
   temporary_.clear();

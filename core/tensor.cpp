@@ -1,12 +1,12 @@
 #include "minirt/tensor.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/convert.h"
 #include "core/dtype.h"
 #include "core/extents.h"
 #include "core/format.h"
+#include "core/limits.h"
 #include "core/memory.h"
 
 namespace minirt {
@@ -16,7 +16,12 @@ namespace {
 struct StringStorage {
   std::vector<std::string> values;
   std::vector<const std::string*> pointers;
+  MemoryCharge charge;
 };
+
+std::size_t memory_of(const std::string& text) {
+  return sizeof(std::string) + sizeof(void*) + text.size();
+}
 
 void require_element_type(DType dtype) {
   if (dtype == DType::Sequence || dtype_size(dtype) == 0) {
@@ -31,35 +36,32 @@ Tensor Tensor::uninitialized(DType dtype, Shape shape) {
   const std::size_t bytes = byte_count(dtype, shape);
   std::shared_ptr<std::byte> memory = allocate(bytes);
   void* elements = memory.get();
-  if (dtype == DType::String) std::memset(elements, 0, bytes);
+  if (dtype == DType::String) clear_bytes(elements, bytes);
   return view(dtype, elements, std::move(shape), std::move(memory));
 }
 
 Tensor Tensor::zeros(DType dtype, Shape shape) {
   Tensor tensor = uninitialized(dtype, std::move(shape));
-  std::memset(tensor.mutable_raw_data(), 0, tensor.byte_size());
+  clear_bytes(tensor.mutable_raw_data(), tensor.byte_size());
   return tensor;
 }
 
 Tensor Tensor::strings(std::vector<std::string> values, Shape shape) {
   auto storage = std::make_shared<StringStorage>();
   storage->values = std::move(values);
-  for (const std::string& value : storage->values) storage->pointers.push_back(&value);
+  storage->pointers.reserve(storage->values.size() + 1);
+  std::size_t bytes = 0;
+  Pace pace;
+  for (const std::string& value : storage->values) {
+    pace.add();
+    bytes += memory_of(value);
+    storage->pointers.push_back(&value);
+  }
+  storage->charge.add(bytes);
   storage->pointers.push_back(nullptr);  // Never an empty array, whose address is null.
   const void* elements = storage->pointers.data();
   Tensor tensor = view(DType::String, elements, std::move(shape), storage);
   tensor.require_size(storage->values.size());
-  return tensor;
-}
-
-Tensor Tensor::sequence(std::vector<Tensor> items) {
-  const auto storage = std::make_shared<const std::vector<Tensor>>(std::move(items));
-  Tensor tensor;
-  tensor.dtype_ = DType::Sequence;
-  tensor.size_ = std::ssize(*storage);
-  tensor.shape_ = {tensor.size_};
-  tensor.elements_ = storage->data();
-  tensor.owner_ = storage;
   return tensor;
 }
 
@@ -107,18 +109,30 @@ std::span<const Tensor> Tensor::items() const {
 
 Tensor Tensor::clone() const {
   if (!has_value()) return {};
+  Pace pace;
   if (dtype_ == DType::Sequence) {
     std::vector<Tensor> copies;
-    for (const Tensor& item : items()) copies.push_back(item.clone());
+    copies.reserve(size_);
+    for (const Tensor& item : items()) {
+      pace.add(Pace::kAllocation + item.size());
+      copies.push_back(item.clone());
+    }
     return sequence(std::move(copies));
   }
   if (dtype_ == DType::String) {
-    std::vector<std::string> copies(size_);
-    for (std::int64_t index = 0; index < size_; ++index) copies[index] = string_at(index);
+    std::vector<std::string> copies;
+    copies.reserve(size_);
+    // Many elements may point to one long string, so the copies are charged as they are made.
+    for (MemoryCharge charge; std::ssize(copies) < size_;) {
+      const std::string& text = string_at(std::ssize(copies));
+      pace.add(Pace::kAllocation + std::ssize(text));
+      charge.add(memory_of(text));
+      copies.push_back(text);
+    }
     return strings(std::move(copies), shape_);
   }
   Tensor copy = uninitialized(dtype_, shape_);
-  if (size_ > 0) std::memcpy(copy.mutable_raw_data(), elements_, byte_size());
+  copy_bytes(copy.mutable_raw_data(), elements_, byte_size());
   return copy;
 }
 

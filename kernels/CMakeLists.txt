@@ -1,5 +1,5 @@
 minirt_add_layer(kernels *.cpp cpu/*.cpp)
-target_link_libraries(minirt_kernels PUBLIC minirt_core hwy::hwy PRIVATE TBB::tbb ${CMAKE_DL_LIBS})
+target_link_libraries(minirt_kernels PUBLIC minirt_core hwy::hwy PRIVATE TBB::tbb)
 
 # Each kernel is compiled once per instruction set, so keep those that differ for our purposes:
 # SSE2, AVX2 and AVX-512 on x86, and NEON on Arm.

@@ -1,23 +1,22 @@
 #include "kernels/device.h"
 
-#include <dlfcn.h>
-
 #include <charconv>
 
 #include "core/format.h"
+#include "core/os.h"
 
 namespace minirt {
 namespace {
 
 OpenDevice* load_cuda_module() {
   constexpr const char* kModule = "libminirt_cuda.so";
-  // The usual search applies, and libminirt's run path holds its own folder. Nothing unloads it.
-  void* const module = dlopen(kModule, RTLD_NOW | RTLD_LOCAL);
-  void* const entry = module != nullptr ? dlsym(module, "minirt_open_device") : nullptr;
-  if (entry != nullptr) return reinterpret_cast<OpenDevice*>(entry);
-  fail(ErrorKind::DeviceUnavailable,
-       "the CUDA module {}, which is built where nvcc and cuDNN are found, cannot be loaded: {}",
-       kModule, dlerror());
+  try {
+    return reinterpret_cast<OpenDevice*>(os::find_in_module(kModule, "minirt_open_device"));
+  } catch (const Error& cause) {
+    fail(cause.kind(),
+         "the CUDA module {}, which is built where nvcc and cuDNN are found, cannot be loaded: {}",
+         kModule, cause.what());
+  }
 }
 
 }  // namespace

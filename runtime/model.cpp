@@ -15,9 +15,9 @@ namespace {
 
 /// Keeps the promise that Error is the only exception.
 template <typename Work>
-void throwing_only_errors(ErrorKind kind, Work work) {
+auto throwing_only_errors(ErrorKind kind, Work work) {
   try {
-    work();
+    return work();
   } catch (const Error&) {
     throw;
   } catch (const std::bad_alloc&) {
@@ -42,6 +42,13 @@ int team_threads(const LoadOptions& options) {
   return options.use_callers_arena ? 0 : thread_count(options);
 }
 
+std::shared_ptr<const Model::Impl> load_with(FunctionRef<ModelGraph()> import,
+                                             const LoadOptions& options) {
+  return throwing_only_errors(ErrorKind::InvalidModel, [&] {
+    return std::make_shared<const Model::Impl>(import, options, optimizer_options(options));
+  });
+}
+
 }  // namespace
 
 OptimizerOptions optimizer_options(const LoadOptions& options) {
@@ -58,6 +65,7 @@ void while_loading(const LoadOptions& options, FunctionRef<void()> work) {
     if (options.max_memory) limits.memory = std::make_shared<MemoryBudget>(*options.max_memory, 0);
     const LimitScope scope(&limits);
     const os::FloatModeScope float_mode;
+    const os::PlainNumbersScope numbers;
     cpu::Team(team_threads(options)).run(work);
   });
 }
@@ -98,6 +106,8 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
 class Model::Impl::Lease {
  public:
   explicit Lease(const Impl& model) : model_(model) {
+    constexpr int kPatience = 64;
+    std::unique_ptr<RunState> surplus;  // Freed after the lock is released.
     const std::scoped_lock lock(model.mutex_);
     if (model.idle_states_.empty()) {
       // Makes room now for giving it back, which must not fail.
@@ -107,6 +117,13 @@ class Model::Impl::Lease {
       state_ = std::move(model.idle_states_.back());
       model.idle_states_.pop_back();
     }
+    // What a burst of callers has left behind goes, once many runs in a row have not needed it.
+    model.runs_with_surplus_ = model.idle_states_.empty() ? 0 : model.runs_with_surplus_ + 1;
+    if (model.runs_with_surplus_ < kPatience) return;
+    surplus = std::move(model.idle_states_.front());
+    model.idle_states_.erase(model.idle_states_.begin());
+    --model.state_count_;
+    model.runs_with_surplus_ = 0;
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
@@ -155,12 +172,12 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
 
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {
   const auto import = [&] { return import_model(path, options); };
-  return Model(std::make_shared<const Impl>(import, options, optimizer_options(options)));
+  return Model(load_with(import, options));
 }
 
 Model Model::load_from_memory(std::span<const std::byte> bytes, const LoadOptions& options) {
   const auto import = [&] { return import_model(bytes, options); };
-  return Model(std::make_shared<const Impl>(import, options, optimizer_options(options)));
+  return Model(load_with(import, options));
 }
 
 const std::vector<ValueInfo>& Model::inputs() const noexcept {
@@ -184,7 +201,8 @@ int Model::threads() const noexcept {
 }
 
 TensorMap Model::run(const TensorMap& inputs, const RunOptions& options) const {
-  TensorMap results = impl_->interface().empty_outputs();
+  TensorMap results = throwing_only_errors(ErrorKind::RunFailed,
+                                           [&] { return impl_->interface().empty_outputs(); });
   impl_->run(inputs, results, options);
   return results;
 }

@@ -49,6 +49,7 @@ class Model::Impl {
 
   mutable std::mutex mutex_;
   mutable std::size_t state_count_ = 0;
+  mutable int runs_with_surplus_ = 0;
   mutable std::vector<std::unique_ptr<RunState>> idle_states_;
 };
 

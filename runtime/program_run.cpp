@@ -1,8 +1,7 @@
 // Runs a program's stages.
 
-#include <cstring>
-
 #include "core/limits.h"
+#include "core/memory.h"
 #include "graph/inference.h"
 #include "runtime/device_run.h"
 #include "runtime/program.h"
@@ -85,7 +84,7 @@ void Program::run(std::span<const Tensor* const> inputs, std::span<Tensor* const
     require_fitting_buffer(output, result.dtype(), result.shape(),
                            graph_->declared_outputs()[index].name);
     if (result.size() > 0)
-      std::memmove(output.mutable_raw_data(), result.raw_data(), result.byte_size());
+      copy_bytes(output.mutable_raw_data(), result.raw_data(), result.byte_size());
   }
 }
 

@@ -63,6 +63,14 @@ void bind_node(const CompiledNode& compiled, Recorder& recorder, ValueOf value_o
   recorder.set_immediate(false);
 }
 
+/// Such a plan takes far longer to run than to make, and its tables may be as large as its input.
+bool is_huge(const Plan& plan) {
+  constexpr std::size_t kHugeBytes = std::size_t{32} << 20;
+  return plan.arena_bytes > kHugeBytes || std::ranges::any_of(plan.outputs, [](const auto& output) {
+           return byte_count(output.dtype, output.shape) > kHugeBytes;
+         });
+}
+
 void append_bytes(std::string& key, const void* bytes, std::size_t count) {
   key.append(static_cast<const char*>(bytes), count);
 }
@@ -123,6 +131,7 @@ std::shared_ptr<const Plan> Segment::plan_for(const std::string& key,
     }
   }
   auto plan = std::make_shared<const Plan>(bind(inputs, threads));
+  if (is_huge(*plan)) return plan;
 
   // A plan's size goes with the number of nodes.
   const std::size_t capacity = std::clamp<std::size_t>(32768 / nodes_.size(), 4, 256);

@@ -1,6 +1,10 @@
 #include "tools/files.h"
 
+#include <unistd.h>
+
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <random>
 #include <sstream>
 
@@ -20,17 +24,40 @@ void write_file(const fs::path& path, const std::function<void(std::ostream&)>& 
   if (!file) throw std::system_error(errno, std::generic_category());
 }
 
-void write_and_rename(const fs::path& path, const std::function<void(std::ostream&)>& write) {
-  const fs::path draft = path.parent_path() / format(".minirt-{:08x}", std::random_device()());
-  try {
-    write_file(draft, write);
-    if (fs::exists(path)) fs::permissions(draft, fs::status(path).permissions());
-    fs::rename(draft, path);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(draft, ignored);
-    throw;
+/// A file that goes away with this object, or with the process if a signal ends that.
+class Draft {
+ public:
+  explicit Draft(fs::path path) : path_(std::move(path)) {
+    current = path_.c_str();
+    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+      if (std::signal(number, remove_and_die) == SIG_IGN) std::signal(number, SIG_IGN);
+    }
   }
+  ~Draft() {
+    unlink(path_.c_str());
+    current = "";
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  static void remove_and_die(int number) {
+    unlink(current);
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  }
+
+  static inline std::atomic<const char*> current = "";
+  fs::path path_;
+};
+
+void write_and_rename(const fs::path& path, const std::function<void(std::ostream&)>& write) {
+  const Draft draft(path.parent_path() / format(".minirt-{:08x}", std::random_device()()));
+  write_file(draft.path(), write);
+  if (fs::exists(path)) fs::permissions(draft.path(), fs::status(path).permissions());
+  fs::rename(draft.path(), path);
 }
 
 }  // namespace

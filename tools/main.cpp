@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstdio>
 #include <exception>
 
@@ -52,6 +53,7 @@ ExitCode execute(std::vector<std::string> words) {
 
 int main(int argc, char** argv) {
   using minirt::tools::ExitCode;
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, as a full disk is.
   ExitCode code = minirt::tools::execute({argv + 1, argv + argc});
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     minirt::tools::print_diagnostic("error", "cannot write to standard output");

@@ -29,7 +29,8 @@ std::map<std::string, std::shared_ptr<const CustomOperator>> by_qualified_op(
 
 ModelGraph import_bytes(std::span<const std::byte> bytes, WeightSource weights,
                         const LoadOptions& options) {
-  onnx::ModelProto proto = parse_model(bytes);
+  google::protobuf::Arena arena;
+  onnx::ModelProto& proto = parse_model(bytes, arena);
   ModelGraph model;
   model.graph = std::make_unique<Graph>();
   model.opsets = import_opsets(proto.opset_import());

@@ -67,6 +67,40 @@ Tensor class_labels(const Value* output) {
                           {"classlabels_strings", "classlabels_int64s"});
 }
 
+/// Roughly what a node takes beside its tensors, which are counted where they are made.
+std::size_t memory_of(const NodeDraft& draft, const std::string& name) {
+  std::size_t bytes = 1024 + 2 * (draft.op.size() + name.size()) + 32 * draft.inputs.size() +
+                      256 * draft.output_count;
+  for (const Attribute& attribute : draft.attributes) {
+    const auto add = [&]<typename T>(const T& value) {
+      if constexpr (std::is_same_v<T, OpaqueAttribute>) {
+        bytes += value.bytes.size();
+      } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+        for (const std::string& text : value) bytes += sizeof(std::string) + text.size();
+      } else if constexpr (std::ranges::contiguous_range<T>) {
+        bytes += std::span(value).size_bytes();
+      }
+    };
+    bytes += sizeof(Attribute) + attribute.name.size();
+    std::visit(add, attribute.value);
+  }
+  return bytes;
+}
+
+/// How many nodes a call becomes at least, found without making them.
+std::size_t inlined_size(const onnx::FunctionProto& function, ImportState& state, int depth = 0) {
+  const auto [known, is_new] = state.inlined_sizes.emplace(&function, 0);
+  if (!is_new || depth > kMaxScopeDepth) return known->second;
+  std::size_t size = function.node_size() + 1;
+  for (const onnx::NodeProto& node : function.node()) {
+    const std::string op = qualified_op(node.domain(), node.op_type());
+    const auto callee = state.functions.find({op, node.overload()});
+    if (callee == state.functions.end() || state.operators.contains(op)) continue;
+    size = std::min(size + inlined_size(*callee->second, state, depth + 1), kMaxInlinedNodes + 1);
+  }
+  return known->second = size;
+}
+
 std::string node_label(const onnx::NodeProto& proto) {
   return !proto.name().empty() || proto.output().empty() ? proto.name() : proto.output(0);
 }
@@ -259,6 +293,7 @@ Attributes Importer::import_attributes(const onnx::NodeProto& proto,
 
 std::vector<Value*> Importer::add_draft(NodeDraft draft, const std::vector<Value*>& captures,
                                         const std::shared_ptr<const CustomOperator>& custom) {
+  state_->memory.add(memory_of(draft, node_name_));
   const std::size_t first_new = graph().all_nodes().size();
   // An operator that is newer than the file's opset is taken in its first version.
   if (const Signature* signature = find_signature(draft.op)) {
@@ -294,9 +329,9 @@ std::vector<Value*> Importer::inline_function(const onnx::FunctionProto& functio
   std::vector<const onnx::FunctionProto*>& calls = state_->calls_in_progress;
   require(std::ranges::find(calls, &function) == calls.end(),
           "the function '{}' is recursive: it calls itself", function.name());
+  require(state_->inlined_nodes + inlined_size(function, *state_) <= kMaxInlinedNodes,
+          "functions expand to more than {} nodes", kMaxInlinedNodes);
   state_->inlined_nodes += function.node_size() + 1;
-  require(state_->inlined_nodes <= kMaxInlinedNodes, "functions expand to more than {} nodes",
-          kMaxInlinedNodes);
   check_arity("inputs", call.inputs.size(), 0, function.input_size());
 
   Attributes arguments = call.attributes;

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/memory.h"
 #include "graph/builder.h"
 #include "graph/model_graph.h"
 #include "graph/onnx/protos.h"
@@ -27,6 +28,10 @@ struct ImportState {
   /// Null while a definition of ONNX's own is expanded, whose nodes are not the file's.
   ModelGraph* model = nullptr;
   std::size_t inlined_nodes = 0;
+  /// How many nodes a call of each function becomes.
+  std::map<const onnx::FunctionProto*, std::size_t> inlined_sizes;
+  /// For the nodes, of which functions can make far more than the file has.
+  MemoryCharge memory;
   int depth = 0;
 };
 

@@ -168,17 +168,17 @@ void refuse_lookalikes(std::string_view bytes, std::string_view text) {
 
 }  // namespace
 
-onnx::ModelProto parse_model(std::span<const std::byte> bytes) {
+onnx::ModelProto& parse_model(std::span<const std::byte> bytes, google::protobuf::Arena& arena) {
+  auto& model = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
   const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   const std::string_view text = all.starts_with("\xef\xbb\xbf") ? all.substr(3) : all;
   const std::size_t first_letter = std::min(text.find_first_not_of(" \t\r\n"), text.size());
   refuse_lookalikes(all, text.substr(first_letter));
   // Neither byte can start a message in the binary format.
   const std::string_view start = text.substr(first_letter, 1);
-  if (start == "<" || start == "#") return parse_text(text);
+  if (start == "<" || start == "#") return model = parse_text(text);
 
   require(all.size() <= INT_MAX, "it is over ONNX's limit of 2 GB; save it with external data");
-  onnx::ModelProto model;
   if (!model.ParseFromString(without_weights(all, Message::Model, all.data(), 0))) refuse_damaged();
   require(model.has_graph(), "it has no graph, so it is not an ONNX model, or it is incomplete");
   return model;

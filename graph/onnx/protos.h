@@ -57,7 +57,8 @@ class WeightSource {
 };
 
 /// Parses the binary or the text format. Large weights are left where they are, for WeightSource.
-onnx::ModelProto parse_model(std::span<const std::byte> bytes);
+/// Only in an arena can a message be destroyed after an allocation has failed within it.
+onnx::ModelProto& parse_model(std::span<const std::byte> bytes, google::protobuf::Arena& arena);
 
 Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights);
 Tensor import_tensor(const onnx::SparseTensorProto& proto, WeightSource& weights);

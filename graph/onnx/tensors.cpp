@@ -8,6 +8,7 @@
 
 #include "core/dtype.h"
 #include "core/limits.h"
+#include "core/memory.h"
 #include "graph/onnx/protos.h"
 #include "graph/shape_context.h"
 
@@ -65,7 +66,9 @@ Tensor unpack(const Tensor& packed, DType dtype, const Shape& shape) {
   auto* target = static_cast<std::uint8_t*>(tensor.mutable_raw_data());
   const int bits = dtype_bits(dtype);
   const int sign_bit = is_integer(dtype) && is_signed(dtype) ? 1 << (bits - 1) : 0;
+  Pace pace;
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
+    pace.add();
     const int field = (source[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1);
     target[index] = (field ^ sign_bit) - sign_bit;
   }
@@ -146,7 +149,7 @@ Tensor WeightSource::read(const onnx::TensorProto& proto, DType dtype, const Sha
   Tensor tensor = Tensor::uninitialized(dtype, shape);
   const std::span target(static_cast<std::byte*>(tensor.mutable_raw_data()), length);
   if (file == nullptr) {
-    std::ranges::copy(model_.subspan(offset, length), target.begin());
+    copy_bytes(target.data(), model_.data() + offset, length);
     return tensor;
   }
   try {

@@ -9,6 +9,7 @@
 #include <span>
 #include <utility>
 
+#include "core/limits.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/window.h"
@@ -226,7 +227,9 @@ class Attention {
       std::fill(panel.results, panel.largest_score, 0.0F);
       std::fill(panel.largest_score, room, -kInfinity);
     }
+    Pace pace;
     for (std::int64_t key = 0; key < problem_.keys; key += block_keys_) {
+      pace.add(panel_count * panel_rows * block_keys_);
       for (const Panel& panel : panels) {
         const std::int64_t end =
             std::min(key + block_keys_, keys_seen(panel.first + panel.count - 1));

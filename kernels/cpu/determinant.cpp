@@ -4,16 +4,17 @@
 #include <cmath>
 
 #include "core/limits.h"
+#include "core/memory.h"
 
 namespace minirt::cpu {
 namespace {
 
 /// Gaussian elimination with partial pivoting, in place.
-double eliminate(double* matrix, std::int64_t size) {
+double eliminate(double* matrix, std::int64_t size, Pace& pace) {
   const auto row_at = [&](std::int64_t row) { return matrix + row * size; };
   double determinant = 1;
   for (std::int64_t step = 0; step < size; ++step) {
-    if (size > 64) check_interrupt();
+    pace.add(size);
     double* pivot = row_at(step);
     double* best = pivot;
     for (std::int64_t row = step + 1; row < size; ++row) {
@@ -26,6 +27,7 @@ double eliminate(double* matrix, std::int64_t size) {
     }
     determinant *= pivot[step];
     for (std::int64_t row = step + 1; row < size && pivot[step] != 0; ++row) {
+      pace.add(size - step);
       double* other = row_at(row);
       const double factor = other[step] / pivot[step];
       for (std::int64_t column = step + 1; column < size; ++column) {
@@ -41,10 +43,11 @@ double eliminate(double* matrix, std::int64_t size) {
 Kernel prepare_determinant(std::int64_t matrices, std::int64_t size) {
   const auto run = [=](const Operands& operands) {
     auto* copy = static_cast<double*>(operands.workspace);
+    Pace pace;
     for (std::int64_t matrix = 0; matrix < matrices; ++matrix) {
-      if (matrix % 64 == 63) check_interrupt();
-      std::copy_n(operands.input<double>(0) + matrix * size * size, size * size, copy);
-      operands.output<double>(0)[matrix] = eliminate(copy, size);
+      copy_bytes(copy, operands.input<double>(0) + matrix * size * size,
+                 size * size * sizeof(double));
+      operands.output<double>(0)[matrix] = eliminate(copy, size, pace);
     }
   };
   return {.name = "determinant",

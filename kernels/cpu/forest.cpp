@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/extents.h"
-
+#include "core/limits.h"
 #include "kernels/cpu/parallel.h"
 
 namespace minirt::cpu {
@@ -36,8 +36,9 @@ void add_votes(const Forest& forest, const Walk& walk) {
   }
 }
 
-void finish_walks(const Forest& forest, std::span<Walk> walks) {
+void finish_walks(const Forest& forest, std::span<Walk> walks, Pace& pace) {
   for (std::int32_t moves = 1; moves != 0;) {
+    pace.add(kLanes);
     moves = 0;
     for (Walk& walk : walks) {
       const Forest::Node& node = forest.nodes[walk.node];
@@ -59,13 +60,15 @@ void score_rows(const Forest& forest, const double* x, std::int64_t rows, std::i
   std::ranges::fill(scores, takes_extreme ? NAN : 0);
   std::array<Walk, kLanes> walks;
   std::size_t count = 0;
+  Pace pace;
   for (const std::int32_t root : forest.roots) {
     for (std::int64_t row = 0; row < rows; ++row) {
       walks[count++] = {x + row * columns, y + row * forest.targets, root};
-      if (count == kLanes) finish_walks(forest, std::span(walks).first(std::exchange(count, 0)));
+      if (count == kLanes)
+        finish_walks(forest, std::span(walks).first(std::exchange(count, 0)), pace);
     }
   }
-  finish_walks(forest, std::span(walks).first(count));
+  finish_walks(forest, std::span(walks).first(count), pace);
   for (double& score : scores) {
     if (takes_extreme && std::isnan(score)) score = 0;  // No tree voted for it.
     if (forest.aggregate == Forest::Aggregate::Average) {

@@ -8,8 +8,8 @@
 
 #include "core/extents.h"
 #include "core/limits.h"
+#include "core/memory.h"
 #include "kernels/cpu/parallel.h"
-#include "minirt/tensor.h"
 
 namespace minirt::cpu {
 namespace {
@@ -36,20 +36,17 @@ Complex root_of_unity(std::int64_t step, std::int64_t steps) {
   return {std::cos(angle), -std::sin(angle)};
 }
 
-/// Held by a tensor, so that it counts against the memory limit.
-class Table {
- public:
-  explicit Table(std::int64_t size)
-      : storage_(Tensor::zeros(DType::Float64, {size, 2})),
-        values_(static_cast<Complex*>(storage_.mutable_raw_data())) {}
+using Table = ChargedArray<Complex>;
 
-  Complex* data() const { return values_; }
-  Complex& operator[](std::int64_t index) const { return values_[index]; }
-
- private:
-  Tensor storage_;
-  Complex* values_;
-};
+/// Calls `visit(index)` for each index below `count`, within the limits on time.
+template <typename Visit>
+void for_each_index(std::int64_t count, Visit visit) {
+  Pace pace;
+  for (std::int64_t index = 0; index < count; ++index) {
+    pace.add();
+    visit(index);
+  }
+}
 
 /// A pass of Stockham's algorithm: it splits each of `stride` interleaved transforms in kRadix.
 template <int kRadix>
@@ -58,8 +55,10 @@ void split(std::int64_t length, std::int64_t stride, const Complex* roots, const
   const std::int64_t part = length / kRadix;
   std::array<Complex, kRadix> turns;
   for (int index = 0; index < kRadix; ++index) turns[index] = roots[index * part];
+  Pace pace;
   for (std::int64_t start = 0; start < part; start += stride) {
     for (std::int64_t lane = 0; lane < stride; ++lane) {
+      pace.add(kRadix);
       std::array<Complex, kRadix> terms;
       for (int term = 0; term < kRadix; ++term) terms[term] = x[term * part + start + lane];
 #pragma GCC unroll 7
@@ -109,10 +108,7 @@ class Transform {
         roots_(size_),
         chirp_(size_ == length ? 0 : length),
         filter_(size_ == length ? 0 : size_) {
-    for (std::int64_t index = 0; index < size_; ++index) {
-      if (index % 65536 == 0) check_interrupt();
-      roots_[index] = root_of_unity(index, size_);
-    }
+    for_each_index(size_, [&](std::int64_t index) { roots_[index] = root_of_unity(index, size_); });
     if (size_ != length) prepare_convolution();
   }
 
@@ -122,18 +118,16 @@ class Transform {
   /// The signal is in the first buffer. Returns the one that has the spectrum.
   const Complex* operator()(Complex* x, Complex* spare) const {
     if (size_ != length_) {
-      for (std::int64_t index = 0; index < length_; ++index) x[index] = x[index] * chirp_[index];
-      std::fill(x + length_, x + size_, Complex{});
+      for_each_index(length_, [&](std::int64_t index) { x[index] = x[index] * chirp_[index]; });
+      clear_bytes(x + length_, (size_ - length_) * sizeof(Complex));
       run_passes(x, spare);
       // Between two conjugations, the transform is its own inverse.
-      for (std::int64_t index = 0; index < size_; ++index) {
-        x[index] = (x[index] * filter_[index]).conjugate();
-      }
+      for_each_index(
+          size_, [&](std::int64_t index) { x[index] = (x[index] * filter_[index]).conjugate(); });
     }
     run_passes(x, spare);
-    for (std::int64_t index = 0; size_ != length_ && index < length_; ++index) {
-      x[index] = x[index].conjugate() * chirp_[index];
-    }
+    for_each_index(std::ssize(chirp_),
+                   [&](std::int64_t index) { x[index] = x[index].conjugate() * chirp_[index]; });
     return x;
   }
 
@@ -141,7 +135,6 @@ class Transform {
   void run_passes(Complex*& x, Complex*& spare) const {
     std::int64_t stride = 1;
     for (const Pass& pass : passes_) {
-      if (size_ > 65536) check_interrupt();
       pass.run(size_, stride, roots_.data(), x, spare);
       std::swap(x, spare);
       stride *= pass.radix;
@@ -152,15 +145,16 @@ class Transform {
     const Table buffers(2 * size_);
     Complex* x = buffers.data();
     Complex* spare = x + size_;
+    clear_bytes(x, size_ * sizeof(Complex));
     std::int64_t square = 0;
-    for (std::int64_t index = 0; index < length_; ++index) {
+    for_each_index(length_, [&](std::int64_t index) {
       chirp_[index] = root_of_unity(square, 2 * length_);
       square = (square + 2 * index + 1) % (2 * length_);
       x[index] = x[(size_ - index) % size_] =
           chirp_[index].conjugate() * Complex{1 / static_cast<double>(size_)};
-    }
+    });
     run_passes(x, spare);
-    std::copy_n(x, size_, filter_.data());
+    copy_bytes(filter_.data(), x, filter_.size_bytes());
   }
 
   std::int64_t length_;
@@ -176,7 +170,7 @@ void transform_signal(const Fourier& problem, const Transform& transform, const 
   // Between two conjugations, the transform is its own inverse.
   const double sign = problem.is_inverse ? -1 : 1;
   const std::int64_t length = problem.length;
-  for (std::int64_t index = 0; index < length; ++index) {
+  for_each_index(length, [&](std::int64_t index) {
     if (problem.is_half_spectrum && index > length / 2) {
       buffers[index] = buffers[length - index].conjugate();
     } else if (index >= problem.input_length) {
@@ -185,13 +179,13 @@ void transform_signal(const Fourier& problem, const Transform& transform, const 
       const double* parts = x + index * problem.input_parts;
       buffers[index] = {parts[0], problem.input_parts == 2 ? sign * parts[1] : 0};
     }
-  }
+  });
   const Complex* result = transform(buffers, buffers + transform.size());
   const double scale = problem.is_inverse ? 1 / static_cast<double>(length) : 1;
-  for (const Complex& value : std::span(result, problem.output_length)) {
-    *y++ = scale * value.real;
-    if (!problem.is_half_spectrum) *y++ = sign * scale * value.imaginary;
-  }
+  for_each_index(problem.output_length, [&](std::int64_t index) {
+    *y++ = scale * result[index].real;
+    if (!problem.is_half_spectrum) *y++ = sign * scale * result[index].imaginary;
+  });
 }
 
 }  // namespace
@@ -209,7 +203,9 @@ Kernel prepare_fourier(const Fourier& problem) {
     parallel_for(tasks, [&](std::int64_t task) {
       Complex* buffers = static_cast<Complex*>(operands.workspace) + task * 2 * transform.size();
       const std::int64_t end = std::min(problem.signals, (task + 1) * per_task);
+      Pace pace;
       for (std::int64_t signal = task * per_task; signal < end; ++signal) {
+        pace.add(Pace::kAllocation * transform.size());
         transform_signal(problem, transform, operands.input<double>(0) + signal * input_size,
                          buffers, operands.output<double>(0) + signal * output_size);
       }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/dtype.h"
+#include "core/memory.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/stream.h"
@@ -44,7 +45,11 @@ void gather_rows(const Operands& operands, Rows rows, std::int64_t first, std::i
     left -= stop - position;
     for (; position < stop; ++position, target += bytes) {
       if (kBytes == 0 && position + kLookahead < stop) hwy::Prefetch(row_at(position + kLookahead));
-      std::memcpy(target, row_at(position), bytes);
+      if (bytes > kTaskBytes) {
+        copy_bytes(target, row_at(position), bytes);
+      } else {
+        std::memcpy(target, row_at(position), bytes);
+      }
     }
     source += rows.length * bytes;
   }

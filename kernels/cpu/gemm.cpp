@@ -5,6 +5,7 @@
 
 #include "core/axes.h"
 #include "core/dtype.h"
+#include "core/limits.h"
 #include "core/os.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/gemm_blocks.h"
@@ -118,9 +119,10 @@ struct PlainGemm {
     plan.for_each_block([&](std::int64_t product, const Block& block) {
       const auto [a_offset, b_offset] = matrices.offsets(product);
       const std::int64_t end = block.column + block.columns;
+      Pace pace;
       for (std::int64_t column = block.column; column < end; column += kWidth) {
         for (std::int64_t row = block.row; row < block.row + block.rows; ++row) {
-          multiply_row(operands.input<T>(0) + a_offset + row * matrices.a.row,
+          multiply_row(pace, operands.input<T>(0) + a_offset + row * matrices.a.row,
                        operands.input<T>(1) + b_offset + column * matrices.b.column,
                        std::min(kWidth, end - column),
                        operands.output<T>(0) +
@@ -130,9 +132,10 @@ struct PlainGemm {
     });
   }
 
-  void multiply_row(const T* a, const T* b, std::int64_t columns, T* c) const {
+  void multiply_row(Pace& pace, const T* a, const T* b, std::int64_t columns, T* c) const {
     std::array<Sum, kWidth> sums = {};
     for (std::int64_t step = 0; step < matrices.shape.k; ++step) {
+      pace.add(columns);
       const auto factor = static_cast<Sum>(a[step * matrices.a.column]);
       const T* b_row = b + step * matrices.b.row;
       if (columns == kWidth && matrices.b.column == 1) {  // The compiler vectorizes this one.

@@ -155,7 +155,9 @@ void BlockedProduct::multiply(const ProductOperands& operands, const Block& bloc
   if (a_room + b_room != 0) {
     scratch = reinterpret_cast<float*>(thread_scratch((a_room + b_room) * sizeof(float)));
   }
+  Pace pace;
   for (std::int64_t step = 0; step == 0 || step < k; step += slice_depth_) {
+    pace.add((block.rows + 4) * (block.columns + 16) * slice_depth_ / 64);
     TileProduct product = {.rows = block.rows,
                            .columns = 0,
                            .depth = std::min(slice_depth_, k - step),

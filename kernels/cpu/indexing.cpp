@@ -5,6 +5,7 @@
 
 #include "core/dtype.h"
 #include "core/limits.h"
+#include "core/memory.h"
 #include "kernels/cpu/parallel.h"
 
 namespace minirt::cpu {
@@ -25,7 +26,10 @@ void gather_rows(std::span<const std::int64_t> offsets, std::int64_t row, const 
     for (const std::int64_t offset : offsets) *rows++ = table[offset];
     return;
   }
-  for (const std::int64_t offset : offsets) rows = std::copy_n(table + offset, row, rows);
+  for (const std::int64_t offset : offsets) {
+    copy_bytes(rows, table + offset, row * sizeof(T));
+    rows += row;
+  }
 }
 
 template <ScatterReduction reduction, typename T>
@@ -49,6 +53,7 @@ void scatter_rows(std::span<const std::int64_t> offsets, std::int64_t row, const
   for (const std::int64_t offset : offsets) {
     T* place = static_cast<T*>(target) + offset;
     for (std::int64_t index = 0; index < row; ++index) {
+      if ((index + 1) % kTaskElements == 0) check_interrupt();
       place[index] = combine<reduction>(place[index], rows[index]);
     }
     rows += row;
@@ -168,12 +173,14 @@ Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReducti
 Kernel prepare_reversal_indices(std::int64_t sequences, std::int64_t steps) {
   const auto run = [=](const Operands& operands) {
     auto* index = operands.output<std::int64_t>(0);
+    Pace pace;
     for (const std::int64_t length : std::span(operands.input<std::int64_t>(0), sequences)) {
       if (length < 0 || length > steps) {
         fail(ErrorKind::RunFailed, "a sequence of {} steps cannot have the length {}", steps,
              length);
       }
       for (std::int64_t step = 0; step < steps; ++step) {
+        pace.add();
         *index++ = step < length ? length - 1 - step : step;
       }
     }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/format.h"
+#include "core/limits.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/parallel.h"
 
@@ -18,13 +19,16 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+/// Only a long row pays for looking at the deadline, once in so many elements.
+constexpr std::int64_t kLongRow = 1 << 18;
+
 struct Moments {
   double mean;
   double mean_square;
 };
 
 /// Of x - center. Long rows are summed in pieces, to stay accurate.
-template <bool with_squares, typename T>
+template <bool is_long, bool with_squares, typename T>
 HWY_INLINE Moments moments_about(const T* x, std::int64_t length, T center) {
   const hn::ScalableTag<T> d;
   constexpr auto kLanes = static_cast<std::int64_t>(hn::MaxLanes(d));
@@ -33,6 +37,7 @@ HWY_INLINE Moments moments_about(const T* x, std::int64_t length, T center) {
   double sum = 0;
   double square_sum = 0;
   for (std::int64_t first = 0; first < length; first += kPiece) {
+    if (is_long && first % kLongRow == 0) check_interrupt();
     const std::int64_t end = std::min(length, first + kPiece);
     auto even_sum = hn::Zero(d);
     auto odd_sum = even_sum;
@@ -60,7 +65,7 @@ HWY_INLINE Moments moments_about(const T* x, std::int64_t length, T center) {
 }
 
 /// y = ((x - center) * factor + offset) * scale + bias.
-template <typename T>
+template <bool is_long, typename T>
 HWY_INLINE void write_row(const T* x, const T* scale, const T* bias, T* y, std::int64_t length,
                           T center, T factor, T offset) {
   const hn::ScalableTag<T> d;
@@ -70,6 +75,7 @@ HWY_INLINE void write_row(const T* x, const T* scale, const T* bias, T* y, std::
   const auto offsets = hn::Set(d, offset);
   std::int64_t at = 0;
   for (; at + kLanes <= length; at += kLanes) {
+    if (is_long && at % kLongRow == 0) check_interrupt();
     auto values = hn::MulAdd(hn::Sub(hn::LoadU(d, x + at), centers), factors, offsets);
     if (scale != nullptr) values = hn::Mul(values, hn::LoadU(d, scale + at));
     if (bias != nullptr) values = hn::Add(values, hn::LoadU(d, bias + at));
@@ -85,26 +91,29 @@ HWY_INLINE void write_row(const T* x, const T* scale, const T* bias, T* y, std::
 
 /// The variance is taken about a first estimate of the mean, whose error the same pass measures. So
 /// a small variance survives a large mean, and the mean is known to more bits than T has.
-template <typename T>
+template <bool is_long, typename T>
 void normalize_rows(const NormalizeProblem& problem, const Operands& operands, std::int64_t first,
                     std::int64_t end) {
   const std::int64_t length = problem.length;
   for (std::int64_t row = first; row < end; ++row) {
     const T* x = operands.input<T>(0) + row * length;
-    const T center = problem.subtract_mean ? moments_about<false>(x, length, T{0}).mean : 0;
-    const Moments moments = moments_about<true>(x, length, center);
+    const T center =
+        problem.subtract_mean ? moments_about<is_long, false>(x, length, T{0}).mean : 0;
+    const Moments moments = moments_about<is_long, true>(x, length, center);
     const double error = problem.subtract_mean ? moments.mean : 0;
     const double variance = std::max(moments.mean_square - error * error, 0.0);
     const T factor = 1 / std::sqrt(static_cast<T>(variance + problem.epsilon));
-    write_row<T>(x, operands.input<T>(1), operands.input<T>(2),
-                 operands.output<T>(0) + row * length, length, center, factor, -error * factor);
+    write_row<is_long, T>(x, operands.input<T>(1), operands.input<T>(2),
+                          operands.output<T>(0) + row * length, length, center, factor,
+                          -error * factor);
     if (T* means = operands.output<T>(1)) means[row] = center + error;
     if (T* factors = operands.output<T>(2)) factors[row] = factor;
   }
 }
 
-auto choose_normalize(DType type) {
-  return type == DType::Float32 ? normalize_rows<float> : normalize_rows<double>;
+auto choose_normalize(DType type, std::int64_t length) {
+  if (type == DType::Float64) return normalize_rows<true, double>;
+  return length > kLongRow ? normalize_rows<true, float> : normalize_rows<false, float>;
 }
 
 }  // namespace
@@ -121,7 +130,7 @@ Kernel prepare(const NormalizeProblem& problem) {
     fail(ErrorKind::Unsupported, "normalization does not take {}", problem.type);
   }
   constexpr std::int64_t kTaskElements = 12 << 10;
-  const auto function = HWY_DYNAMIC_DISPATCH(choose_normalize)(problem.type);
+  const auto function = HWY_DYNAMIC_DISPATCH(choose_normalize)(problem.type, problem.length);
   const std::int64_t rows_per_task = divide_up(kTaskElements, problem.length);
   const std::int64_t tasks = divide_up(problem.rows, rows_per_task);
   const auto run = [=](const Operands& operands) {

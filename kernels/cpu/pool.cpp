@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/format.h"
+#include "core/limits.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/window.h"
@@ -17,9 +18,10 @@ namespace {
 struct PoolWindow {
   /// Calls `visit(pixel)` in ascending order.
   template <typename Visit>
-  [[gnu::always_inline]] void for_each_pixel(const Visit& visit) const {
+  [[gnu::always_inline]] void for_each_pixel(Pace& pace, const Visit& visit) const {
     for (const Window::Line& line : lines) {
       for (std::int64_t tap = 0; tap < taps; ++tap) {
+        pace.add();
         visit(line.input * line_width + start + tap * dilation);
       }
     }
@@ -172,6 +174,7 @@ struct Pool {
 
   template <typename T>
   void pool_plainly(const Operands& operands, const PoolWindow& under, std::int64_t offset) const {
+    Pace pace;
     for (std::int64_t channel = 0; channel < problem.channels; ++channel) {
       const auto value_at = [&](std::int64_t pixel) -> double {
         return operands.input<T>(0)[pixel * problem.channels + channel];
@@ -180,7 +183,7 @@ struct Pool {
       if (problem.op == PoolOp::Max) {
         result = -std::numeric_limits<double>::infinity();
         std::int64_t best = -1;
-        under.for_each_pixel([&](std::int64_t pixel) {
+        under.for_each_pixel(pace, [&](std::int64_t pixel) {
           if (best >= 0 && (value_at(pixel) <= result || std::isnan(result))) return;
           result = value_at(pixel);
           best = pixel;
@@ -190,10 +193,11 @@ struct Pool {
         }
       } else if (problem.op == PoolOp::Lp) {
         const auto p = static_cast<double>(problem.p);
-        under.for_each_pixel([&](auto pixel) { result += std::pow(std::abs(value_at(pixel)), p); });
+        under.for_each_pixel(pace,
+                             [&](auto pixel) { result += std::pow(std::abs(value_at(pixel)), p); });
         result = std::pow(result, 1 / p);
       } else {
-        under.for_each_pixel([&](std::int64_t pixel) { result += value_at(pixel); });
+        under.for_each_pixel(pace, [&](std::int64_t pixel) { result += value_at(pixel); });
         result /= under.divisor;
       }
       operands.output<T>(0)[offset + channel] = static_cast<T>(result);
@@ -231,8 +235,10 @@ Kernel prepare(const PoolProblem& problem) {
   const Window window(problem.batch, problem.window);
   const std::int64_t reads = std::clamp<std::int64_t>(window.input_pixels(), 1, window.taps());
   const std::int64_t task_pixels = divide_up((1 << 17) / reads + 1, problem.channels + 16);
-  const bool is_vectorized =
-      problem.type == DType::Float32 && problem.op != PoolOp::Lp && !problem.with_indices;
+  // Only the plain code looks at the deadline within one window.
+  const bool is_huge = reads * (problem.channels + 16) > 1 << 25;
+  const bool is_vectorized = !is_huge && problem.type == DType::Float32 &&
+                             problem.op != PoolOp::Lp && !problem.with_indices;
   const auto outputs = static_cast<double>(window.output_pixels() * problem.channels);
   const auto inputs = static_cast<double>(window.input_pixels() * problem.channels);
   return {.name = is_vectorized ? "pool" : "pool-plain",

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/format.h"
+#include "core/limits.h"
 #include "kernels/cpu/blend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/window.h"
@@ -46,7 +47,9 @@ Kernel blend_rows(std::string_view name, const Rows& rows, TapLister list_taps) 
     parallel_for(tasks, [&](std::int64_t task) {
       Blender blender(blend, rows.length, rows.capacity);
       const std::int64_t end = std::min(rows.count, (task + 1) * per_task);
+      Pace pace;
       for (std::int64_t row = task * per_task; row < end; ++row) {
+        pace.add(rows.capacity);
         list_taps(operands, row, blender);
         blender.write(operands.inputs[0], rows.has_bias ? operands.inputs[1] : nullptr,
                       operands.output<std::byte>(0) + row * row_bytes);

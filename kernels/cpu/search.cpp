@@ -47,6 +47,14 @@ struct Candidate {
   }
 };
 
+/// Their order, for a sort that a deadline can end.
+auto by_key(Pace& pace) {
+  return [&pace](const Candidate& left, const Candidate& right) {
+    pace.add();
+    return left < right;
+  };
+}
+
 struct TopK {
   KeyMaker make_keys;
   std::int64_t length;
@@ -55,17 +63,19 @@ struct TopK {
   std::uint64_t flip;
 
   /// Whenever the pool is full, only the best k stay, and the last of them sets the bar.
-  void select(const void* x, std::int64_t row, std::span<Candidate> pool, std::int64_t* y) const {
+  void select(const void* x, std::int64_t row, std::span<Candidate> pool, std::int64_t* y,
+              Pace& pace) const {
     std::array<std::uint64_t, 256> block;
     std::uint64_t bar = UINT64_MAX;
     auto end = pool.begin();
     const auto keep_best = [&] {
-      std::nth_element(pool.begin(), pool.begin() + (k - 1), end);
+      std::nth_element(pool.begin(), pool.begin() + (k - 1), end, by_key(pace));
       end = pool.begin() + k;
       bar = pool[k - 1].key;
     };
     for (std::int64_t index = 0; index < length;) {
       const std::span keys(block.data(), std::min(length - index, std::ssize(block)));
+      pace.add(std::ssize(keys));
       make_keys(x, row * length + index, keys);
       for (const std::uint64_t key : keys) {
         if ((key ^ flip) <= bar) {
@@ -76,8 +86,11 @@ struct TopK {
       }
     }
     keep_best();
-    std::sort(pool.begin(), end);
-    std::transform(pool.begin(), end, y + row * k, [](const Candidate& one) { return one.index; });
+    std::sort(pool.begin(), end, by_key(pace));
+    for (std::int64_t rank = 0; rank < k; ++rank) {
+      pace.add();
+      y[row * k + rank] = pool[rank].index;
+    }
   }
 };
 
@@ -112,22 +125,33 @@ bool overlaps(const Box& one, const Box& two, float threshold) {
 
 }  // namespace
 
-std::vector<std::uint64_t> sort_keys(const Tensor& tensor) {
-  std::vector<std::uint64_t> keys(tensor.size());
+ChargedArray<std::uint64_t> sort_keys(const Tensor& tensor) {
+  ChargedArray<std::uint64_t> keys(tensor.size());
+  Pace pace;
   if (tensor.dtype() != DType::String) {
-    const DType type = compute_type(tensor.dtype());
-    const Tensor numbers = type == tensor.dtype() ? tensor : tensor.cast(type);
-    key_maker(type)(numbers.raw_data(), 0, keys);
+    constexpr std::int64_t kPiece = 1 << 12;
+    const Tensor numbers = tensor.cast(compute_type(tensor.dtype()));
+    const KeyMaker make_keys = key_maker(numbers.dtype());
+    for (std::int64_t first = 0; first < tensor.size(); first += kPiece) {
+      pace.add(kPiece);
+      make_keys(numbers.raw_data(), first,
+                keys.subspan(first, std::min(kPiece, tensor.size() - first)));
+    }
     return keys;
   }
-  std::vector<std::string_view> sorted;
+  const auto precedes = [&](std::string_view left, std::string_view right) {
+    pace.add(1 + std::ssize(left) / 16);
+    return left < right;
+  };
+  const ChargedArray<std::string_view> sorted(tensor.size());
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
-    sorted.emplace_back(tensor.string_at(index));
+    pace.add();
+    sorted[index] = tensor.string_at(index);
   }
-  std::ranges::sort(sorted);
+  std::ranges::sort(sorted, precedes);
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
     const std::string_view text = tensor.string_at(index);
-    keys[index] = std::ranges::lower_bound(sorted, text) - sorted.begin();
+    keys[index] = std::ranges::lower_bound(sorted, text, precedes) - sorted.begin();
   }
   return keys;
 }
@@ -145,8 +169,9 @@ Kernel prepare_top_k(DType type, std::int64_t rows, std::int64_t length, std::in
     parallel_for(tasks, [&](std::int64_t task) {
       const std::span pool(static_cast<Candidate*>(operands.workspace) + task * pool_size,
                            pool_size);
+      Pace pace;
       for (std::int64_t row = task * per_task; row < std::min(rows, (task + 1) * per_task); ++row) {
-        top.select(operands.inputs[0], row, pool, operands.output<std::int64_t>(0));
+        top.select(operands.inputs[0], row, pool, operands.output<std::int64_t>(0), pace);
       }
     });
   };
@@ -159,18 +184,22 @@ Kernel prepare_top_k(DType type, std::int64_t rows, std::int64_t length, std::in
 
 std::vector<std::int64_t> suppress_overlaps(const float* boxes, std::span<const float> scores,
                                             const Suppression& options) {
-  std::vector<Candidate> candidates;
+  const ChargedArray<Candidate> room(scores.size());
+  std::size_t count = 0;
+  Pace pace;
   for (std::int64_t index = 0; index < std::ssize(scores); ++index) {
+    pace.add();
     if (options.score_threshold == nullptr || scores[index] > *options.score_threshold) {
-      candidates.push_back({~key_of(scores[index]), index});
+      room[count++] = {~key_of(scores[index]), index};
     }
   }
-  std::sort(candidates.begin(), candidates.end());
+  const std::span candidates = room.first(count);
+  std::sort(candidates.begin(), candidates.end(), by_key(pace));
   std::vector<std::int64_t> chosen;
   std::vector<Box> kept;
   for (const Candidate& candidate : candidates) {
     if (std::ssize(chosen) >= options.most) break;
-    if (kept.size() > 1000) check_interrupt();
+    pace.add(1 + std::ssize(kept));
     const Box box = read_box(boxes + 4 * candidate.index, options.has_centres);
     const auto hides = [&](const Box& better) {
       return overlaps(better, box, options.iou_threshold);

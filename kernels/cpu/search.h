@@ -6,13 +6,14 @@
 #include <span>
 #include <vector>
 
+#include "core/memory.h"
 #include "kernels/kernel.h"
 #include "minirt/tensor.h"
 
 namespace minirt::cpu {
 
 /// For each element, a number that sorts as the element does. Strings too.
-std::vector<std::uint64_t> sort_keys(const Tensor& tensor);
+ChargedArray<std::uint64_t> sort_keys(const Tensor& tensor);
 
 /// Where the k largest or smallest of each row are, in that order; of equal ones, the first.
 /// Inputs: (rows, length). Outputs: int64 of (rows, k).

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/format.h"
+#include "core/limits.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/parallel.h"
 
@@ -26,6 +27,7 @@ using SoftmaxFunction = void (*)(const SoftmaxPart& part, const void* x, void* y
 
 /// The most columns in a part.
 constexpr std::int64_t kStripWidth = 256;
+constexpr std::int64_t kLongLine = 1 << 18;
 
 }  // namespace
 }  // namespace minirt::cpu
@@ -63,12 +65,20 @@ HWY_INLINE void store(V values, float* target, std::int64_t count) {
   hn::StoreN(values, d, target, count);
 }
 
+/// Only a long line pays for looking at the deadline, which it does between two vectors.
+template <bool kIsLong>
+HWY_INLINE void pace_line(std::int64_t at) {
+  if (kIsLong && at % kLongLine == 0) check_interrupt();
+}
+
 /// May miss a NaN, which the sum then meets.
+template <bool kIsLong>
 HWY_INLINE V row_maximum(const float* x, std::int64_t length) {
   V even = hn::Set(d, kLowest);
   V odd = even;
   std::int64_t at = 0;
   for (; at + 2 * kLanes <= length; at += 2 * kLanes) {
+    pace_line<kIsLong>(at);
     even = hn::Max(even, hn::LoadU(d, x + at));
     odd = hn::Max(odd, hn::LoadU(d, x + at + kLanes));
   }
@@ -76,8 +86,9 @@ HWY_INLINE V row_maximum(const float* x, std::int64_t length) {
   return hn::MaxOfLanes(d, hn::Max(even, odd));
 }
 
+template <bool kIsLong>
 void softmax_row(const float* x, float* y, std::int64_t length, bool logarithm) {
-  const V maximum = row_maximum(x, length);
+  const V maximum = row_maximum<kIsLong>(x, length);
   const std::int64_t whole = length - length % kLanes;
   // The partial vector stays in a register. Its padding adds nothing to the sum.
   const V last = hn::Sub(load(x + whole, length - whole), maximum);
@@ -85,6 +96,7 @@ void softmax_row(const float* x, float* y, std::int64_t length, bool logarithm) 
   V total = last_power;
   for (std::int64_t first = 0; first < whole; first += kTermsPerSum * kLanes) {
     const std::int64_t end = std::min(whole, first + kTermsPerSum * kLanes);
+    pace_line<kIsLong>(first);
     V sum = hn::Zero(d);
     for (std::int64_t at = first; at < end; at += kLanes) {
       const V power = math::exp_flushed(d, hn::Sub(hn::LoadU(d, x + at), maximum));
@@ -97,12 +109,14 @@ void softmax_row(const float* x, float* y, std::int64_t length, bool logarithm) 
   if (logarithm) {
     const V shift = math::log(d, total);
     for (std::int64_t at = 0; at < whole; at += kLanes) {
+      pace_line<kIsLong>(at);
       hn::StoreU(hn::Sub(hn::Sub(hn::LoadU(d, x + at), maximum), shift), d, y + at);
     }
     return store(hn::Sub(last, shift), y + whole, length - whole);
   }
   const V scale = hn::Div(hn::Set(d, 1), total);
   for (std::int64_t at = 0; at < whole; at += kLanes) {
+    pace_line<kIsLong>(at);
     hn::StoreU(hn::Mul(hn::LoadU(d, y + at), scale), d, y + at);
   }
   store(hn::Mul(last_power, scale), y + whole, length - whole);
@@ -115,16 +129,19 @@ void softmax_strip(const float* x, float* y, std::int64_t length, std::int64_t s
   std::array<V, kStripWidth / kLanes> totals;
   std::array<V, kStripWidth / kLanes> sums;
   const std::int64_t vectors = divide_up(width, kLanes);
+  Pace pace;
   for (std::int64_t v = 0; v < vectors; ++v) {
     maxima[v] = hn::Set(d, kLowest);
     totals[v] = sums[v] = hn::Zero(d);
   }
   for (std::int64_t row = 0; row < length; ++row) {
+    pace.add(vectors);
     for (std::int64_t v = 0; v < vectors; ++v) {
       maxima[v] = hn::Max(maxima[v], load(x + row * stride + v * kLanes, width - v * kLanes));
     }
   }
   for (std::int64_t row = 0; row < length; ++row) {
+    pace.add(vectors);
     for (std::int64_t v = 0; v < vectors; ++v) {
       const std::int64_t at = row * stride + v * kLanes;
       const V shifted = hn::Sub(load(x + at, width - v * kLanes), maxima[v]);
@@ -142,6 +159,7 @@ void softmax_strip(const float* x, float* y, std::int64_t length, std::int64_t s
     totals[v] = logarithm ? math::log(d, totals[v]) : hn::Div(hn::Set(d, 1), totals[v]);
   }
   for (std::int64_t row = 0; row < length; ++row) {
+    pace.add(vectors);
     for (std::int64_t v = 0; v < vectors; ++v) {
       float* at = y + row * stride + v * kLanes;
       const V value = load(at, width - v * kLanes);
@@ -182,7 +200,7 @@ void softmax_float32(const SoftmaxPart& part, const void* input, void* output) {
   }
   for (std::int64_t slab = 0; slab < outer; ++slab, x += length * inner, y += length * inner) {
     if (inner == 1) {
-      softmax_row(x, y, length, part.logarithm);
+      (length > kLongLine ? softmax_row<true> : softmax_row<false>)(x, y, length, part.logarithm);
     } else {
       softmax_strip(x, y, length, inner, part.width, part.logarithm);
     }
@@ -208,16 +226,24 @@ constexpr std::int64_t kTaskElements = 8 << 10;
 void softmax_float64(const SoftmaxPart& part, const void* input, void* output) {
   const auto [outer, length, inner] = part.shape;
   const std::int64_t end = length * inner;
+  Pace pace;
   for (std::int64_t line = 0; line < outer * part.width; ++line) {
     const std::int64_t start = line / part.width * end + line % part.width;
     const double* x = static_cast<const double*>(input) + start;
     double* y = static_cast<double*>(output) + start;
     double maximum = x[0];
-    for (std::int64_t at = 0; at < end; at += inner) maximum = std::max(maximum, x[at]);
+    for (std::int64_t at = 0; at < end; at += inner) {
+      pace.add();
+      maximum = std::max(maximum, x[at]);
+    }
     double sum = 0;
-    for (std::int64_t at = 0; at < end; at += inner) sum += y[at] = std::exp(x[at] - maximum);
+    for (std::int64_t at = 0; at < end; at += inner) {
+      pace.add();
+      sum += y[at] = std::exp(x[at] - maximum);
+    }
     const double shift = std::log(sum);
     for (std::int64_t at = 0; at < end; at += inner) {
+      pace.add();
       y[at] = part.logarithm ? x[at] - maximum - shift : y[at] / sum;
     }
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/limits.h"
+#include "core/memory.h"
 #include "graph/shape_context.h"
 
 namespace minirt {
@@ -18,9 +20,10 @@ std::int64_t bytes_after(const Tensor& tensor, std::size_t axis) {
 }
 
 void copy_rows(const std::byte* source, std::int64_t source_stride, std::byte* target,
-               std::int64_t target_stride, std::int64_t rows, std::int64_t bytes) {
+               std::int64_t target_stride, std::int64_t rows, std::int64_t bytes, Pace& pace) {
   for (std::int64_t row = 0; row < rows && bytes > 0; ++row) {
-    std::copy_n(source + row * source_stride, bytes, target + row * target_stride);
+    pace.add(1 + bytes / 4);
+    copy_bytes(target + row * target_stride, source + row * source_stride, bytes);
   }
 }
 
@@ -43,10 +46,6 @@ void require_type(const Tensor& tensor, const Value& value) {
        tensor.dtype());
 }
 
-void require_room(const Shape& shape, std::size_t bytes) {
-  Tensor::uninitialized(DType::UInt8, {element_count(shape), static_cast<std::int64_t>(bytes)});
-}
-
 Tensor slice(const Tensor& tensor, std::size_t axis, std::int64_t start, std::int64_t length) {
   Shape shape = tensor.shape();
   const std::int64_t extent = std::exchange(shape[axis], length);
@@ -58,8 +57,9 @@ Tensor slice(const Tensor& tensor, std::size_t axis, std::int64_t start, std::in
     return Tensor::view(tensor.dtype(), source, std::move(shape), std::make_shared<Tensor>(tensor));
   }
   Tensor part = Tensor::uninitialized(tensor.dtype(), std::move(shape));
+  Pace pace;
   copy_rows(source, extent * step, static_cast<std::byte*>(part.mutable_raw_data()), length * step,
-            rows, length * step);
+            rows, length * step, pace);
   return owning(std::move(part));
 }
 
@@ -75,7 +75,9 @@ Tensor concatenate(std::span<const Tensor> parts, std::int64_t axis, bool is_new
   const std::size_t joint = normalize_axis(axis, shape.size() + (is_new_axis ? 1 : 0));
   const auto length_of = [&](const Tensor& part) { return is_new_axis ? 1 : part.shape()[joint]; };
   std::int64_t total = 0;
+  Pace pace;
   for (const Tensor& part : parts) {
+    pace.add(Pace::kAllocation);
     if (!is_new_axis && part.shape().size() == shape.size()) shape[joint] = length_of(part);
     if (part.dtype() != first.dtype() || part.shape() != shape) {
       fail(ErrorKind::InvalidModel, "{} {} and {} {} cannot be joined", first.dtype(),
@@ -96,7 +98,7 @@ Tensor concatenate(std::span<const Tensor> parts, std::int64_t axis, bool is_new
   for (const Tensor& part : parts) {
     const std::int64_t bytes = length_of(part) * step;
     copy_rows(static_cast<const std::byte*>(part.raw_data()), bytes, target, total * step, rows,
-              bytes);
+              bytes, pace);
     target += bytes;
   }
   return owning(std::move(whole));

@@ -21,9 +21,6 @@ std::int64_t only_integer(const Tensor& tensor, std::string_view what);
 /// Requires the element type that was inferred for a value, on which its readers have relied.
 void require_type(const Tensor& tensor, const Value& value);
 
-/// Puts to the memory limits what will be kept outside any tensor: that many bytes an element.
-void require_room(const Shape& shape, std::size_t bytes);
-
 /// A range along an axis. It shares the tensor's elements if they lie together.
 Tensor slice(const Tensor& tensor, std::size_t axis, std::int64_t start, std::int64_t length);
 /// One index along an axis, which the result lacks.

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/limits.h"
+#include "core/memory.h"
 #include "graph/ops/classical.h"
 #include "runtime/ops/eager.h"
 #include "runtime/program.h"
@@ -12,22 +13,29 @@
 namespace minirt {
 namespace {
 
-/// The elements as text, which is equal for equal values and for all NaNs.
+/// Visits the elements as text, which is equal for equal values and for all NaNs.
+void for_each_key(const Tensor& tensor, FunctionRef<void(const std::string&)> visit) {
+  const bool is_text = tensor.dtype() == DType::String || !tensor.has_value();
+  const bool is_real = is_floating(tensor.dtype());
+  const Tensor values = is_text ? tensor : tensor.cast(is_real ? DType::Float64 : DType::Int64);
+  Pace pace;
+  for (std::int64_t index = 0; index < values.size(); ++index) {
+    pace.add(Pace::kAllocation + (is_text ? std::ssize(values.string_at(index)) : 0));
+    if (is_text) {
+      visit(values.string_at(index));
+    } else if (is_real) {
+      const double number = values.data<double>()[index];
+      visit(std::isnan(number) ? "NaN" : format("{}", number + 0.0));  // -0 + 0 is 0.
+    } else {
+      visit(std::to_string(values.data<std::int64_t>()[index]));
+    }
+  }
+}
+
 std::vector<std::string> element_keys(const Tensor& tensor) {
   std::vector<std::string> keys;
-  if (tensor.dtype() == DType::String) {
-    for (std::int64_t index = 0; index < tensor.size(); ++index)
-      keys.push_back(tensor.string_at(index));
-  } else if (is_floating(tensor.dtype())) {
-    const Tensor numbers = tensor.cast(DType::Float64);
-    for (const double number : numbers.data<double>()) {
-      keys.push_back(std::isnan(number) ? "NaN" : format("{}", number + 0.0));  // -0 + 0 is 0.
-    }
-  } else if (tensor.has_value()) {
-    const Tensor numbers = tensor.cast(DType::Int64);
-    for (const std::int64_t number : numbers.data<std::int64_t>())
-      keys.push_back(std::to_string(number));
-  }
+  keys.reserve(tensor.size());
+  for_each_key(tensor, [&](const std::string& key) { keys.push_back(key); });
   return keys;
 }
 
@@ -36,9 +44,8 @@ using Places = std::unordered_map<std::string, std::int64_t>;
 std::any index_keys(NodeSetup& setup) {
   Places places;
   std::int64_t place = 0;
-  for (std::string& key : element_keys(setup.node().attributes.get<Tensor>("keys"))) {
-    places[std::move(key)] = place++;
-  }
+  for_each_key(setup.node().attributes.get<Tensor>("keys"),
+               [&](const std::string& key) { places[key] = place++; });
   return places;
 }
 
@@ -48,11 +55,11 @@ void look_up(EagerCall& call) {
   const bool is_strict = call.node.attributes.flag("is_strict");
   call.outputs[0] = Tensor::uninitialized(DType::Int64, call.inputs[0]->shape());
   auto result = call.outputs[0].mutable_data<std::int64_t>().begin();
-  for (const std::string& key : element_keys(call.inputs[0]->cast(keys.dtype()))) {
+  for_each_key(call.inputs[0]->cast(keys.dtype()), [&](const std::string& key) {
     const auto found = places.find(key);
     require(found != places.end() || !is_strict, "'{}' is not one of its categories", key);
     *result++ = found != places.end() ? found->second : keys.size();
-  }
+  });
 }
 
 /// A trie, whose first node is the empty n-gram.
@@ -103,14 +110,14 @@ std::any index_n_grams(NodeSetup& setup) {
 }
 
 void count_n_grams(const std::vector<NGram>& trie, std::span<const std::string> tokens,
-                   const Attributes& attributes, std::span<float> scores) {
+                   const Attributes& attributes, std::span<float> scores, Pace& pace) {
   const std::int64_t most_skips = attributes.integer("max_skip_count");
   const bool counts_once = attributes.text("mode") == "IDF";
   for (std::int64_t skips = 0; skips <= most_skips && skips < std::ssize(tokens); ++skips) {
-    check_interrupt();
     for (std::size_t start = 0; start < tokens.size(); ++start) {
       const NGram* gram = &trie.front();
       for (std::size_t next = start; next < tokens.size(); next += skips + 1) {
+        pace.add(Pace::kAllocation);
         const auto found = gram->longer.find(tokens[next]);
         if (found == gram->longer.end()) break;
         gram = &trie[found->second];
@@ -124,6 +131,8 @@ void count_n_grams(const std::vector<NGram>& trie, std::span<const std::string> 
 
 void vectorize(EagerCall& call) {
   const Attributes& attributes = call.node.attributes;
+  MemoryCharge charge;
+  charge.add(call.inputs[0]->size(), sizeof(std::string));
   const std::vector<std::string> tokens = element_keys(*call.inputs[0]);
   Shape shape = call.inputs[0]->shape();
   require(!shape.empty(), "it needs a row of tokens");
@@ -131,10 +140,12 @@ void vectorize(EagerCall& call) {
   const std::int64_t length = std::exchange(shape.back(), width);
 
   Tensor& result = call.outputs[0] = Tensor::zeros(DType::Float32, shape);
+  Pace pace;
   for (std::int64_t row = 0; row < result.size() / width; ++row) {
+    pace.add(Pace::kAllocation);
     const std::span<float> counts = result.mutable_data<float>().subspan(row * width, width);
     count_n_grams(std::any_cast<const std::vector<NGram>&>(call.state),
-                  std::span(tokens).subspan(row * length, length), attributes, counts);
+                  std::span(tokens).subspan(row * length, length), attributes, counts, pace);
   }
 }
 

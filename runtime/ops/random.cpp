@@ -52,8 +52,9 @@ void fill(EagerCall& call, Shape shape, FunctionRef<double(std::int64_t)> elemen
   const Attributes& attributes = call.node.attributes;
   Tensor numbers = Tensor::uninitialized(DType::Float64, std::move(shape));
   std::int64_t index = 0;
+  Pace pace;
   for (double& number : numbers.mutable_data<double>()) {
-    if (index % 4096 == 0) check_interrupt();
+    pace.add(Pace::kAllocation);
     number = element(index++);
   }
   call.outputs[0] =
@@ -96,10 +97,14 @@ void draw_multinomial(EagerCall& call) {
   const auto row = [&, classes = totals.shape()[1]](std::int64_t index) {
     return totals.mutable_data<double>().subspan(index * classes, classes);
   };
+  Pace pace;
   for (std::int64_t index = 0; index < totals.shape()[0]; ++index) {
     const double largest = std::ranges::max(row(index));
     double total = 0;
-    for (double& logit : row(index)) logit = total += std::exp(logit - largest);
+    for (double& logit : row(index)) {
+      pace.add();
+      logit = total += std::exp(logit - largest);
+    }
     require(total > 0, "row {} gives no class a finite chance", index);
   }
   const std::int64_t samples = call.node.attributes.integer("sample_size");

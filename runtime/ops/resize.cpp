@@ -118,11 +118,13 @@ struct Pass {
     return 2 * static_cast<std::int64_t>(std::ceil(radius / sharpness()));
   }
 
-  void write_taps(std::int64_t index, std::int64_t stride, std::span<cpu::Tap> taps) const {
+  void write_taps(std::int64_t index, std::int64_t stride, std::span<cpu::Tap> taps,
+                  Pace& pace) const {
     const double position = source(index);
     double pixel = std::floor(position) - static_cast<double>(taps.size()) / 2;
     double total = 0;
     for (cpu::Tap& tap : taps) {
+      pace.add();
       const double distance = std::abs(++pixel - position) * sharpness();
       tap = {clamped(pixel) * stride, options.interpolation == Interpolation::Cubic
                                           ? cpu::cubic_weight(distance, options.cubic_a)
@@ -144,13 +146,14 @@ View run_pass(Binder& binder, const View& x, const Pass& pass) {
   static_assert(sizeof(cpu::Tap) == 2 * sizeof(std::int64_t));
   Tensor table = Tensor::uninitialized(DType::Int64, {pass.output, is_nearest ? 1 : 2 * taps});
   void* entries = table.mutable_raw_data();
+  Pace pace;
   for (std::int64_t index = 0; index < pass.output; ++index) {
-    if (index % 65536 == 65535) check_interrupt();
     if (is_nearest) {
+      pace.add();
       static_cast<std::int64_t*>(entries)[index] = pass.nearest(index);
     } else {
       pass.write_taps(index, split.inner,
-                      std::span(static_cast<cpu::Tap*>(entries) + index * taps, taps));
+                      std::span(static_cast<cpu::Tap*>(entries) + index * taps, taps), pace);
     }
   }
   const std::vector<View> inputs = {x, binder.constant(table)};
@@ -167,8 +170,9 @@ void extrapolate(Binder& binder, const View& y, const Pass& pass) {
   if (pass.options.mapping != Mapping::Crop) return;
   std::int64_t first = 0;
   std::int64_t end = pass.output;
-  while (first < end && pass.is_cropped_out(first)) ++first;
-  while (first < end && pass.is_cropped_out(end - 1)) --end;
+  Pace pace;
+  for (; first < end && pass.is_cropped_out(first); ++first) pace.add();
+  for (; first < end && pass.is_cropped_out(end - 1); --end) pace.add();
   const View value = binder.scalar(binder.attributes().real("extrapolation_value"), y.dtype);
   binder.copy(value, y.sliced(pass.axis, 0, first));
   binder.copy(value, y.sliced(pass.axis, end, pass.output - end));

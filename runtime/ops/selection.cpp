@@ -1,7 +1,10 @@
 // Operators whose output's size depends on the values of their inputs.
 
 #include <algorithm>
+#include <compare>
 
+#include "core/limits.h"
+#include "core/memory.h"
 #include "graph/shape_context.h"
 #include "kernels/cpu/engines.h"
 #include "kernels/cpu/parallel.h"
@@ -10,6 +13,8 @@
 
 namespace minirt {
 namespace {
+
+using Positions = ChargedArray<std::int64_t>;
 
 /// The first input as slices along the node's axis, or flattened if it has none.
 struct Slices {
@@ -27,7 +32,7 @@ struct Slices {
     split = {element_count(shape.first(axis)), shape[axis], element_count(shape.subspan(axis + 1))};
   }
 
-  Tensor take(const Extents& indices) const {
+  Tensor take(std::span<const std::int64_t> indices) const {
     Shape shape = data.shape();
     shape[axis] = std::ssize(indices);
     Tensor result = Tensor::uninitialized(data.dtype(), std::move(shape));
@@ -41,7 +46,7 @@ struct Slices {
   }
 };
 
-Tensor as_tensor(const Extents& numbers) {
+Tensor as_tensor(std::span<const std::int64_t> numbers) {
   return Tensor::copy_of(numbers, {std::ssize(numbers)});
 }
 
@@ -55,12 +60,21 @@ Tensor as_flags(const Tensor& tensor) {
   return flags;
 }
 
-Extents find_non_zero(const Tensor& tensor) {
+Positions find_non_zero(const Tensor& tensor) {
   const Tensor flags = as_flags(tensor);
   const std::span bytes(static_cast<const std::uint8_t*>(flags.raw_data()), flags.size());
-  Extents positions(bytes.size() - std::ranges::count(bytes, 0));
+  constexpr std::size_t kPiece = 1 << 16;
+  Pace pace;
+  std::size_t count = bytes.size();
+  for (std::size_t first = 0; first < bytes.size(); first += kPiece) {
+    const std::span piece = bytes.subspan(first, std::min(kPiece, bytes.size() - first));
+    pace.add(std::ssize(piece));
+    count -= std::ranges::count(piece, 0);
+  }
+  Positions positions(count);
   // Every position is written, and only some are kept: a branch here could not be predicted.
   for (std::int64_t index = 0, found = 0; found < std::ssize(positions); ++index) {
+    pace.add();
     positions[found] = index;
     found += bytes[index] != 0 ? 1 : 0;
   }
@@ -69,11 +83,13 @@ Extents find_non_zero(const Tensor& tensor) {
 
 void run_non_zero(EagerCall& call) {
   const Shape& shape = call.inputs[0]->shape();
-  Extents positions = find_non_zero(*call.inputs[0]);
+  const Positions positions = find_non_zero(*call.inputs[0]);
   call.outputs[0] = Tensor::uninitialized(DType::Int64, {std::ssize(shape), std::ssize(positions)});
+  Pace pace;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     auto* index = call.outputs[0].mutable_data<std::int64_t>().data() + axis * positions.size();
     for (std::int64_t& position : positions) {
+      pace.add();
       const std::int64_t outer = axis > 0 ? position / shape[axis] : 0;
       *index++ = position - outer * shape[axis];
       position = outer;
@@ -84,7 +100,7 @@ void run_non_zero(EagerCall& call) {
 void run_compress(EagerCall& call) {
   require(call.inputs[1]->shape().size() == 1, "the condition must be a vector");
   const Slices slices(call);
-  const Extents chosen = find_non_zero(*call.inputs[1]);
+  const Positions chosen = find_non_zero(*call.inputs[1]);
   require(chosen.empty() || chosen.back() < slices.split.length,
           "the condition selects beyond an axis of length {}", slices.split.length);
   call.outputs[0] = slices.take(chosen);
@@ -93,33 +109,58 @@ void run_compress(EagerCall& call) {
 void run_unique(EagerCall& call) {
   const Slices slices(call);
   const AxisSplit split = slices.split;
-  const std::vector<std::uint64_t> keys = cpu::sort_keys(slices.data);
-  const auto precedes = [&](std::int64_t left, std::int64_t right) {
-    for (std::int64_t outer = 0; outer < split.outer; ++outer) {
+  const ChargedArray<std::uint64_t> keys = cpu::sort_keys(slices.data);
+  Pace pace;
+  const auto compare = [&](std::int64_t left, std::int64_t right) {
+    for (std::int64_t outer = 0; outer < split.outer && split.inner > 0; ++outer) {
       const std::uint64_t* one = keys.data() + (outer * split.length + left) * split.inner;
       const std::uint64_t* two = keys.data() + (outer * split.length + right) * split.inner;
       const auto [first, second] = std::mismatch(one, one + split.inner, two);
-      if (first != one + split.inner) return *first < *second;
+      pace.add(first - one);
+      if (first != one + split.inner) return *first <=> *second;
     }
-    return false;
+    return std::strong_ordering::equal;
   };
-  Extents order = identity_permutation(split.length);
-  std::ranges::stable_sort(order, precedes);
+  const auto for_each_slice = [&](auto visit) {
+    for (std::int64_t slice = 0; slice < split.length; ++slice) {
+      pace.add();
+      visit(slice);
+    }
+  };
+  const Positions order(split.length);
+  for_each_slice([&](std::int64_t slice) { order[slice] = slice; });
+  std::ranges::sort(order, [&](std::int64_t left, std::int64_t right) {
+    pace.add();
+    const std::strong_ordering sign = compare(left, right);
+    return std::is_eq(sign) ? left < right : std::is_lt(sign);
+  });
 
-  Extents firsts;
-  Extents first_of(split.length);
-  for (const std::int64_t slice : order) {
-    if (firsts.empty() || precedes(firsts.back(), slice)) firsts.push_back(slice);
-    first_of[slice] = firsts.back();
+  // The first slice of each kind moves to the front of the order.
+  const Positions first_of(split.length);
+  std::int64_t kinds = 0;
+  for_each_slice([&](std::int64_t rank) {
+    const std::int64_t slice = order[rank];
+    if (kinds == 0 || std::is_neq(compare(order[kinds - 1], slice))) order[kinds++] = slice;
+    first_of[slice] = order[kinds - 1];
+  });
+  const std::span firsts = order.first(kinds);
+  if (!call.node.attributes.flag("sorted")) {
+    auto next = firsts.begin();
+    for_each_slice([&](std::int64_t slice) {
+      if (first_of[slice] == slice) *next++ = slice;
+    });
   }
-  if (!call.node.attributes.flag("sorted")) std::ranges::sort(firsts);
-  Extents inverse(split.length);
-  Extents counts(firsts.size());
-  for (std::int64_t place = 0; place < std::ssize(firsts); ++place) inverse[firsts[place]] = place;
-  for (std::int64_t slice = 0; slice < split.length; ++slice) {
+  const Positions inverse(split.length);
+  const Positions counts(kinds);
+  for (std::int64_t place = 0; place < kinds; ++place) {
+    pace.add();
+    inverse[firsts[place]] = place;
+    counts[place] = 0;
+  }
+  for_each_slice([&](std::int64_t slice) {
     inverse[slice] = inverse[first_of[slice]];
     ++counts[inverse[slice]];
-  }
+  });
   const std::array results = {slices.take(firsts), as_tensor(firsts), as_tensor(inverse),
                               as_tensor(counts)};
   std::copy_n(results.begin(), call.outputs.size(), call.outputs.begin());
@@ -149,7 +190,12 @@ void run_suppression(EagerCall& call) {
                                  call.node.attributes.flag("center_point_box")};
   const std::int64_t classes = shape[1];
   const std::int64_t count = shape[2];
-  std::vector<Extents> chosen(count > 0 ? shape[0] * classes : 0);
+  // The most that the lists take: each has every box, and each box becomes a triple.
+  const std::int64_t lists = count > 0 ? shape[0] * classes : 0;
+  MemoryCharge charge;
+  charge.add(lists, sizeof(Extents) + 4 * sizeof(std::int64_t) *
+                                          std::clamp<std::int64_t>(options.most, 0, count));
+  std::vector<Extents> chosen(lists);
   cpu::parallel_for(std::ssize(chosen), [&](std::int64_t list) {
     chosen[list] =
         cpu::suppress_overlaps(boxes.data<float>().data() + list / classes * count * 4,

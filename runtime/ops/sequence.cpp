@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/limits.h"
+#include "core/memory.h"
+#include "core/sequence.h"
 #include "graph/shape_context.h"
 #include "runtime/ops/eager.h"
 
@@ -17,13 +19,6 @@ std::ptrdiff_t position(const EagerCall& call, std::size_t input, std::int64_t c
   require(place >= -length && place < count, "position {} is out of range for a sequence of {}",
           place, length);
   return place < 0 ? place + length : place;
-}
-
-std::vector<Tensor> items_of(const Tensor& sequence) {
-  std::vector<Tensor> items;
-  items.reserve(sequence.items().size() + 1);
-  items.assign(sequence.items().begin(), sequence.items().end());
-  return items;
 }
 
 const Tensor& checked_item(const EagerCall& call, std::size_t input) {
@@ -41,15 +36,14 @@ void construct(EagerCall& call) {
 }
 
 void insert(EagerCall& call) {
-  std::vector<Tensor> items = items_of(*call.inputs[0]);
-  items.insert(items.begin() + position(call, 2, std::ssize(items) + 1), checked_item(call, 1));
-  call.outputs[0] = Tensor::sequence(std::move(items));
+  const Tensor& sequence = *call.inputs[0];
+  const std::ptrdiff_t place = position(call, 2, std::ssize(sequence.items()) + 1);
+  call.outputs[0] = SequenceRoom::inserted(sequence, place, checked_item(call, 1));
 }
 
 void erase(EagerCall& call) {
-  std::vector<Tensor> items = items_of(*call.inputs[0]);
-  items.erase(items.begin() + position(call, 1, std::ssize(items)));
-  call.outputs[0] = Tensor::sequence(std::move(items));
+  const Tensor& sequence = *call.inputs[0];
+  call.outputs[0] = SequenceRoom::erased(sequence, position(call, 1, std::ssize(sequence.items())));
 }
 
 void item_at(EagerCall& call) {
@@ -67,10 +61,16 @@ void split_to_sequence(EagerCall& call) {
   const std::size_t axis = normalize_axis(call.node.attributes.integer("axis"), x.shape().size());
   const std::int64_t extent = x.shape()[axis];
   std::vector<Tensor> items;
+  // A part's shape and its hold on the whole take more than the part itself.
+  constexpr std::size_t kPartBytes = 4 * sizeof(Tensor);
+  MemoryCharge parts;
   std::int64_t start = 0;
   if (split != nullptr && !split->shape().empty()) {
     const Tensor lengths = split->cast(DType::Int64);
+    parts.add(lengths.size(), kPartBytes);
+    items.reserve(lengths.size());
     for (const std::int64_t length : lengths.data<std::int64_t>()) {
+      check_interrupt();
       require(length >= 0 && length <= extent - start, "a part of {} does not fit in the {} left",
               length, extent - start);
       items.push_back(slice(x, axis, start, length));
@@ -81,7 +81,8 @@ void split_to_sequence(EagerCall& call) {
   if (start < extent) {
     const std::int64_t length = split != nullptr ? only_integer(*split, "split") : 1;
     require(length > 0, "the length of a part must be positive, not {}", length);
-    require_room({extent / length}, sizeof(Tensor));
+    parts.add(extent / length, kPartBytes);
+    items.reserve(extent / length + 1);
     // ONNX ignores keepdims beside a split, but PyTorch writes unbind as both.
     const bool drops_axis = length == 1 && !call.node.attributes.flag("keepdims");
     for (; start < extent; start += std::min(length, extent - start)) {

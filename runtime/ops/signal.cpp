@@ -1,6 +1,7 @@
 // Fourier transforms, mel filters and determinants, all computed in float64.
 
 #include "graph/ops/signal.h"
+#include "core/limits.h"
 
 #include <cmath>
 
@@ -66,6 +67,7 @@ void bind_mel_weights(Binder& binder) {
   Tensor weights = Tensor::zeros(DType::Float64, binder.output_shape());
   const std::span<double> values = weights.mutable_data<double>();
   for (std::int64_t band = 0; band < bands; ++band) {
+    check_interrupt();
     const std::int64_t peak = corner(band + 1);
     for (const std::int64_t foot : {corner(band), corner(band + 2)}) {
       for (auto bin = std::min(foot, peak); bin <= std::min(std::max(foot, peak), bins - 1);

@@ -4,10 +4,13 @@
 #include <charconv>
 #include <cmath>
 #include <locale>
+#include <optional>
 #include <set>
 
 #include "core/dtype.h"
+#include "core/function_ref.h"
 #include "core/limits.h"
+#include "core/memory.h"
 #include "graph/ops/elementwise.h"
 #include "graph/shape_context.h"
 #include "runtime/ops/eager.h"
@@ -16,6 +19,32 @@ namespace minirt {
 namespace {
 
 constexpr std::string_view kSpaces = " \t\n\v\f\r";
+
+/// Collects a tensor's strings, within the limits on time and memory.
+class Texts {
+ public:
+  explicit Texts(std::int64_t most) {
+    charge_->add(most, sizeof(std::string));
+    texts_.reserve(most);
+  }
+
+  void add(std::string text) {
+    pace_.add(Pace::kAllocation + std::ssize(text));
+    charge_->add(text.size());
+    texts_.push_back(std::move(text));
+  }
+  std::int64_t size() const { return std::ssize(texts_); }
+
+  Tensor into_tensor(Shape shape) {
+    charge_.reset();  // The tensor takes it over.
+    return Tensor::strings(std::move(texts_), std::move(shape));
+  }
+
+ private:
+  std::vector<std::string> texts_;
+  std::optional<MemoryCharge> charge_{std::in_place};
+  Pace pace_;
+};
 
 /// A number with a fraction is truncated if T is an integer.
 template <typename T>
@@ -44,15 +73,16 @@ template <typename T>
 void cast_through(EagerCall& call, DType target) {
   const Tensor& x = *call.inputs[0];
   if (target == DType::String) {
-    require_room(x.shape(), sizeof(std::string));
+    Texts texts(x.size());
     const Tensor numbers = x.cast(dtype_of<T>());
-    std::vector<std::string> texts;
-    for (const T number : numbers.data<T>()) texts.push_back(number_text(number));
-    call.outputs[0] = Tensor::strings(std::move(texts), x.shape());
+    for (const T number : numbers.data<T>()) texts.add(number_text(number));
+    call.outputs[0] = texts.into_tensor(x.shape());
     return;
   }
-  std::vector<T> numbers(x.size());
+  const ChargedArray<T> numbers(x.size());
+  Pace pace;
   for (std::int64_t index = 0; index < x.size(); ++index) {
+    pace.add(Pace::kAllocation + std::ssize(x.string_at(index)));
     numbers[index] = parse_number<T>(x.string_at(index));
   }
   call.outputs[0] = Tensor::uninitialized(target, x.shape());
@@ -99,34 +129,27 @@ void concat_strings(EagerCall& call) {
   const Tensor& right = *call.inputs[1];
   const Shape shape =
       to_extents(broadcast_shapes(to_dims(left.shape()), to_dims(right.shape()))).value();
-  const auto mean_length = [](const Tensor& tensor) {
-    std::size_t total = 0;
-    for (std::int64_t index = 0; index < tensor.size(); ++index)
-      total += tensor.string_at(index).size();
-    return total / std::max<std::size_t>(tensor.size(), 1);
-  };
-  require_room(shape, sizeof(std::string) + mean_length(left) + mean_length(right));
-  std::vector<std::string> texts(element_count(shape));
-  for (std::int64_t place = 0; place < std::ssize(texts); ++place) {
-    check_interrupt();
-    texts[place] = broadcast_element(left, shape, place) + broadcast_element(right, shape, place);
+  const std::int64_t count = element_count(shape);
+  Texts texts(count);
+  for (std::int64_t place = 0; place < count; ++place) {
+    texts.add(broadcast_element(left, shape, place) + broadcast_element(right, shape, place));
   }
-  call.outputs[0] = Tensor::strings(std::move(texts), shape);
+  call.outputs[0] = texts.into_tensor(shape);
 }
 
-/// As Python's str.split does. With no delimiter, it splits at runs of white space.
-std::vector<std::string> split_text(std::string_view text, std::string_view delimiter,
-                                    std::int64_t most_splits) {
-  std::vector<std::string> parts;
-  while (true) {
+/// As Python's str.split does. With no delimiter, it splits at runs of white space. Returns the
+/// number of parts.
+std::int64_t split_text(std::string_view text, std::string_view delimiter, std::int64_t most_splits,
+                        FunctionRef<void(std::string_view)> take_part) {
+  for (std::int64_t count = 0;; ++count) {
     if (delimiter.empty()) {
       text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
-      if (text.empty()) return parts;
+      if (text.empty()) return count;
     }
     std::size_t end = delimiter.empty() ? text.find_first_of(kSpaces) : text.find(delimiter);
-    if (std::ssize(parts) == most_splits) end = std::string_view::npos;
-    parts.emplace_back(text.substr(0, end));
-    if (end == std::string_view::npos) return parts;
+    if (count == most_splits) end = std::string_view::npos;
+    take_part(text.substr(0, end));
+    if (end == std::string_view::npos) return count + 1;
     text.remove_prefix(end + delimiter.size());
   }
 }
@@ -135,21 +158,23 @@ void split_strings(EagerCall& call) {
   const Tensor& x = *call.inputs[0];
   const auto delimiter = call.node.attributes.get_or<std::string>("delimiter", "");
   const auto most_splits = call.node.attributes.get_or<std::int64_t>("maxsplit", -1);
-  std::vector<std::vector<std::string>> rows(x.size());
-  Extents counts(x.size());
+  call.outputs[1] = Tensor::uninitialized(DType::Int64, x.shape());
+  const std::span counts = call.outputs[1].mutable_data<std::int64_t>();
+  Pace pace;
   for (std::int64_t index = 0; index < x.size(); ++index) {
-    rows[index] = split_text(x.string_at(index), delimiter, most_splits);
-    counts[index] = std::ssize(rows[index]);
+    pace.add(std::ssize(x.string_at(index)));
+    counts[index] = split_text(x.string_at(index), delimiter, most_splits,
+                               [&](std::string_view) { pace.add(); });
   }
   Shape shape = x.shape();
   shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
-  require_room(shape, sizeof(std::string));
-  std::vector<std::string> texts(element_count(shape));
+  Texts texts(element_count(shape));
   for (std::int64_t index = 0; index < x.size(); ++index) {
-    std::ranges::move(rows[index], texts.begin() + index * shape.back());
+    split_text(x.string_at(index), delimiter, most_splits,
+               [&](std::string_view part) { texts.add(std::string(part)); });
+    while (texts.size() < (index + 1) * shape.back()) texts.add({});
   }
-  call.outputs[0] = Tensor::strings(std::move(texts), shape);
-  call.outputs[1] = Tensor::copy_of(counts, x.shape());
+  call.outputs[0] = texts.into_tensor(shape);
 }
 
 /// By Unicode's simple mappings, whatever the host's locale.
@@ -188,15 +213,16 @@ void normalize_strings(EagerCall& call) {
   for (const std::string& word : attributes.get_or<std::vector<std::string>>("stopwords", {})) {
     stop_words.insert(folded(word));
   }
-  std::vector<std::string> words;
+  Texts words(x.size());
   for (std::int64_t index = 0; index < x.size(); ++index) {
+    check_interrupt();
     const std::string& word = x.string_at(index);
     if (stop_words.contains(folded(word))) continue;
-    words.push_back(action == 0 ? word : with_case(word, action == 2));
+    words.add(action == 0 ? word : with_case(word, action == 2));
   }
-  if (words.empty()) words.emplace_back();
-  shape.back() = std::ssize(words);
-  call.outputs[0] = Tensor::strings(std::move(words), shape);
+  if (words.size() == 0) words.add({});
+  shape.back() = words.size();
+  call.outputs[0] = words.into_tensor(shape);
 }
 
 }  // namespace

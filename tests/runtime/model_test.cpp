@@ -1,71 +1,13 @@
 #include <algorithm>
-#include <atomic>
 #include <cfenv>
-#include <cstdlib>
-#include <new>
-#include <thread>
 
 #include "minirt/inspect.h"
-#include "minirt/minirt.h"
-#include "tests/text_models.h"
-
-namespace {
-
-std::atomic<std::size_t> allocation_count = 0;
-
-}  // namespace
-
-// Not inlined, or GCC would take the free for a mismatch.
-[[gnu::noinline]] void* operator new(std::size_t bytes) {
-  ++allocation_count;
-  if (void* memory = std::malloc(bytes)) return memory;
-  throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept {
-  std::free(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept {
-  std::free(memory);
-}
+#include "tests/runtime/support.h"
 
 namespace minirt::testing {
 namespace {
 
 using ::testing::ElementsAre;
-
-Model load(const std::string& graph, const LoadOptions& options = {}) {
-  const std::string text = model_text(graph);
-  return Model::load_from_memory(std::as_bytes(std::span(text)), options);
-}
-
-template <typename T = float>
-std::vector<T> values_of(const Tensor& tensor) {
-  return {tensor.data<T>().begin(), tensor.data<T>().end()};
-}
-
-Tensor ramp(const Shape& shape, float step = 1) {
-  Tensor tensor = Tensor::zeros(DType::Float32, shape);
-  std::int64_t index = 0;
-  for (float& value : tensor.mutable_data<float>())
-    value = static_cast<float>(index++ % 101) * step;
-  return tensor;
-}
-
-/// Chains of MatMul and Softmax that meet only at the end.
-std::string branches(int count, int length) {
-  std::string body;
-  std::vector<std::string> ends;
-  for (int branch = 0; branch < count; ++branch) {
-    body += format("s{0}_0 = LeakyRelu <alpha = {0}.0> (x) ", branch);
-    for (int step = 0; step < length; ++step) {
-      body += format("p{0}_{1} = MatMul(s{0}_{1}, x) s{0}_{2} = Softmax(p{0}_{1}) ", branch, step,
-                     step + 1);
-    }
-    ends.push_back(format("s{}_{}", branch, length));
-  }
-  return format("(float[n, n] x) => (float y) {{ {} y = Concat <axis = 0> ({}) }}", body,
-                join(ends));
-}
 
 const std::string kNegate = "(float[n, 2] x) => (float[n, 2] y) { y = Neg(x) }";
 
@@ -168,29 +110,14 @@ TEST(Model, ARepeatedRunAllocatesNothingButItsOutputs) {
     const TensorMap inputs = {{"x", ramp({size, size}, 0.01F)}};
     TensorMap outputs = model.run(inputs);
     // A worker's scratch memory comes with its first task, whichever run that is in.
-    std::size_t fewest = SIZE_MAX;
+    std::int64_t fewest = INT64_MAX;
     for (int round = 0; round < 5; ++round) {
-      const std::size_t before = allocation_count;
+      const std::int64_t before = Allocations::made;
       model.run_into(inputs, outputs);
-      fewest = std::min(fewest, allocation_count - before);
+      fewest = std::min(fewest, Allocations::made - before);
     }
-    EXPECT_EQ(fewest, 0U) << size;
+    EXPECT_EQ(fewest, 0) << size;
   }
-}
-
-TEST(Model, ManyCallersAndAnyThreadCountGiveTheSameBits) {
-  const std::string graph = branches(40, 2);
-  const Model alone = load(graph, {.threads = 1});
-  const Model shared = load(graph, {.threads = 3});
-  const auto call = [&](int caller) {
-    for (int round = 0; round < 6; ++round) {
-      const std::int64_t size = 8 + (caller + round) % 5 * 13;
-      const TensorMap inputs = {{"x", ramp({size, size}, -0.01F)}};
-      EXPECT_EQ(values_of(shared.run(inputs)[0]), values_of(alone.run(inputs)[0]));
-    }
-  };
-  std::vector<std::jthread> callers;
-  for (int caller = 0; caller < 8; ++caller) callers.emplace_back(call, caller);
 }
 
 TEST(Model, StopsAtALimitAndStaysUsable) {
