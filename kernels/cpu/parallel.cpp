@@ -1,5 +1,6 @@
 #include "kernels/cpu/parallel.h"
 
+#include <hwy/cache_control.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_group.h>
@@ -8,7 +9,9 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "core/limits.h"
@@ -27,18 +30,38 @@ namespace {
 
 constexpr std::int64_t kMostShares = 32;
 
-thread_local Team::State* active_team = nullptr;
+class Crew;
 
-class TeamScope {
+/// What this thread is working for.
+struct Assignment {
+  Team::State* team = nullptr;
+  /// Only for the caller of a team with its own arena, while it is in no loop or task graph.
+  std::optional<Crew>* standing_crew = nullptr;
+};
+
+thread_local Assignment current;
+
+class AssignmentScope {
  public:
-  explicit TeamScope(Team::State* team) : outer_(std::exchange(active_team, team)) {}
-  ~TeamScope() { active_team = outer_; }
-  TeamScope(const TeamScope&) = delete;
-  TeamScope& operator=(const TeamScope&) = delete;
+  explicit AssignmentScope(Assignment assignment) : outer_(std::exchange(current, assignment)) {}
+  ~AssignmentScope() { current = outer_; }
+  AssignmentScope(const AssignmentScope&) = delete;
+  AssignmentScope& operator=(const AssignmentScope&) = delete;
 
  private:
-  Team::State* outer_;
+  Assignment outer_;
 };
+
+/// Free when this thread is in the arena already.
+void in_arena(FunctionRef<void()> work) {
+  if (!current.team->arena) return work();
+  current.team->arena->execute(work);
+}
+
+/// The core that workers should keep off: the caller's, unless the threads are the host's.
+int core_to_avoid() {
+  return current.team->arena && thread_index() == 0 ? os::current_core() : -1;
+}
 
 /// In a virtual machine, Linux often wakes a worker on the core of the thread that woke it, and
 /// leaves both there for many milliseconds while another core idles.
@@ -60,7 +83,7 @@ class TaskGroup {
   void spawn(Work work) {
     group_.run([this, work] {
       step_aside_from(core_);
-      const TeamScope team(team_);
+      const AssignmentScope assignment({team_});
       const LimitScope limits(limits_);
       work();
     });
@@ -68,14 +91,12 @@ class TaskGroup {
 
   /// Calls `work` here, then helps with the spawned tasks. Rethrows the first error of any.
   void run_and_wait(FunctionRef<void()> work) { group_.run_and_wait(work); }
-
-  bool has_failed() { return context_.is_group_execution_cancelled(); }
+  void wait() { group_.wait(); }
 
  private:
-  Team::State* team_ = active_team;
+  Team::State* team_ = current.team;
   const Limits* limits_ = current_limits();
-  /// That of the caller's thread, or -1 if a worker made the group or the threads are the host's.
-  int core_ = team_->arena && thread_index() == 0 ? os::current_core() : -1;
+  int core_ = core_to_avoid();
   tbb::task_group_context context_{tbb::task_group_context::isolated,
                                    tbb::task_group_context::fp_settings};
   tbb::task_group group_{context_};
@@ -109,11 +130,121 @@ class alignas(kAlignment) Share {
   std::atomic<Range> left_;
 };
 
-/// Free when this thread is in the arena already.
-void in_arena(FunctionRef<void()> work) {
-  if (!active_team->arena) return work();
-  active_team->arena->execute(work);
+/// One call of parallel_for.
+class Loop {
+ public:
+  Loop(std::int64_t count, std::int64_t threads, FunctionRef<void(std::int64_t)> body)
+      : share_count_(std::min(threads, kMostShares)), body_(body) {
+    for (std::int64_t index = 0; index < share_count_; ++index) {
+      shares_[index].assign(count * index / share_count_, count * (index + 1) / share_count_);
+    }
+  }
+
+  /// Does tasks until none is left to claim, or one has failed.
+  void take_part() noexcept {
+    try {
+      step_aside_from(core_);
+      const LimitScope limits(limits_);
+      const std::int64_t own = thread_index();
+      for (std::int64_t distance = 0; distance < share_count_; ++distance) {
+        Share& share = shares_[(own + distance) % share_count_];
+        for (std::int64_t task = 0; !has_failed_ && (task = share.take(distance == 0)) >= 0;) {
+          body_(task);
+          check_interrupt();
+        }
+      }
+    } catch (...) {
+      if (!has_failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  void rethrow_any_error() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  std::int64_t share_count_;
+  FunctionRef<void(std::int64_t)> body_;
+  const Limits* limits_ = current_limits();
+  int core_ = core_to_avoid();
+  std::atomic<bool> has_failed_ = false;
+  std::exception_ptr error_;
+  std::array<Share, kMostShares> shares_;
+};
+
+/// Spins at first, and then lets other threads have the core between its looks.
+void wait_a_moment(std::int64_t round) {
+  constexpr std::int64_t kSpins = 512;
+  if (round < kSpins) return hwy::Pause();
+  std::this_thread::yield();
 }
+
+/// Workers that help one thread with its loops. They wait for its next loop where they are, which
+/// is several times quicker than going back to oneTBB and being sent again.
+class Crew {
+ public:
+  /// A worker leaves after `patience` rounds without work.
+  explicit Crew(std::int64_t patience) : patience_(patience) {}
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew() {
+    is_dismissed_ = true;
+    in_arena([&] { group_.wait(); });
+  }
+
+  void run(Loop& loop, std::int64_t helpers) {
+    loop_ = &loop;
+    open_ticket_ = ++last_ticket_;
+    // The loop must outlive its helpers' part in it, also if they cannot all be sent for.
+    try {
+      if (hired_ < helpers) in_arena([&] { hire(helpers - hired_); });
+    } catch (const std::bad_alloc&) {
+      is_dismissed_ = true;
+    }
+    loop.take_part();
+    open_ticket_ = 0;
+    for (std::int64_t round = 0; working_ != 0; ++round) wait_a_moment(round);
+    loop.rethrow_any_error();
+  }
+
+ private:
+  void hire(std::int64_t count) {
+    for (; count > 0; --count) {
+      ++hired_;
+      group_.spawn([this] { serve(); });
+    }
+  }
+
+  void serve() {
+    std::uint64_t served = 0;
+    const auto has_work = [&](std::uint64_t ticket) { return ticket != 0 && ticket != served; };
+    for (std::int64_t idle = 0; !is_dismissed_; ++idle) {
+      if (const std::uint64_t ticket = open_ticket_; has_work(ticket)) {
+        ++working_;
+        if (open_ticket_ == ticket) loop_->take_part();
+        --working_;
+        served = ticket;
+        idle = 0;
+      } else if (idle < patience_) {
+        wait_a_moment(idle);
+      } else {
+        --hired_;
+        if (!has_work(open_ticket_)) return;
+        ++hired_;  // That loop may have counted on this worker.
+      }
+    }
+  }
+
+  TaskGroup group_;
+  std::int64_t patience_;
+  std::uint64_t last_ticket_ = 0;
+  /// Numbers the loop that may be joined, or is 0.
+  alignas(kAlignment) std::atomic<std::uint64_t> open_ticket_ = 0;
+  Loop* loop_ = nullptr;
+  std::atomic<std::int64_t> hired_ = 0;
+  std::atomic<std::int64_t> working_ = 0;
+  std::atomic<bool> is_dismissed_ = false;
+};
 
 }  // namespace
 
@@ -129,8 +260,12 @@ Team::Team(int threads) {
 Team::~Team() = default;
 
 void Team::run(FunctionRef<void()> work) {
-  const TeamScope team(state_.get());
-  if (state_->arena) return work();
+  const AssignmentScope until_the_crew_has_left({state_.get()});
+  if (state_->arena) {
+    std::optional<Crew> crew;
+    current.standing_crew = &crew;
+    return work();
+  }
   state_->threads = tbb::this_task_arena::max_concurrency();
   // While it waits, this thread must not take up a task of the host's, which would run under our
   // limits and floating-point mode, and might want a lock that our caller holds.
@@ -138,7 +273,7 @@ void Team::run(FunctionRef<void()> work) {
 }
 
 int team_size() {
-  return active_team != nullptr ? active_team->threads : 1;
+  return current.team != nullptr ? current.team->threads : 1;
 }
 
 int thread_index() {
@@ -155,29 +290,15 @@ void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body) {
     }
     return;
   }
-  in_arena([&] {
-    TaskGroup group;
-    std::array<Share, kMostShares> shares;
-    const std::int64_t share_count = std::min(threads, kMostShares);
-    for (std::int64_t index = 0; index < share_count; ++index) {
-      shares[index].assign(count * index / share_count, count * (index + 1) / share_count);
-    }
-    const auto claim_tasks = [&] {
-      const std::int64_t own = thread_index();
-      for (std::int64_t distance = 0; distance < share_count; ++distance) {
-        Share& share = shares[(own + distance) % share_count];
-        for (std::int64_t task = 0; (task = share.take(distance == 0)) >= 0;) {
-          body(task);
-          if (group.has_failed()) return;
-          check_interrupt();  // Only here, so that a task which was claimed is always done.
-        }
-      }
-    };
-    group.run_and_wait([&] {
-      for (std::int64_t helper = 1; helper < threads; ++helper) group.spawn(claim_tasks);
-      claim_tasks();
-    });
-  });
+  Loop loop(count, threads, body);
+  std::optional<Crew>* standing = current.standing_crew;
+  const AssignmentScope in_a_loop({current.team});
+  // Amid other parallel work, the host's too, a helper that is done has better things to do than to
+  // wait.
+  if (standing == nullptr) return Crew(0).run(loop, threads - 1);
+  constexpr std::int64_t kPatience = 2048;  // About a millisecond.
+  if (!*standing) standing->emplace(kPatience);
+  (*standing)->run(loop, threads - 1);
 }
 
 void run_task_graph(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_t, Spawn)> body) {
@@ -189,6 +310,8 @@ void run_task_graph(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_
       group->spawn([this, task] { body(task, *this); });
     }
   };
+  if (current.standing_crew != nullptr) current.standing_crew->reset();
+  const AssignmentScope in_a_graph({current.team});
   in_arena([&] {
     TaskGroup group;
     const Spawner spawner{&group, body};

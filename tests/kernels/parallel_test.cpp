@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <thread>
 #include <vector>
 
 #include "core/format.h"
@@ -19,6 +20,20 @@ TEST(Parallel, RunsEveryTaskOnceEvenWhenNested) {
     });
   });
   for (const auto& count : calls) EXPECT_EQ(count, 1);
+}
+
+TEST(Parallel, EachOfManyLoopsSeesAllThatTheOneBeforeWrote) {
+  std::vector<int> cells(8);
+  Team(3).run([&] {
+    for (int round = 0; round < 3000; ++round) {
+      const std::vector<int> before = cells;
+      parallel_for(8, [&](std::int64_t task) { cells[task] = before[(task + 3) % 8] + 1; });
+      // Both send the waiting workers away.
+      if (round % 500 == 1) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      if (round % 500 == 2) run_task_graph([](Spawn spawn) { spawn(0); }, [](auto, Spawn) {});
+    }
+  });
+  EXPECT_EQ(cells, std::vector<int>(8, 3000));
 }
 
 TEST(Parallel, AnErrorReachesTheCallerAndTheTeamStaysUsable) {
