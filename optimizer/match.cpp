@@ -17,6 +17,12 @@ bool is_read_only_by(const Value* value, const Node& reader) {
          std::ranges::all_of(value->uses, [&](const Use& use) { return use.node == &reader; });
 }
 
+bool are_constant(const Node& node, std::size_t first_input) {
+  const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_constant(); };
+  return std::all_of(node.inputs.begin() + static_cast<std::ptrdiff_t>(first_input),
+                     node.inputs.end(), is_fixed);
+}
+
 std::optional<double> scalar_value(const Value* value) {
   if (value == nullptr || !value->is_constant() || value->constant().size() != 1) return {};
   if (!is_floating(value->type.dtype) && !is_integer(value->type.dtype)) return {};

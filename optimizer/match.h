@@ -17,6 +17,9 @@ const Node* produced_by(const Value* value, std::string_view op);
 /// True if nothing but `reader` reads the value: no other node, subgraph or output.
 bool is_read_only_by(const Value* value, const Node& reader);
 
+/// True if each input from `first_input` on is a constant, or is omitted.
+bool are_constant(const Node& node, std::size_t first_input = 0);
+
 /// The number in a numeric constant of one element.
 std::optional<double> scalar_value(const Value* value);
 

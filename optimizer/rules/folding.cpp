@@ -53,8 +53,7 @@ std::optional<double> result_bytes(const Node& node) {
 }
 
 Outcome fold_constants(Rewriter& rewriter, const Node& node) {
-  const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_constant(); };
-  if (!std::ranges::all_of(node.inputs, is_fixed) || !is_deterministic(node)) return {};
+  if (!are_constant(node) || !is_deterministic(node)) return {};
   if (!rewriter.backend().can_run(node)) return decline("it has no kernel of its own");
   if (node.op == "DequantizeLinear" &&
       (rewriter.is_portable() || node.input(0)->constant().shape().size() > 1)) {

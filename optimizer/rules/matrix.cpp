@@ -18,12 +18,6 @@ bool has_rank(const Value* value, std::size_t rank) {
   return value->type.shape && value->type.shape->size() == rank;
 }
 
-bool are_constant(const Node& node, std::size_t first_input) {
-  const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_constant(); };
-  return std::all_of(node.inputs.begin() + static_cast<std::ptrdiff_t>(first_input),
-                     node.inputs.end(), is_fixed);
-}
-
 /// The input of a Transpose that swaps just the last two axes.
 Value* before_matrix_transpose(const Value* value) {
   const Node* transpose = produced_by(value, "Transpose");

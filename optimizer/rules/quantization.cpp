@@ -158,8 +158,7 @@ bool becomes_weights(const Value* value, int& budget) {
 }
 
 Outcome precompute_weights(Rewriter& rewriter, const Node& node) {
-  const auto is_fixed = [](const Value* input) { return input == nullptr || input->is_constant(); };
-  if (!std::ranges::all_of(node.inputs, is_fixed) || !rewriter.backend().can_run(node)) return {};
+  if (!are_constant(node) || !rewriter.backend().can_run(node)) return {};
   if (int budget = 64; node.op != "DequantizeLinear" && !becomes_weights(node.output(), budget)) {
     return decline("no product takes it as weights");
   }
