@@ -1,6 +1,6 @@
 // Attention without the matrix of scores. Keys pass by in blocks, and the softmax is kept up to
 // date as they do. All is computed transposed, with a query in each lane: that way keys and values
-// are the left-hand sides of the two products and are read where they lie, the scores come out as a
+// are the left-hand sides of the two products and need no transposing, the scores come out as a
 // packed right-hand side, and the softmax never looks across lanes.
 
 #include <algorithm>
@@ -39,7 +39,10 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kHiddenMask = -1e30F;
 constexpr float kVisibleMask = -1e20F;
 constexpr std::int64_t kMostBlockKeys = 132;
-constexpr std::int64_t kTaskQueries = 64;
+/// A task copies all keys and values of its head, so it should serve many queries with them.
+constexpr std::int64_t kMostTaskQueries = 192;
+constexpr std::int64_t kLeastTaskQueries = 64;
+constexpr std::int64_t kTasksPerThread = 6;
 
 /// What to subtract from scores before exp: their maximum, unless all are hidden.
 HWY_INLINE Vector offset_for(Vector largest) {
@@ -85,6 +88,13 @@ struct Head {
   float* y;
 };
 
+/// Some of a head's keys and values, from the position `first` on.
+struct KeyBlock {
+  std::int64_t first;
+  MatrixView k;
+  MatrixView v;
+};
+
 /// The state of as many queries as a register tile is wide. Arrays have `width` columns.
 struct Panel {
   std::int64_t first;
@@ -107,26 +117,29 @@ class Attention {
         zeroes_masked_rows_(problem.zero_masked_rows || problem.keys == 0),
         block_keys_(round_up(divide_up(problem.keys, divide_up(problem.keys + 1, kMostBlockKeys)),
                              kTileRows)),
-        parts_(divide_up(problem.queries, kTaskQueries)) {
+        most_parts_(divide_up(problem.queries, kLeastTaskQueries)) {
     const double work = static_cast<double>(problem.keys + 16) *
                         static_cast<double>(problem.depth + problem.value_depth + 16) *
-                        static_cast<double>(divide_up(problem.queries / parts_, kLanes));
+                        static_cast<double>(divide_up(problem.queries / most_parts_, kLanes));
     heads_per_task_ = 1 + static_cast<std::int64_t>((1 << 15) / work);
   }
 
-  std::int64_t tasks() const { return divide_up(head_count(), heads_per_task_) * parts_; }
+  std::int64_t tasks() const { return head_groups() * most_parts_; }
   bool goes_by_rows() const { return goes_by_rows_; }
   std::int64_t row_room() const { return goes_by_rows_ ? round_up(problem_.keys, 16) : 0; }
 
   void operator()(const Operands& operands) const {
-    parallel_for(tasks(), [&](std::int64_t task) {
+    const std::int64_t parts =
+        std::clamp(divide_up(kTasksPerThread * team_size(), head_groups()),
+                   divide_up(problem_.queries, kMostTaskQueries), most_parts_);
+    parallel_for(head_groups() * parts, [&](std::int64_t task) {
       // With a causal mask the last queries take longest, so they go first.
-      const std::int64_t part = parts_ - 1 - task % parts_;
+      const std::int64_t part = parts - 1 - task % parts;
       const std::int64_t panels = divide_up(problem_.queries, kPanelWidth);
       const IndexRange queries = {
-          panels * part / parts_ * kPanelWidth,
-          std::min(problem_.queries, panels * (part + 1) / parts_ * kPanelWidth)};
-      const std::int64_t first = task / parts_ * heads_per_task_;
+          panels * part / parts * kPanelWidth,
+          std::min(problem_.queries, panels * (part + 1) / parts * kPanelWidth)};
+      const std::int64_t first = task / parts * heads_per_task_;
       const std::int64_t end = std::min(head_count(), first + heads_per_task_);
       for (std::int64_t index = first; index < end; ++index) {
         const Head head = find_head(operands, index);
@@ -140,6 +153,7 @@ class Attention {
 
  private:
   std::int64_t head_count() const { return problem_.batch * problem_.heads; }
+  std::int64_t head_groups() const { return divide_up(head_count(), heads_per_task_); }
 
   Head find_head(const Operands& operands, std::int64_t index) const {
     const std::int64_t batch = index / problem_.heads;
@@ -201,12 +215,18 @@ class Attention {
     const std::int64_t panel_rows = depth + value_depth + 3;
     const std::int64_t score_rows = std::max(block_keys_, round_up(value_depth, kLanes));
     const std::int64_t panel_count = divide_up(queries.size(), kPanelWidth);
-    auto* scores = reinterpret_cast<float*>(thread_scratch(
-        (score_rows + block_keys_ + panel_count * panel_rows) * kPanelWidth * sizeof(float)));
+    const std::int64_t key_stride = spread_stride(depth);
+    const std::int64_t value_stride = spread_stride(value_depth);
+    const std::int64_t floats =
+        (score_rows + block_keys_ + panel_count * panel_rows) * kPanelWidth +
+        block_keys_ * (key_stride + value_stride);
+    auto* scores = reinterpret_cast<float*>(thread_scratch(floats * sizeof(float)));
     float* mask = scores + score_rows * kPanelWidth;
-    float* room = mask + block_keys_ * kPanelWidth;
+    float* keys = mask + block_keys_ * kPanelWidth;
+    float* values = keys + block_keys_ * key_stride;
+    float* room = values + block_keys_ * value_stride;
 
-    std::array<Panel, 256 / kPanelWidth> storage;
+    std::array<Panel, kMostTaskQueries / kPanelWidth + 1> storage;
     const std::span<Panel> panels(storage.data(), panel_count);
     std::int64_t next_query = queries.first;
     for (Panel& panel : panels) {
@@ -224,26 +244,36 @@ class Attention {
       panel.largest_mask = take(1);
       kernels_->copy(head.q.from(panel.first, 0).transposed(), depth, panel.count, panel.queries,
                      panel.width);
+      scale_rows(panel.queries, depth * panel.width / kLanes, kLanes,
+                 hn::Set(kFloats, problem_.scale));
       std::fill(panel.results, panel.largest_score, 0.0F);
       std::fill(panel.largest_score, room, -kInfinity);
     }
     Pace pace;
-    for (std::int64_t key = 0; key < problem_.keys; key += block_keys_) {
+    const std::int64_t key_count = keys_seen(queries.end - 1);
+    for (std::int64_t key = 0; key < key_count; key += block_keys_) {
       pace.add(panel_count * panel_rows * block_keys_);
+      // Where the heads lie side by side, one head's rows crowd into a few sets of the cache.
+      const std::int64_t rows = std::min(block_keys_, key_count - key);
+      kernels_->copy(head.k.from(key, 0), rows, depth, keys, key_stride);
+      kernels_->copy(head.v.from(key, 0), rows, value_depth, values, value_stride);
+      const KeyBlock block = {key, {keys, key_stride}, {values, value_stride}};
       for (const Panel& panel : panels) {
         const std::int64_t end =
             std::min(key + block_keys_, keys_seen(panel.first + panel.count - 1));
-        if (key < end) attend_block(head, panel, {key, end}, scores, mask);
+        if (key < end) attend_block(head, panel, block, {key, end}, scores, mask);
       }
     }
     for (const Panel& panel : panels) write_results(head, panel, scores);
   }
 
-  void attend_block(const Head& head, const Panel& panel, IndexRange keys, float* scores,
-                    float* mask) const {
+  void attend_block(const Head& head, const Panel& panel, const KeyBlock& block, IndexRange keys,
+                    float* scores, float* mask) const {
     const std::int64_t width = panel.width;
-    TileOutput output = {.data = scores, .row_stride = width, .alpha = problem_.scale};
-    if (has_mask_ || keys.end > keys_seen(panel.first)) {
+    TileOutput output = {.data = scores, .row_stride = width};
+    if (keys.end <= keys_seen(panel.first) && adds_nothing(head.mask, panel, keys)) {
+      std::fill_n(panel.largest_mask, width, 0.0F);
+    } else {
       fill_mask(head, panel, keys, mask);
       const IndexRange needed = needed_keys(panel, mask, keys.size());
       if (needed.size() == 0) return;
@@ -253,7 +283,7 @@ class Attention {
     kernels_->multiply({.rows = keys.size(),
                         .columns = width,
                         .depth = problem_.depth,
-                        .a = head.k.from(keys.first, 0),
+                        .a = block.k.from(keys.first - block.first, 0),
                         .b = panel.queries,
                         .b_row_stride = width,
                         .output = output});
@@ -275,10 +305,26 @@ class Attention {
         {.rows = problem_.value_depth,
          .columns = width,
          .depth = keys.size(),
-         .a = head.v.from(keys.first, 0).transposed(),
+         .a = block.v.from(keys.first - block.first, 0).transposed(),
          .b = scores,
          .b_row_stride = width,
          .output = {.data = panel.results, .row_stride = width, .accumulate = true}});
+  }
+
+  /// Most blocks of most masks are all zeros, and looking costs far less than applying them.
+  bool adds_nothing(const MatrixView& mask, const Panel& panel, IndexRange keys) const {
+    if (!has_mask_) return true;
+    const std::int64_t rows = mask.row_stride != 0 ? panel.count : 1;
+    const std::int64_t columns = mask.column_stride != 0 ? keys.size() : 1;
+    const Vector zero = hn::Zero(kFloats);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const float* values = mask.from(panel.first + row, keys.first).data;
+      for (std::int64_t done = 0; done < columns; done += kLanes) {
+        const Vector part = hn::LoadN(kFloats, values + done, columns - done);
+        if (!hn::AllTrue(kFloats, hn::Eq(part, zero))) return false;
+      }
+    }
+    return true;
   }
 
   /// Writes a row for each key: the mask and the causal rule in one, and -inf in unused lanes.
@@ -340,11 +386,15 @@ class Attention {
       scale_rows(panel.results + lane, value_depth, panel.width,
                  hn::Div(hn::Set(kFloats, 1.0F), sum));
     }
-    const std::int64_t stride = round_up(value_depth, kLanes);
-    kernels_->copy({panel.results, 1, panel.width}, panel.count, value_depth, room, stride);
-    for (std::int64_t query = 0; query < panel.count; ++query) {
-      float* y = head.y + (panel.first + query) * problem_.y_strides[2];
-      std::copy_n(room + query * stride, value_depth, y);
+    // A copy fills whole vectors, so other lengths need a detour.
+    const bool is_direct = value_depth % kLanes == 0;
+    const std::int64_t y_stride = problem_.y_strides[2];
+    const std::int64_t stride = is_direct ? y_stride : round_up(value_depth, kLanes);
+    float* y = head.y + panel.first * y_stride;
+    kernels_->copy({panel.results, 1, panel.width}, panel.count, value_depth, is_direct ? y : room,
+                   stride);
+    for (std::int64_t query = 0; query < panel.count; ++query, y += y_stride) {
+      if (!is_direct) std::copy_n(room + query * stride, value_depth, y);
       if (gives_zeros(panel.weight_sum[query])) std::fill_n(y, value_depth, 0.0F);
     }
   }
@@ -355,8 +405,8 @@ class Attention {
   bool goes_by_rows_;
   bool zeroes_masked_rows_;
   std::int64_t block_keys_;
-  /// How many tasks share the queries of a head.
-  std::int64_t parts_;
+  /// How many tasks may share the queries of a head.
+  std::int64_t most_parts_;
   std::int64_t heads_per_task_;
 };
 

@@ -116,8 +116,12 @@ struct ConvAsGemm {
       IndexRange whole = {0, 0};
       if (line >= 0) whole = steps_inside(start, hop, outputs.size(), line_size - size + 1);
       if (whole.size() != 0) {
+        // Whole vectors are much quicker to copy, and the next run overwrites the excess.
+        const std::int64_t padded = (size + kernels->lanes - 1) & -kernels->lanes;
+        const std::int64_t last_start = line * line_size + start + (whole.end - 1) * hop;
+        const bool is_readable = last_start + padded <= window.input_pixels() * channels;
         kernels->copy({x + line * line_size + start + whole.first * hop, hop, 1}, whole.size(),
-                      size, target + whole.first * stride, stride);
+                      is_readable ? padded : size, target + whole.first * stride, stride);
       }
       for (const IndexRange border : {IndexRange{0, whole.first}, {whole.end, outputs.size()}}) {
         for (std::int64_t row = border.first; row < border.end; ++row) {
@@ -143,9 +147,7 @@ struct ConvAsGemm {
 ConvVariant choose_variant(const ConvProblem& problem, const TileKernels& kernels, Window window,
                            const FilterShape& shape) {
   if (shape.has_narrow_groups(kernels)) return depthwise_conv(problem, kernels);
-  if (&kernels == &tile_kernels()) {  // Pairs of integers cannot be transformed.
-    if (auto winograd = winograd_conv(problem, kernels)) return *std::move(winograd);
-  }
+  if (auto winograd = winograd_conv(problem, kernels)) return *std::move(winograd);
   const bool is_pointwise = std::ranges::all_of(problem.window, [](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
   });

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/cpu/conv.h"
+#include "kernels/cpu/gemm_blocks.h"
 #include "kernels/cpu/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -20,6 +21,9 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using tile::kLanes;
+
+/// With the widest filter's taps and one input, so many sums fill 16 registers but for a spare.
+constexpr int kSlidingPixels = 7;
 
 /// One line of output, for a range of channels.
 struct DepthwiseLine {
@@ -125,6 +129,81 @@ struct DepthwiseLine {
     }
   }
 
+  /// For the usual filters, whose windows overlap: each input is loaded once for all that use it.
+  /// Bit i of `inside` tells that the tile's i-th input is no padding.
+  template <int kTaps, int kStride>
+  HWY_INLINE void slide_tile(std::int64_t output, std::uint32_t inside,
+                             std::int64_t channel) const {
+    constexpr int kInputs = (kSlidingPixels - 1) * kStride + kTaps;
+    tile::Sums<kSlidingPixels, 1> sums;
+    sums.clear();
+    for (const Window::Line& line : lines) {
+      const float* filter = arrays.filters + line.kernel * kTaps * filter_stride + channel;
+      tile::Vector weights[kTaps];
+      HWY_UNROLL(8)
+      for (int tap = 0; tap < kTaps; ++tap, filter += filter_stride) {
+        weights[tap] = tile::WholeVector::load(filter);
+      }
+      std::int64_t at = (line.input * axis.input + window_start(axis, output)) * channels + channel;
+      HWY_UNROLL(32)
+      for (int input = 0; input < kInputs; ++input, at += channels) {
+        if (HWY_UNLIKELY((inside >> input & 1) == 0)) continue;
+        const tile::Vector value = tile::WholeVector::load(arrays.x + at);
+        HWY_UNROLL(8)
+        for (int pixel = 0; pixel < kSlidingPixels; ++pixel) {
+          const int tap = input - pixel * kStride;
+          if (tap >= 0 && tap < kTaps) sums[pixel] = hn::MulAdd(value, weights[tap], sums[pixel]);
+        }
+      }
+    }
+    sums.finish(arrays.y, first_pixel + output, channel);
+  }
+
+  /// Fetches what the tile below this one will be the first to read.
+  template <int kStride>
+  HWY_INLINE void prefetch_below(std::int64_t output, std::int64_t channel) const {
+    HWY_UNROLL(2)
+    for (int down = 1; down <= kStride; ++down) {
+      const std::int64_t pixel = (lines.back().input + down) * axis.input + output * kStride;
+      const float* x = arrays.x + pixel * channels + channel;
+      HWY_UNROLL(16)
+      for (int input = 0; input < kSlidingPixels * kStride; ++input, x += channels) {
+        __builtin_prefetch(x, 0, 2);
+      }
+    }
+  }
+
+  /// Returns the first channel that is left, for it fills no vector.
+  template <int kTaps, int kStride>
+  HWY_NOINLINE std::int64_t slide(IndexRange outputs) const {
+    const DepthwiseLine local = *this;  // The compiler cannot see that no store changes it.
+    const std::int64_t end = range.first + range.size() / kLanes * kLanes;
+    const bool is_image = lines.size() > 1;
+    for (std::int64_t next = outputs.first; next < outputs.end; next += kSlidingPixels) {
+      // The last tile overlaps the one before.
+      const std::int64_t output = std::min(next, outputs.end - kSlidingPixels);
+      const IndexRange inputs = steps_inside(window_start(axis, output), 1, 31, axis.input);
+      const std::uint32_t inside = (1U << inputs.end) - (1U << inputs.first);
+      for (std::int64_t channel = range.first; channel < end; channel += kLanes) {
+        if (is_image && channel % kFloatsPerLine == 0)
+          local.prefetch_below<kStride>(output, channel);
+        local.slide_tile<kTaps, kStride>(output, inside, channel);
+      }
+    }
+    return end;
+  }
+
+  std::int64_t slide_if_usual(IndexRange outputs) const {
+    if (group_size == 1 && axis.dilation == 1 && outputs.size() >= kSlidingPixels) {
+      if (axis.kernel == 3 && axis.stride == 1) return slide<3, 1>(outputs);
+      if (axis.kernel == 3 && axis.stride == 2) return slide<3, 2>(outputs);
+      if (axis.kernel == 5 && axis.stride == 1) return slide<5, 1>(outputs);
+      if (axis.kernel == 5 && axis.stride == 2) return slide<5, 2>(outputs);
+      if (axis.kernel == 7 && axis.stride == 1) return slide<7, 1>(outputs);
+    }
+    return range.first;
+  }
+
   void convolve(IndexRange outputs) const {
     const std::int64_t reach = (axis.kernel - 1) * axis.dilation;
     const IndexRange interior =
@@ -158,10 +237,19 @@ void convolve_depthwise(const ConvArrays& arrays, const Window& window, std::int
                         std::int64_t filter_stride, const Block& block) {
   DepthwiseLine work = {arrays,     window.last(), arrays.y.row_stride,
                         group_size, filter_stride, {block.column, block.column + block.columns}};
+  // The filters come from memory, and in far too short pieces for the hardware to foresee.
+  for (std::int64_t row = 0; row < window.taps() * group_size; ++row) {
+    for (std::int64_t channel = work.range.first; channel < work.range.end;
+         channel += kFloatsPerLine) {
+      __builtin_prefetch(arrays.filters + row * filter_stride + channel);
+    }
+  }
   window.for_each_line({block.row, block.row + block.rows}, [&](auto line, IndexRange outputs) {
     work.lines = window.input_lines(line);
     work.first_pixel = line * work.axis.output;
-    work.convolve(outputs);
+    work.range.first = block.column;
+    work.range.first = work.slide_if_usual(outputs);
+    if (work.range.size() != 0) work.convolve(outputs);
   });
 }
 
@@ -181,24 +269,32 @@ ConvVariant depthwise_conv(const ConvProblem& problem, const TileKernels& kernel
   const std::int64_t filter_stride = round_up(channels, kernels.lanes);
   // With few channels at a time, the filters and the lines under the window stay in cache.
   const std::int64_t task_channels = channels < 192 ? channels : 128;
-  const std::int64_t width = window.last().output;
-  std::int64_t task_pixels = divide_up(1 << 17, task_channels * (window.taps() * group_size + 4));
-  if (task_pixels > width / 2) task_pixels = round_up(task_pixels, width);
-  const std::int64_t pixel_parts = divide_up(window.output_pixels(), task_pixels);
   const std::int64_t channel_parts = divide_up(channels, task_channels);
-  const std::int64_t tasks = pixel_parts * channel_parts;
+  const std::int64_t pixels = window.output_pixels();
+  const std::int64_t width = window.last().output;
+  const std::int64_t task_pixels =
+      divide_up(1 << 17, task_channels * (window.taps() * group_size + 4));
+  const std::int64_t least_parts = divide_up(pixels, task_pixels);
+  const std::int64_t unit = task_pixels > width / 2 ? width : 1;
   const auto convolve = HWY_DYNAMIC_POINTER(convolve_depthwise);
   const auto run = [=](const ConvArrays& arrays) {
-    parallel_for(tasks, [&](std::int64_t task) {
-      const std::int64_t pixel = task / channel_parts * task_pixels;
-      const std::int64_t channel = task % channel_parts * task_channels;
-      const Block block = {pixel, std::min(task_pixels, window.output_pixels() - pixel), channel,
+    // Each thread takes the part that it has in cache from the product before.
+    const std::int64_t row_groups = row_groups_of(pixels);
+    const std::int64_t pixel_parts = std::min(pixels / unit, round_up(least_parts, row_groups));
+    parallel_for(pixel_parts * channel_parts, [&](std::int64_t task) {
+      const bool by_rows = row_groups > 1;
+      const std::int64_t part = by_rows ? task / channel_parts : task % pixel_parts;
+      const std::int64_t channel =
+          (by_rows ? task % channel_parts : task / pixel_parts) * task_channels;
+      const std::int64_t pixel = part_start(pixels, unit, pixel_parts, part);
+      const Block block = {pixel, part_start(pixels, unit, pixel_parts, part + 1) - pixel, channel,
                            std::min(task_channels, channels - channel)};
       convolve(arrays, window, group_size, filter_stride, block);
       arrays.finish(block);
     });
   };
-  return {group_size == 1 ? "conv-depthwise" : "conv-narrow-groups", run, tasks};
+  return {group_size == 1 ? "conv-depthwise" : "conv-narrow-groups", run,
+          least_parts * channel_parts};
 }
 
 }  // namespace minirt::cpu

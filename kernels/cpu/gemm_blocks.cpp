@@ -10,13 +10,12 @@
 namespace minirt::cpu {
 namespace {
 
-constexpr std::int64_t kFloatsPerLine = 16;
 constexpr std::int64_t kMostDepth = 1024;
 /// A large b that is read in place is walked along this many rows at once, which is about as many
 /// streams as the hardware prefetches.
 constexpr std::int64_t kStreamedDepth = 16;
 /// Multiply-adds of whole vectors: a few microseconds, and a few milliseconds.
-constexpr double kLeastTaskWork = 1 << 15;
+constexpr double kLeastTaskWork = 1 << 13;
 constexpr double kMostTaskWork = 1 << 24;
 constexpr std::int64_t kTasksPerThread = 4;
 /// With this many rows, a block hides the time that its weights take to come from memory.
@@ -24,12 +23,6 @@ constexpr std::int64_t kAmpleRows = 48;
 
 std::int64_t cache_floats(int level) {
   return static_cast<std::int64_t>(os::cache_size(level) / sizeof(float));
-}
-
-/// The start of one of `parts` nearly equal parts of `total`, which are made of whole units.
-std::int64_t part_start(std::int64_t total, std::int64_t unit, std::int64_t parts,
-                        std::int64_t part) {
-  return std::min(total, divide_up(total, unit) * part / parts * unit);
 }
 
 /// The time of a product, in multiply-adds of vectors. With few rows, reading b sets the pace.
@@ -41,7 +34,22 @@ double work_of(const BlockedProduct::Shape& shape, std::int64_t lanes) {
 
 }  // namespace
 
+std::int64_t part_start(std::int64_t total, std::int64_t unit, std::int64_t parts,
+                        std::int64_t part) {
+  return std::min(total, divide_up(total, unit) * part / parts * unit);
+}
+
+std::int64_t row_groups_of(std::int64_t rows) {
+  return rows >= team_size() * kAmpleRows ? team_size() : 1;
+}
+
 PackedFloats::PackedFloats(std::int64_t count) : memory(allocate(count * sizeof(float))) {}
+
+MatrixView PackedFloats::column(std::int64_t index, std::int64_t k, std::int64_t n) const {
+  const std::int64_t first = index / kernels->panel_width * kernels->panel_width;
+  const std::int64_t width = std::min(kernels->panel_width, round_up(n - first, kernels->lanes));
+  return {data() + first * k + (index - first), width};
+}
 
 void pack_panels(const TileKernels& kernels, MatrixView b, std::int64_t k, std::int64_t n,
                  float* target) {
@@ -95,9 +103,7 @@ void BlockedProduct::for_each_block(FunctionRef<void(std::int64_t, const Block&)
   const std::int64_t width = kernels_->panel_width;
   const std::int64_t most_row_parts = std::max<std::int64_t>(1, m / (2 * kTileRows));
   const std::int64_t most_column_parts = divide_up(n, width);
-  // Where there are rows enough, each thread keeps to its own, which it has in cache from the
-  // step before. Activations that cross between cores cost more than weights, which are prefetched.
-  const std::int64_t row_step = count == 1 && m >= threads * kAmpleRows ? threads : 1;
+  const std::int64_t row_step = count == 1 ? row_groups_of(m) : 1;
   std::int64_t row_parts = round_up(divide_up(m, most_rows_), row_step);
   if (count == 1 && row_step == 1)
     row_parts = std::max(row_parts, std::min(threads, m / kAmpleRows));
@@ -146,9 +152,7 @@ void BlockedProduct::multiply(const ProductOperands& operands, const Block& bloc
                                       operands.b.from(0, block.column), block.rows, block.columns,
                                       k, operands.output.from(block.row, block.column));
   }
-  // An odd number of cache lines spreads the rows over all sets of the cache.
-  const std::int64_t gathered_stride =
-      ((divide_up(slice_depth_, kFloatsPerLine) + 1) | 1) * kFloatsPerLine;
+  const std::int64_t gathered_stride = spread_stride(slice_depth_);
   const std::int64_t a_room = operands.gather_a != nullptr ? block.rows * gathered_stride : 0;
   const std::int64_t b_room = method_ != Method::Packed ? slice_depth_ * strip_width_ : 0;
   float* scratch = nullptr;

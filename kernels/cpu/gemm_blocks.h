@@ -12,11 +12,22 @@
 
 namespace minirt::cpu {
 
+/// The start of one of `parts` nearly equal parts of `total`, which are made of whole units.
+std::int64_t part_start(std::int64_t total, std::int64_t unit, std::int64_t parts,
+                        std::int64_t part);
+
+/// The team's size if each thread should keep to its own rows, which it has in cache from the step
+/// before, or 1 if they are too few. Activations that cross between cores cost more than weights,
+/// which are prefetched.
+std::int64_t row_groups_of(std::int64_t rows);
+
 /// Weights in the layout of TileProduct, or in one that their kernel defines.
 struct PackedFloats final : PackedWeights {
   explicit PackedFloats(std::int64_t count);
 
   float* data() const { return reinterpret_cast<float*>(memory.get()); }
+  /// One column of the panels that were packed from k x n elements.
+  MatrixView column(std::int64_t index, std::int64_t k, std::int64_t n) const;
 
   const TileKernels* kernels = &tile_kernels();
   std::shared_ptr<std::byte> memory;

@@ -73,24 +73,36 @@ struct Cursor {
   }
 };
 
+/// Asks for the line as its only owner, which saves a second trip if another core has it.
+HWY_INLINE void prefetch_for_writing(const float* address) {
+#if HWY_ARCH_X86
+  asm volatile("prefetchw %a0" : : "p"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 template <int kRows, int kVectors>
-HWY_INLINE void prefetch_tile(const float* corner, std::int64_t row_stride) {
+HWY_INLINE void prefetch_tile(const float* corner, std::int64_t row_stride, bool is_written) {
   HWY_UNROLL(8)
   for (int row = 0; row < kRows; ++row, corner += row_stride) {
     HWY_UNROLL(4)
     for (int column = 0; column < kVectors * kLanes; column += kCacheLine / sizeof(float)) {
-      __builtin_prefetch(corner + column);
+      is_written ? prefetch_for_writing(corner + column) : __builtin_prefetch(corner + column);
     }
   }
 }
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void prefetch_output(const TileOutput& output, std::int64_t row, std::int64_t column) {
-  prefetch_tile<kRows, kVectors>(output.data + row * output.row_stride + column, output.row_stride);
+  prefetch_tile<kRows, kVectors>(output.data + row * output.row_stride + column, output.row_stride,
+                                 true);
   if (const auto& [data, stride] = output.addends[1]; data != nullptr) {
-    prefetch_tile<kRows, kVectors>(data + row * stride + column, stride);
+    prefetch_tile<kRows, kVectors>(data + row * stride + column, stride, false);
   }
-  asm volatile("");  // GCC would find the function to have no effect.
+  if (const float* bias = output.addends[0].data; bias != nullptr) {
+    prefetch_tile<1, kVectors>(bias + column, 0, false);
+  }
 }
 
 /// Leaves fewer than four steps.

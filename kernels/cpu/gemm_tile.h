@@ -73,6 +73,14 @@ struct TileProduct {
   bool prefetches_output = false;
 };
 
+constexpr std::int64_t kFloatsPerLine = 16;
+
+/// A stride for rows of `columns` floats and a spare vector. An odd number of cache lines spreads
+/// them over all sets of the cache.
+constexpr std::int64_t spread_stride(std::int64_t columns) {
+  return (((columns + kFloatsPerLine - 1) / kFloatsPerLine + 1) | 1) * kFloatsPerLine;
+}
+
 /// The rows of a register tile.
 constexpr std::int64_t kTileRows = 6;
 

@@ -33,6 +33,16 @@ HWY_INLINE V polynomial(D d, V x, float first, float second, Rest... rest) {
   }
 }
 
+/// The same in the fewest instructions, but with a longer chain.
+template <class D, class V, typename... Rest>
+HWY_INLINE V horner(D d, V x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return hn::Set(d, first);
+  } else {
+    return hn::MulAdd(horner(d, x, rest...), x, hn::Set(d, first));
+  }
+}
+
 // Highway's Min and Max treat NaN as each processor does. These two give NaN if `x` is, and `x`
 // if `limit` is, and take one instruction on x86. They serve any element type.
 template <class V>
@@ -51,40 +61,42 @@ HWY_INLINE V at_most(V x, V limit) {
 /// exponent's bias.
 constexpr float kRounder = 0x1.8p23F + 127;
 
-/// 2^n, given n + kRounder for n in [-126, 127].
+/// 2^n, given n + kRounder for n in [-126, 127]. For -127 it is 0.
 template <class D, class V>
 HWY_INLINE V power_of_two(D d, V rounded) {
   return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded)));
 }
 
-/// Splits e^x into 2^n * (1 + fraction). Returns the fraction, and sets `rounded` to n + kRounder.
+/// Splits x into n * ln 2 + r. Returns r, and sets `rounded` to n + kRounder.
 template <class D, class V>
-HWY_INLINE V split_exp(D d, V x, V& rounded) {
+HWY_INLINE V split_exponent(D d, V x, V& rounded) {
   rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, kRounder));
   const V n = hn::Sub(rounded, hn::Set(d, kRounder));
   // ln 2 in two parts, the first short enough for its product to be exact.
   constexpr float kHigh = 355.0F / 512;
   constexpr auto kLow = static_cast<float>(std::numbers::ln2 - kHigh);
-  const V r = hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
+  return hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
+}
+
+/// Splits e^x into 2^n * (1 + fraction). Returns the fraction, and sets `rounded` as above.
+template <class D, class V>
+HWY_INLINE V split_exp(D d, V x, V& rounded) {
+  const V r = split_exponent(d, x, rounded);
   // (e^r - 1 - r) / r^2, for |r| <= ln 2 / 2.
   const V rest =
       polynomial(d, r, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836661085F, 0.00138825411F);
   return hn::MulAdd(hn::Mul(r, r), rest, r);
 }
 
-/// e^x for x in [-87, 88] or NaN.
-template <class D, class V>
-HWY_INLINE V exp_in_range(D d, V x) {
-  V rounded;
-  const V fraction = split_exp(d, x, rounded);
-  const V scale = power_of_two(d, rounded);
-  return hn::MulAdd(fraction, scale, scale);
-}
-
-/// e^x for x <= 88, and exactly 0 below -87, so that no slow subnormal arises. For softmax.
+/// e^x for x <= 88, and exactly 0 from -88 down. For softmax, in as few steps as can be.
 template <class D, class V>
 HWY_INLINE V exp_flushed(D d, V x) {
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -87.0F)), exp_in_range(d, x));
+  V rounded;
+  const V r = split_exponent(d, at_least(x, hn::Set(d, -88.0F)), rounded);
+  // e^r, for |r| <= ln 2 / 2.
+  return hn::Mul(
+      horner(d, r, 1.0F, 0.999999702F, 0.499991477F, 0.166676372F, 0.0418979935F, 0.00829031225F),
+      power_of_two(d, rounded));
 }
 
 /// e^x for any x, with subnormal results.
@@ -138,7 +150,7 @@ HWY_INLINE V log(D d, V x) {
   return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::NaN(d), result);
 }
 
-/// Exactly 0 below -87.
+/// Exactly 0 from -88 down.
 template <class D, class V>
 HWY_INLINE V sigmoid(D d, V x) {
   const V one = hn::Set(d, 1.0F);
@@ -170,14 +182,13 @@ HWY_INLINE V gated(D d, V x, V gate) {
 /// In the negative tail the error is small beside 1 (under 1e-7), but not beside the result.
 template <class D, class V>
 HWY_INLINE V gelu(D d, V x) {
-  const V a = hn::Abs(x);
+  // Far beyond 6 the polynomial falls steeply, so the tail is exactly 0 there.
+  const V a = at_most(hn::Abs(x), hn::Set(d, 16.0F));
   // The logarithm of the normal distribution's tail beyond a, for a in [0, 6].
   const V log_tail =
       polynomial(d, a, -0.693147004F, -0.797894299F, -0.318222672F, -0.0366207696F, 0.00522927288F,
                  -0.000342194107F, -3.14225836e-05F, 7.93149047e-06F, -4.52970568e-07F);
-  const V loss =
-      hn::IfThenZeroElse(hn::Gt(a, hn::Set(d, 6.0F)), hn::Mul(a, exp_in_range(d, log_tail)));
-  return hn::Sub(hn::Max(x, hn::Zero(d)), loss);
+  return hn::NegMulAdd(a, exp_flushed(d, log_tail), hn::Max(x, hn::Zero(d)));
 }
 
 /// Uses (1 + tanh(u)) / 2 = sigmoid(2u).

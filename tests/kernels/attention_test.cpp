@@ -136,6 +136,13 @@ TEST(Attention, ManyBlocksOfKeysAndQueries) {
   }
 }
 
+TEST(Attention, ManyQueriesWithValuesOfWholeVectors) {
+  std::mt19937 random(4);
+  for (const std::int64_t queries : {65, 192, 193, 383, 400}) {
+    check_attention(random, queries, pick(random, 1, 150), 16);
+  }
+}
+
 TEST(Attention, DecodingSteps) {
   std::mt19937 random(3);
   for (int round = 0; round < 60; ++round) {
