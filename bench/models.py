@@ -34,18 +34,6 @@ def tokens(model: str, length: int, batch: int = 1) -> Feed:
     return {name: array[:, :length].repeat(batch, 0) for name, array in longest.items()}
 
 
-def decoding_step(_: str, past: int) -> Feed:
-    """Return one token for distilgpt2, after a cache of made-up keys and values."""
-    random = np.random.default_rng(0)
-    names = [f"past.{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
-    return {
-        "input_ids": np.array([[262]]),
-        "attention_mask": np.ones((1, past + 1), np.int64),
-        "position_ids": np.array([[past]]),
-        **{name: random.standard_normal((1, 12, past, 64), np.float32) for name in names},
-    }
-
-
 def audio_frame(_: str) -> Feed:
     """Return a frame of quiet noise for Silero VAD."""
     noise = np.random.default_rng(0).standard_normal((1, 576), np.float32) / 100
@@ -68,8 +56,8 @@ EXTRA_CASES: dict[str, tuple[str, Callable[[str], Feed]]] = {
     "minilm-torchscript": ("minilm-torchscript", partial(tokens, length=128)),
     "minilm-dynamo": ("minilm-dynamo", partial(tokens, length=128)),
     "resnet50-dynamo": ("resnet50-dynamo", first_sample),
-    "distilgpt2-past128": ("distilgpt2-cached", partial(decoding_step, past=128)),
-    "distilgpt2-past1000": ("distilgpt2-cached", partial(decoding_step, past=1000)),
+    "distilgpt2-past128": ("distilgpt2-cached", lambda _: samples.decoding_step(past=128)),
+    "distilgpt2-past1000": ("distilgpt2-cached", lambda _: samples.decoding_step(past=1000)),
     "silero-vad": ("silero-vad", audio_frame),
     "piper": ("piper", first_sample),
 }

@@ -3,6 +3,8 @@
 //   workload peak THREADS                      float32 GFLOP/s of nothing but multiply-adds
 //   workload run THREADS CALLERS MODEL FOLDER  milliseconds per run, when each caller runs the
 //                                              model once on FOLDER/0/*.pb, FOLDER/1/*.pb and so on
+//   workload cached THREADS RUNS MODEL FOLDER  milliseconds per run on FOLDER/0/*.pb, with caches
+//                                              that grow on axis 2 for the inputs named past*
 
 #include <algorithm>
 #include <chrono>
@@ -70,9 +72,7 @@ double peak_gigaflops(int threads) {
   return work() * threads / least / 1e9;
 }
 
-double milliseconds_per_run(int threads, int callers, const std::filesystem::path& path,
-                            const std::filesystem::path& folder) {
-  const auto model = minirt::Model::load(path, {.threads = threads});
+std::vector<minirt::TensorMap> read_feeds(const std::filesystem::path& folder) {
   std::vector<minirt::TensorMap> feeds;
   while (std::filesystem::exists(folder / std::to_string(feeds.size()))) {
     std::vector<minirt::TensorMap::Entry> inputs;
@@ -82,6 +82,11 @@ double milliseconds_per_run(int threads, int callers, const std::filesystem::pat
     }
     feeds.emplace_back(std::move(inputs));
   }
+  return feeds;
+}
+
+double milliseconds_per_run(const minirt::Model& model, int callers,
+                            const std::vector<minirt::TensorMap>& feeds) {
   seconds_on_threads(callers, [&] { model.run(feeds.at(0)); });
   const double seconds = seconds_on_threads(callers, [&] {
     for (const minirt::TensorMap& feed : feeds) model.run(feed);
@@ -89,16 +94,45 @@ double milliseconds_per_run(int threads, int callers, const std::filesystem::pat
   return seconds * 1e3 / static_cast<double>(callers * feeds.size());
 }
 
+double milliseconds_per_token(const minirt::Model& model, int tokens,
+                              const minirt::TensorMap& feed) {
+  minirt::TensorMap inputs;
+  std::vector<minirt::Cache> caches;
+  for (const auto& [name, tensor] : feed) {
+    if (!name.starts_with("past")) {
+      inputs.set(name, tensor);
+      continue;
+    }
+    minirt::Shape shape = tensor.shape();
+    const std::int64_t length = shape.at(2)++;
+    caches.push_back({name, minirt::Tensor::zeros(tensor.dtype(), shape), length});
+  }
+  const auto step = [&] {
+    minirt::run_with_caches(model, inputs, caches);
+    for (minirt::Cache& cache : caches) --cache.length;
+  };
+  step();
+  const double seconds = seconds_on_threads(1, [&] {
+    for (int token = 0; token < tokens; ++token) step();
+  });
+  return seconds * 1e3 / tokens;
+}
+
+double measure(const std::vector<std::string>& arguments) {
+  const int threads = std::stoi(arguments.at(1));
+  if (arguments[0] == "peak") return peak_gigaflops(threads);
+  const int count = std::stoi(arguments.at(2));
+  const auto model = minirt::Model::load(arguments.at(3), {.threads = threads});
+  const std::vector<minirt::TensorMap> feeds = read_feeds(arguments.at(4));
+  return arguments[0] == "cached" ? milliseconds_per_token(model, count, feeds.at(0))
+                                  : milliseconds_per_run(model, count, feeds);
+}
+
 }  // namespace
 }  // namespace bench
 
 int main(int count, char** words) try {
-  const std::vector<std::string> arguments(words + 1, words + count);
-  const int threads = std::stoi(arguments.at(1));
-  std::printf("%g\n", arguments[0] == "peak"
-                          ? bench::peak_gigaflops(threads)
-                          : bench::milliseconds_per_run(threads, std::stoi(arguments.at(2)),
-                                                        arguments.at(3), arguments.at(4)));
+  std::printf("%g\n", bench::measure({words + 1, words + count}));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

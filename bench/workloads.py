@@ -1,4 +1,4 @@
-"""Time MiniLM beside ONNX Runtime on a stream of lengths, and with several callers at once."""
+"""Time a stream of lengths, several callers at once and a growing cache, beside ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ def workload(settings: Settings, mode: str, *arguments: object) -> float:
     return float(harness.run_json([program, mode, settings.threads, *arguments]))
 
 
-def minirt(feeds: list[Feed], callers: int) -> Contender:
-    """Return the contender that has each caller run minirt once on each feed."""
+def minirt(feeds: list[Feed], mode: str, count: int) -> Contender:
+    """Return the contender that runs minirt on the feeds, as workload.cpp describes."""
 
     def measure(case: Case, settings: Settings) -> Figures:
         for index, feed in enumerate(feeds):
@@ -33,7 +33,7 @@ def minirt(feeds: list[Feed], callers: int) -> Contender:
             for name, array in feed.items():
                 tensor = onnx.numpy_helper.from_array(array, name)
                 onnx.save_tensor(tensor, case.inputs / str(index) / f"{name}.pb")
-        return {"ms": workload(settings, "run", callers, case.model, case.inputs)}
+        return {"ms": workload(settings, mode, count, case.model, case.inputs)}
 
     return measure
 
@@ -76,19 +76,28 @@ def main() -> None:
     # About the time asked for, on two cores. Most lengths come only once.
     runs = max(4, round(50 * settings.seconds))
     lengths = np.random.default_rng(0).integers(4, 257, runs)
-    workloads = {
-        "lengths from 4 to 256": ([tokens(length) for length in lengths], 1),
-        "four callers, 128 tokens": ([tokens(128)] * (runs // 4), 4),
-    }
+    stream = [tokens(length) for length in lengths]
+    same = [tokens(128)] * (runs // 4)
+    token = samples.decoding_step(past=1000)
+    workloads = [
+        ("MiniLM, lengths from 4 to 256", "minilm", minirt(stream, "run", 1), onnxruntime(stream, 1)),
+        ("MiniLM, four callers", "minilm", minirt(same, "run", 4), onnxruntime(same, 4)),
+        (
+            "distilgpt2, a token after 1,000, in place",
+            "distilgpt2-cached",
+            minirt([token], "cached", runs),
+            onnxruntime([token] * runs, 1),
+        ),
+    ]
     rows = []
-    for name, (feeds, callers) in workloads.items():
-        contenders = {"minirt": minirt(feeds, callers), "onnxruntime": onnxruntime(feeds, callers)}
+    for name, model, own, peer in workloads:
+        contenders = {"minirt": own, "onnxruntime": peer}
         with tempfile.TemporaryDirectory() as folder:
-            case = Case(name, fetch.obtain("minilm").absolute(), Path(folder))
+            case = Case(name, fetch.obtain(model).absolute(), Path(folder))
             ours, theirs = (x["ms"] for x in harness.measure(case, contenders, settings).values())
         rows.append([name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}x"])
     print(harness.describe_machine(settings))
-    header = ["ms per run of MiniLM", "minirt", "onnxruntime", "onnxruntime / minirt"]
+    header = ["ms per run", "minirt", "onnxruntime", "onnxruntime / minirt"]
     print(harness.markdown_table(header, rows))
 
 

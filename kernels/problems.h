@@ -78,6 +78,12 @@ struct ScanProblem {
   bool multiply = false;
 };
 
+/// Constant weights in the layout that a device's kernels read fastest.
+class PackedWeights {
+ public:
+  virtual ~PackedWeights() = default;
+};
+
 /// y[o, j, i] = x[o, indices[j], i]. Negative indices count from the end, and one out of range is
 /// an error. Inputs: x, indices (int32 or int64). Outputs: y.
 struct GatherProblem {
@@ -85,6 +91,8 @@ struct GatherProblem {
   DType index_type;
   AxisSplit shape;
   std::int64_t index_count;
+  /// In place of a matrix x: the packed GemmWeights that have its rows for columns.
+  std::shared_ptr<const PackedWeights> packed_x = {};
 };
 
 /// For float32 and float64. Inputs: x. Outputs: y.
@@ -103,12 +111,6 @@ struct NormalizeProblem {
   std::int64_t length;
   double epsilon;
   bool subtract_mean = true;
-};
-
-/// Constant weights in the layout that a device's kernels read fastest.
-class PackedWeights {
- public:
-  virtual ~PackedWeights() = default;
 };
 
 /// Elementwise work on a float32 matrix result while it is still in cache. The program's first
@@ -174,8 +176,6 @@ struct ConvWeights {
   const float* data;
   Extents shape;
   std::int64_t groups;
-  Extents strides;
-  Extents dilations;
 };
 
 /// A convolution over any number of spatial axes, with x and y channels-last, for float32 and

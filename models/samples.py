@@ -89,6 +89,18 @@ def phonemes() -> list[Feed]:
     return feeds
 
 
+def decoding_step(past: int) -> Feed:
+    """Return one token for distilgpt2, after a cache of made-up keys and values."""
+    random = np.random.default_rng(0)
+    names = [f"past.{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+    return {
+        "input_ids": np.array([[262]]),
+        "attention_mask": np.ones((1, past + 1), np.int64),
+        "position_ids": np.array([[past]]),
+        **{name: random.standard_normal((1, 12, past, 64), np.float32) for name in names},
+    }
+
+
 def noise(name: str, *shape: int) -> list[Feed]:
     """Return seeded values between -1 and 1."""
     return [{name: np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)}]

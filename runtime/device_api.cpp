@@ -80,9 +80,9 @@ void run_on_device(const Model& model, const DeviceTensorMap& inputs, DeviceTens
   TensorMap targets = outputs.empty() ? model.impl().interface().empty_outputs() : TensorMap();
   for (const auto& [name, tensor] : inputs) sources.set(name, as_tensor(tensor));
   for (const auto& [name, tensor] : outputs) targets.set(name, as_tensor(tensor));
-  if (model.impl().is_one_plain_segment()) {
+  if (model.impl().program().is_one_plain_segment()) {
     const DeviceCall call{options.stream};
-    model.impl().run(sources, targets, options.run, nullptr, &call);
+    model.impl().run(sources, targets, options.run, {.device_call = &call});
   } else {
     run_through_host(model, sources, targets, options);
   }

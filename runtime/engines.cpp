@@ -122,9 +122,7 @@ View Engines::map(const MapProgram& program, std::vector<View> inputs) {
   for (View& input : inputs) {
     const bool is_readable =
         inner == order.rend() || input.shape[*inner] == 1 || input.strides[*inner] == 1;
-    const bool runs_backwards =
-        std::ranges::any_of(input.strides, [](std::int64_t stride) { return stride < 0; });
-    if (!is_readable || runs_backwards) input = arranged(input, order);
+    if (!is_readable || input.runs_backwards()) input = arranged(input, order);
     problem.input_strides.push_back(permuted(input.broadcast_to(shape).strides, order));
   }
   View result = allocate(program.result_type(), shape, order);

@@ -123,7 +123,7 @@ Verification verify_rewrites(const std::filesystem::path& path, const TensorMap&
 std::vector<PlannedSegment> plan_run(const Model& model, const TensorMap& inputs) {
   std::vector<PlannedSegment> segments;
   TensorMap outputs;
-  model.impl().run(inputs, outputs, {}, &segments);
+  model.impl().run(inputs, outputs, {}, {.described_plans = &segments});
   return segments;
 }
 

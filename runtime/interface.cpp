@@ -83,13 +83,13 @@ void check_input(const Tensor& tensor, const ValueInfo& info) {
   }
 }
 
+}  // namespace
+
 bool overlap(const Tensor& left, const Tensor& right) {
   const auto first = reinterpret_cast<std::uintptr_t>(left.raw_data());
   const auto second = reinterpret_cast<std::uintptr_t>(right.raw_data());
   return std::max(first, second) < std::min(first + left.byte_size(), second + right.byte_size());
 }
-
-}  // namespace
 
 Interface::Interface(const Graph& graph) {
   std::map<std::string, Axis> named_axes;
@@ -112,6 +112,10 @@ Interface::Interface(const Graph& graph) {
     output_positions_.emplace(info.name, outputs_.size());
     outputs_.push_back(std::move(info));
   }
+}
+
+std::size_t Interface::input_position(const std::string& name) const {
+  return find_position(name, 0, inputs_, input_positions_, "input");
 }
 
 TensorMap Interface::empty_outputs() const {

@@ -19,6 +19,8 @@ class Interface {
   const std::vector<ValueInfo>& inputs() const { return inputs_; }
   const std::vector<ValueInfo>& outputs() const { return outputs_; }
 
+  /// Throws an error that lists the names if there is none such.
+  std::size_t input_position(const std::string& name) const;
   /// An empty Tensor under the name of each output.
   TensorMap empty_outputs() const;
 
@@ -41,5 +43,8 @@ class Interface {
   /// Pairs of axes that share a name, and so an extent.
   std::vector<std::pair<Axis, Axis>> tied_axes_;
 };
+
+/// Whether two tensors share any byte.
+bool overlap(const Tensor& left, const Tensor& right);
 
 }  // namespace minirt

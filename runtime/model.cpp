@@ -141,7 +141,7 @@ class Model::Impl::Lease {
 };
 
 void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
-                      std::vector<PlannedSegment>* described_plans, const DeviceCall* call) const {
+                      const RunExtras& extras) const {
   std::optional<Profiler> profiler;
   throwing_only_errors(ErrorKind::RunFailed, [&] {
     Limits limits{.deadline = {}, .stop = options.stop, .memory = {}};
@@ -154,7 +154,7 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
     const Lease lease(*this);
     RunState& state = lease.state();
     if (device_ && !state.device) state.device = std::make_shared<DeviceRun>(*device_);
-    if (device_) state.device->start(call);
+    if (device_) state.device->start(extras.device_call);
 
     interface_.match_inputs(inputs, state.inputs);
     interface_.match_outputs(outputs, state.inputs, state.outputs);
@@ -164,7 +164,8 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
       if (output == nullptr) output = &*next_unwanted++;
     }
     if (options.profile) state.profiler = &profiler.emplace();
-    state.described_plans = described_plans;
+    state.described_plans = extras.described_plans;
+    state.rooms = extras.rooms;
     state.team.run([&] { program_->run(state.inputs, state.outputs, state, true); });
   });
   if (profiler) profiler->report(options.profile);

@@ -16,6 +16,13 @@ namespace minirt {
 
 struct DeviceCall;
 
+/// What only the library's own callers ask of a run.
+struct RunExtras {
+  std::vector<PlannedSegment>* described_plans = nullptr;
+  const DeviceCall* device_call = nullptr;
+  CacheRooms rooms = {};
+};
+
 class Model::Impl {
  public:
   /// `rules` has the settings that LoadOptions does not offer.
@@ -23,8 +30,7 @@ class Model::Impl {
 
   /// As Model::run_into.
   void run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
-           std::vector<PlannedSegment>* described_plans = nullptr,
-           const DeviceCall* call = nullptr) const;
+           const RunExtras& extras = {}) const;
 
   const Interface& interface() const { return interface_; }
   const std::map<std::string, std::string>& metadata() const { return model_.metadata; }
@@ -32,7 +38,7 @@ class Model::Impl {
   int threads() const { return threads_; }
   /// Null for the CPU.
   DeviceContext* device() const { return device_.get(); }
-  bool is_one_plain_segment() const { return program_->is_one_plain_segment(); }
+  const Program& program() const { return *program_; }
 
  private:
   class Lease;

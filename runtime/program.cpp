@@ -138,6 +138,22 @@ bool Program::is_one_plain_segment() const {
   return std::ranges::none_of(stages_[0].segment->inputs(), &Segment::Input::is_keyed);
 }
 
+const Node* Program::find_extension(std::size_t input) const {
+  const Value& past = *graph_->inputs()[input];
+  const Node* concat = nullptr;
+  for (const auto& [node, position] : past.uses) {
+    if (reads_only_shape(*node)) continue;
+    if (concat != nullptr || node->op != "Concat" || position != 0) return nullptr;
+    concat = node;
+  }
+  if (concat == nullptr || device_ != nullptr || past.type.dtype == DType::String) return nullptr;
+  if (std::ranges::count(graph_->outputs(), concat->output()) != 1) return nullptr;
+  const auto reads_result = [slot = slots_.at(concat->output())](const Stage& stage) {
+    return std::ranges::count(stage.inputs, slot) > 0;
+  };
+  return std::ranges::none_of(stages_, reads_result) ? concat : nullptr;
+}
+
 Program::Slot Program::slot_of(const Value* value) {
   if (value == nullptr) return kNoSlot;
   const auto [entry, is_new] = slots_.emplace(value, slot_values_.size());
@@ -188,12 +204,18 @@ void Program::find_last_reads() {
 
 std::shared_ptr<const PackedWeights> NodeSetup::pack(std::size_t input, const std::string& layout,
                                                      const Packer& packer) {
-  const Tensor& weights = node_->input(input)->constant();
-  const std::string key = format("{}{} {}", weights.dtype(), shape_text(weights.shape()), layout);
-  std::shared_ptr<const PackedWeights>& packed = compilation_->packed[{weights.raw_data(), key}];
-  if (!packed) packed = packer(weights);
+  auto result = packed(node_->input(input)->constant(), layout, packer);
   release(input);
-  return packed;
+  return result;
+}
+
+std::shared_ptr<const PackedWeights> NodeSetup::packed(const Tensor& weights,
+                                                       const std::string& layout,
+                                                       const Packer& packer) {
+  const std::string key = format("{}{} {}", weights.dtype(), shape_text(weights.shape()), layout);
+  std::shared_ptr<const PackedWeights>& result = compilation_->packed[{weights.raw_data(), key}];
+  if (!result) result = packer(weights);
+  return result;
 }
 
 void NodeSetup::release(std::size_t input) {

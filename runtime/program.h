@@ -37,6 +37,12 @@ class Program {
   /// True if kernels alone read its inputs and write its outputs.
   bool is_one_plain_segment() const;
 
+  /// The Concat that could extend an input where it lies: no other node reads the input's elements,
+  /// and the result is an output that only its own segment reads. Null if there is none.
+  const Node* find_extension(std::size_t input) const;
+
+  const Graph& graph() const { return *graph_; }
+
  private:
   using Slot = std::size_t;
   static constexpr Slot kNoSlot = -1;
@@ -80,10 +86,14 @@ class NodeSetup {
       : graph_(&graph), node_(&node), compilation_(&compilation) {}
 
   const Node& node() const { return *node_; }
+  Graph& graph() const { return *graph_; }
 
   /// Packs a constant input, once for each layout, and releases it.
   std::shared_ptr<const PackedWeights> pack(std::size_t input, const std::string& layout,
                                             const Packer& packer);
+  /// As pack, for any node's constant.
+  std::shared_ptr<const PackedWeights> packed(const Tensor& weights, const std::string& layout,
+                                              const Packer& packer);
   /// The node gives up a constant input, which is freed unless others read it. At bind, it still
   /// has its type and shape.
   void release(std::size_t input);

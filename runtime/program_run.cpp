@@ -92,14 +92,15 @@ void Program::run_segment(std::size_t index, std::span<Tensor* const> outputs, F
                           RunState& run) const {
   const Stage& stage = stages_[index];
   Frame::LastPlan& last = frame.plans[index];
-  stage.segment->write_key(frame.arguments, frame.key);
+  stage.segment->write_key(frame.arguments, run.rooms, frame.key);
   if (!last.plan || frame.key != last.key) {
-    last.plan = stage.segment->plan_for(frame.key, frame.arguments, run.threads);
+    last.plan = stage.segment->plan_for(frame.key, frame.arguments, run.rooms, run.threads);
     last.key.swap(frame.key);
     frame.key.reserve(last.key.size());
   }
   if (run.described_plans != nullptr && id_ == 0) {
-    stage.segment->bind(frame.arguments, run.threads, &run.described_plans->emplace_back());
+    stage.segment->bind(frame.arguments, run.rooms, run.threads,
+                        &run.described_plans->emplace_back());
   }
   const Plan& plan = *last.plan;
 
@@ -115,7 +116,9 @@ void Program::run_segment(std::size_t index, std::span<Tensor* const> outputs, F
     const Slot slot = stage.outputs[position];
     const auto& [dtype, shape] = plan.outputs[position];
     Tensor& target = target_of(slot);
-    if (target.has_value()) {
+    if (const CacheRoom* room = find_room(run.rooms, slot_values_[slot])) {
+      target = room->stand_in(shape[room->axis]);
+    } else if (target.has_value()) {
       require_fitting_buffer(target, dtype, shape,
                              graph_->declared_outputs()[*direct_outputs_[slot]].name);
     } else {

@@ -53,6 +53,7 @@ void RunState::finish_run() {
   arena_needed_ = 0;
   profiler = nullptr;
   described_plans = nullptr;
+  rooms = {};
 }
 
 }  // namespace minirt

@@ -11,6 +11,7 @@
 #include "kernels/cpu/parallel.h"
 #include "minirt/inspect.h"
 #include "minirt/options.h"
+#include "runtime/cache_room.h"
 #include "runtime/plan.h"
 
 namespace minirt {
@@ -73,6 +74,7 @@ class RunState {
   /// Each is null unless the caller asked for it.
   Profiler* profiler = nullptr;
   std::vector<PlannedSegment>* described_plans = nullptr;
+  CacheRooms rooms;
 
  private:
   std::deque<Frame> frames_;

@@ -71,6 +71,23 @@ bool is_huge(const Plan& plan) {
          });
 }
 
+/// A Concat whose first input lies in a CacheRoom, where the others are appended to it.
+void bind_extension(Binder& binder) {
+  const CacheRoom& room = **binder.state<const CacheRoom*>();
+  const std::size_t axis = room.axis;
+  if (binder.output_shape()[axis] > room.buffer.shape()[axis]) {
+    fail(ErrorKind::InvalidInput, "the cache '{}' is full: it has room for {}, and needs {}",
+         room.concat->input(0)->name, room.buffer.shape()[axis], binder.output_shape()[axis]);
+  }
+  View whole = binder.input(0);
+  for (const View& part : binder.inputs(1)) {
+    const std::int64_t start = whole.shape[axis];
+    whole.shape[axis] += part.shape[axis];
+    binder.copy(part, whole.sliced(axis, start, part.shape[axis]));
+  }
+  binder.set_output(0, whole);
+}
+
 void append_bytes(std::string& key, const void* bytes, std::size_t count) {
   key.append(static_cast<const char*>(bytes), count);
 }
@@ -109,7 +126,8 @@ bool is_read_at_bind(const CompiledNode& compiled, std::size_t input) {
   return node.definition != nullptr && std::ranges::count(node.definition->shape_inputs, input) > 0;
 }
 
-void Segment::write_key(std::span<const Tensor* const> inputs, std::string& key) const {
+void Segment::write_key(std::span<const Tensor* const> inputs, CacheRooms rooms,
+                        std::string& key) const {
   key.clear();
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const Tensor& tensor = *inputs[index];
@@ -117,12 +135,15 @@ void Segment::write_key(std::span<const Tensor* const> inputs, std::string& key)
     key += static_cast<char>(tensor.shape().size());
     append_bytes(key, tensor.shape().data(), tensor.shape().size() * sizeof(std::int64_t));
     if (inputs_[index].is_keyed) append_bytes(key, tensor.raw_data(), tensor.byte_size());
+    const CacheRoom* room = find_room(rooms, inputs_[index].value);
+    key += room != nullptr ? 'R' : '-';
+    if (room != nullptr) append_bytes(key, &room->buffer.shape()[room->axis], sizeof(std::int64_t));
   }
 }
 
 std::shared_ptr<const Plan> Segment::plan_for(const std::string& key,
                                               std::span<const Tensor* const> inputs,
-                                              int threads) const {
+                                              CacheRooms rooms, int threads) const {
   {
     const std::scoped_lock lock(cache_.mutex);
     if (const auto found = cache_.by_key.find(key); found != cache_.by_key.end()) {
@@ -130,7 +151,7 @@ std::shared_ptr<const Plan> Segment::plan_for(const std::string& key,
       return found->second->second;
     }
   }
-  auto plan = std::make_shared<const Plan>(bind(inputs, threads));
+  auto plan = std::make_shared<const Plan>(bind(inputs, rooms, threads));
   if (is_huge(*plan)) return plan;
 
   // A plan's size goes with the number of nodes.
@@ -146,7 +167,7 @@ std::shared_ptr<const Plan> Segment::plan_for(const std::string& key,
   return plan;
 }
 
-Plan Segment::bind(std::span<const Tensor* const> inputs, int threads,
+Plan Segment::bind(std::span<const Tensor* const> inputs, CacheRooms rooms, int threads,
                    PlannedSegment* description) const {
   Recorder recorder(device_);
   std::vector<BoundValue> values(local_indices_.size());
@@ -162,18 +183,27 @@ Plan Segment::bind(std::span<const Tensor* const> inputs, int threads,
     if (!tensor.has_value() || tensor.dtype() == DType::Sequence) {
       fail(ErrorKind::RunFailed, "the value '{}' is not a tensor", inputs_[index].value->label());
     }
-    value_of(inputs_[index].value) =
-        inputs_[index].is_keyed
-            ? bind_constant(tensor.clone(), recorder)
-            : BoundValue{ValueType::of_shape(tensor),
-                         recorder.add_input(tensor.dtype(), tensor.shape(), index)};
+    BoundValue& input = value_of(inputs_[index].value);
+    if (inputs_[index].is_keyed) {
+      input = bind_constant(tensor.clone(), recorder);
+      continue;
+    }
+    const CacheRoom* room = find_room(rooms, inputs_[index].value);
+    const Shape& stored = room != nullptr ? room->buffer.shape() : tensor.shape();
+    input = {ValueType::of_shape(tensor), recorder.add_input(tensor.dtype(), stored, index)};
+    input.view.shape = tensor.shape();
   }
   for (const Value* value : outputs_) value_of(value).is_result = true;
 
   for (const CompiledNode& compiled : nodes_) {
     check_interrupt();
     try {
-      bind_node(compiled, recorder, value_of);
+      static constexpr Implementation kExtension = {bind_extension};
+      if (const CacheRoom* room = find_room(rooms, compiled.node->output())) {
+        bind_node({compiled.node, &kExtension, room}, recorder, value_of);
+      } else {
+        bind_node(compiled, recorder, value_of);
+      }
     } catch (const Error& error) {
       rethrow_for_node(error, *compiled.node, ErrorKind::RunFailed);
     }
@@ -186,7 +216,7 @@ Plan Segment::bind(std::span<const Tensor* const> inputs, int threads,
     const Location location{
         static_cast<std::uint32_t>(Location::kFirstInput + inputs.size() + results.size())};
     results.push_back({view.dtype, view.shape});
-    if (recorder.try_pin(view, location)) continue;
+    if (find_room(rooms, value) != nullptr || recorder.try_pin(view, location)) continue;
     const View target = engines.allocate(view.dtype, view.shape);
     recorder.set_node(value->producer);
     engines.copy(view, target);

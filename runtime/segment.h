@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "minirt/inspect.h"
+#include "runtime/cache_room.h"
 #include "runtime/implementation.h"
 #include "runtime/plan.h"
 
@@ -46,12 +47,13 @@ class Segment {
   const std::vector<const Value*>& outputs() const { return outputs_; }
 
   /// Writes all about the inputs that a plan depends on.
-  void write_key(std::span<const Tensor* const> inputs, std::string& key) const;
+  void write_key(std::span<const Tensor* const> inputs, CacheRooms rooms, std::string& key) const;
   /// The plan for that key, from a bounded cache.
   std::shared_ptr<const Plan> plan_for(const std::string& key,
-                                       std::span<const Tensor* const> inputs, int threads) const;
+                                       std::span<const Tensor* const> inputs, CacheRooms rooms,
+                                       int threads) const;
   /// Makes a new plan, and describes it if asked to.
-  Plan bind(std::span<const Tensor* const> inputs, int threads,
+  Plan bind(std::span<const Tensor* const> inputs, CacheRooms rooms, int threads,
             PlannedSegment* description = nullptr) const;
 
  private:

@@ -21,6 +21,10 @@ bool View::is_dense() const {
   return is_dense_in(identity_permutation(std::ssize(shape)));
 }
 
+bool View::runs_backwards() const {
+  return std::ranges::any_of(strides, [](std::int64_t stride) { return stride < 0; });
+}
+
 Extents View::memory_order() const {
   const auto has_place = [&](std::int64_t axis) { return shape[axis] > 1 && strides[axis] != 0; };
   Extents order = identity_permutation(std::ssize(shape));

@@ -30,6 +30,8 @@ struct View {
   /// Whether it has no gaps when its axes are laid out in this order, the outermost first.
   bool is_dense_in(const Extents& order) const;
   bool is_dense() const;
+  /// Whether any stride is negative.
+  bool runs_backwards() const;
   /// Its axes by falling stride. Those of length 1, and broadcast ones, stay in their place.
   Extents memory_order() const;
 

@@ -6,6 +6,7 @@
 // must be compiled again for each minor version, and will not start with another's library; one
 // that uses only c_api.h need not be.
 
+#include "minirt/cache.h"
 #include "minirt/custom_operator.h"
 #include "minirt/device.h"
 #include "minirt/dtype.h"

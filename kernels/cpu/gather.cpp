@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/memory.h"
 #include "kernels/cpu/engines.h"
+#include "kernels/cpu/gemm_blocks.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/stream.h"
 
@@ -24,6 +25,14 @@ struct Rows {
   std::int64_t bytes;
 };
 
+std::int64_t checked_row(std::int64_t index, std::int64_t length) {
+  if (index < -length || index >= length) {
+    fail(ErrorKind::RunFailed, "the index {} is out of range for an axis of length {}", index,
+         length);
+  }
+  return index < 0 ? index + length : index;
+}
+
 /// Fills the output's rows from `first` to `end`. A constant kBytes saves a call for each.
 template <typename Index, std::int64_t kBytes>
 void gather_rows(const Operands& operands, Rows rows, std::int64_t first, std::int64_t end) {
@@ -32,12 +41,7 @@ void gather_rows(const Operands& operands, Rows rows, std::int64_t first, std::i
   const std::byte* source = operands.input<std::byte>(0) + first / rows.count * rows.length * bytes;
   std::byte* target = operands.output<std::byte>(0) + first * bytes;
   const auto row_at = [&](std::int64_t position) {
-    const std::int64_t index = indices[position];
-    if (index < -rows.length || index >= rows.length) {
-      fail(ErrorKind::RunFailed, "the index {} is out of range for an axis of length {}", index,
-           rows.length);
-    }
-    return source + (index < 0 ? index + rows.length : index) * bytes;
+    return source + checked_row(indices[position], rows.length) * bytes;
   };
   std::int64_t position = first % rows.count;
   for (std::int64_t left = end - first; left > 0; position = 0) {
@@ -68,9 +72,30 @@ auto choose_loop(std::int64_t row_bytes) {
   }
 }
 
+Kernel gather_packed(const GatherProblem& problem) {
+  const auto packed = std::static_pointer_cast<const PackedFloats>(problem.packed_x);
+  const auto run = [=](const Operands& operands) {
+    const AxisSplit& shape = problem.shape;
+    parallel_for(problem.index_count, [&](std::int64_t position) {
+      const std::int64_t index = problem.index_type == DType::Int32
+                                     ? operands.input<std::int32_t>(1)[position]
+                                     : operands.input<std::int64_t>(1)[position];
+      const MatrixView column =
+          packed->column(checked_row(index, shape.length), shape.inner, shape.length);
+      float* target = operands.output<float>(0) + position * shape.inner;
+      for (std::int64_t row = 0; row < shape.inner; ++row) target[row] = *column.from(row, 0).data;
+    });
+  };
+  return {.name = "gather-packed",
+          .run = run,
+          .bytes = 8 * static_cast<double>(problem.index_count * problem.shape.inner),
+          .tasks = problem.index_count};
+}
+
 }  // namespace
 
 Kernel prepare(const GatherProblem& problem) {
+  if (problem.packed_x) return gather_packed(problem);
   const Rows rows{problem.shape.length, problem.index_count,
                   problem.shape.inner * static_cast<std::int64_t>(dtype_size(problem.type))};
   const auto loop = problem.index_type == DType::Int32 ? choose_loop<std::int32_t>(rows.bytes)

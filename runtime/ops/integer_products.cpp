@@ -64,9 +64,7 @@ std::any pack_integer_conv(NodeSetup& setup) {
     layout.data = values.data<float>().data();
     return cpu::pack(layout);
   };
-  const std::string key =
-      format("integer {} {} {}", layout.groups, join(layout.strides), join(layout.dilations));
-  return PackedFactor{setup.pack(1, key, pack), false};
+  return PackedFactor{setup.pack(1, format("integer {}", layout.groups), pack), false};
 }
 
 /// Binds either product, whose zero point is the input at `zero_index`.

@@ -20,9 +20,7 @@ View swap_last_axes(const View& view) {
 
 /// A factor as the kernel reads it: of the right type, and with no axis running backwards.
 View as_factor(Engines& engines, const View& view, DType dtype) {
-  const bool runs_backwards =
-      std::ranges::any_of(view.strides, [](std::int64_t stride) { return stride < 0; });
-  return runs_backwards ? engines.compact(view, dtype) : engines.converted(view, dtype);
+  return view.runs_backwards() ? engines.compact(view, dtype) : engines.converted(view, dtype);
 }
 
 MatrixStrides matrix_strides(const View& view, const Extents& batch) {
@@ -48,15 +46,9 @@ const Tensor* packable_weights(const Node& node) {
 std::any pack_matmul(NodeSetup& setup) {
   const Tensor* weights = packable_weights(setup.node());
   if (weights == nullptr || weights->shape().size() != 2) return {};
-  const bool is_transposed = setup.node().attributes.flag("transB");
-  return setup.pack(1, is_transposed ? "transposed" : "plain", [&](const Tensor& stored) {
-    const Tensor b = stored.cast(DType::Float32);
-    const std::int64_t rows = b.shape()[0];
-    const std::int64_t columns = b.shape()[1];
-    const float* data = b.data<float>().data();
-    return cpu::pack(is_transposed ? GemmWeights{data, columns, rows, 1, columns}
-                                   : GemmWeights{data, rows, columns, columns, 1});
-  });
+  Packed packed = packed_weights(setup, setup.node());
+  setup.release(1);
+  return packed;
 }
 
 void bind_matmul(Binder& binder) {
@@ -125,9 +117,7 @@ std::any pack_conv(NodeSetup& setup) {
   const Tensor* weights = packable_weights(setup.node());
   if (weights == nullptr) return {};
   ConvWeights layout = filter_layout(setup.node().attributes, weights->shape());
-  const std::string key =
-      format("{} {} {}", layout.groups, join(layout.strides), join(layout.dilations));
-  return setup.pack(1, key, [&](const Tensor& stored) {
+  return setup.pack(1, format("{} groups", layout.groups), [&](const Tensor& stored) {
     const Tensor values = stored.cast(DType::Float32);
     layout.data = values.data<float>().data();
     return cpu::pack(layout);
@@ -205,6 +195,19 @@ View run_epilogue(Engines& engines, const ProductOptions& options, const View& p
   return engines.map(*options.epilogue, std::move(inputs));
 }
 
+Packed packed_weights(NodeSetup& setup, const Node& product) {
+  const bool is_transposed = product.attributes.flag("transB");
+  const auto pack = [&](const Tensor& stored) {
+    const Tensor b = stored.cast(DType::Float32);
+    const std::int64_t rows = b.shape()[0];
+    const std::int64_t columns = b.shape()[1];
+    const float* data = b.data<float>().data();
+    return cpu::pack(is_transposed ? GemmWeights{data, columns, rows, 1, columns}
+                                   : GemmWeights{data, rows, columns, columns, 1});
+  };
+  return setup.packed(product.input(1)->constant(), is_transposed ? "transposed" : "plain", pack);
+}
+
 View matmul(Engines& engines, View a, View b, const ProductOptions& options) {
   const DType dtype = compute_type(a.dtype);
   const View result =
@@ -251,13 +254,7 @@ ConvWeights filter_layout(const Attributes& attributes, const Extents& shape) {
   // The shape rule has checked the attributes only if it knew the input.
   const Dims filters = to_dims(shape);
   conv_shape(attributes, unknown_dims(filters.size()), filters);
-  ConvWeights layout{nullptr, shape, attributes.integer("group"), {}, {}};
-  const Extents kernel(layout.shape.begin() + 2, layout.shape.end());
-  for (const SlidingAxis& axis : sliding_window(attributes, unknown_dims(filters.size()), kernel)) {
-    layout.strides.push_back(axis.stride);
-    layout.dilations.push_back(axis.dilation);
-  }
-  return layout;
+  return {nullptr, shape, attributes.integer("group")};
 }
 
 View convolve(Engines& engines, const View& x, const View& filters, const View& bias,

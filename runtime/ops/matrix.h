@@ -1,11 +1,14 @@
 #pragma once
 
+#include <any>
 #include <memory>
 #include <vector>
 
 #include "runtime/binder.h"
 
 namespace minirt {
+
+class NodeSetup;
 
 /// What a matrix product or a convolution may have besides its two factors.
 struct ProductOptions {
@@ -25,6 +28,12 @@ std::optional<Epilogue> fit_epilogue(Engines& engines, const ProductOptions& opt
 
 /// Runs the epilogue, if there is one, as a step of its own.
 View run_epilogue(Engines& engines, const ProductOptions& options, const View& product);
+
+/// The constant matrix that a MatMul multiplies by, packed once for all who ask.
+std::shared_ptr<const PackedWeights> packed_weights(NodeSetup& setup, const Node& product);
+
+/// For a Gather whose table is also a MatMul's weights: those, packed. Otherwise nothing.
+std::any pack_tied_table(NodeSetup& setup);
 
 /// NumPy's matmul. The result has the type that `a` is computed in.
 View matmul(Engines& engines, View a, View b, const ProductOptions& options = {});

@@ -4,6 +4,7 @@
 
 #include "runtime/binder.h"
 #include "runtime/implementation.h"
+#include "runtime/ops/matrix.h"
 
 namespace minirt {
 namespace {
@@ -119,8 +120,9 @@ void bind_pad(Binder& binder) {
 void bind_gather(Binder& binder) {
   const std::size_t axis = binder.shapes().axis();
   const View& indices = binder.input(1);
+  const auto* packed = binder.state<std::shared_ptr<const PackedWeights>>();
   // One constant index is a slice, which costs nothing.
-  if (indices.size() == 1 && binder.shapes().knows_contents(1)) {
+  if (packed == nullptr && indices.size() == 1 && binder.shapes().knows_contents(1)) {
     const std::int64_t length = binder.input(0).shape[axis];
     const std::int64_t index = binder.shapes().integer(1);
     require(index >= -length && index < length, "index {} is out of range for an axis of {}", index,
@@ -130,7 +132,8 @@ void bind_gather(Binder& binder) {
   }
   const View x = binder.dense(binder.input(0));
   const View y = binder.allocate(x.dtype, binder.output_shape());
-  binder.launch(GatherProblem{x.dtype, indices.dtype, split_at(x, axis), indices.size()},
+  binder.launch(GatherProblem{x.dtype, indices.dtype, split_at(x, axis), indices.size(),
+                              packed != nullptr ? *packed : nullptr},
                 {x, binder.dense(indices)}, {y});
   binder.set_output(0, y);
 }
@@ -142,7 +145,7 @@ void implement_slicing_operators(ImplementationTable& table) {
   table["Split"] = {bind_split};
   table["Concat"] = {bind_concat};
   table["Pad"] = {bind_pad};
-  table["Gather"] = {bind_gather};
+  table["Gather"] = {bind_gather, pack_tied_table};
 }
 
 }  // namespace minirt

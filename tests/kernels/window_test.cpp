@@ -115,16 +115,9 @@ std::vector<double> reference(const ConvProblem& problem, const std::vector<Tens
 std::string_view check_conv(std::mt19937& random, ConvProblem problem) {
   SCOPED_TRACE(format("{} to {} in {} groups; {}", problem.input_channels, problem.output_channels,
                       problem.groups, describe(problem.window)));
-  ConvWeights weights = {nullptr,
-                         {problem.output_channels, problem.input_channels / problem.groups},
-                         problem.groups,
-                         {},
-                         {}};
-  for (const WindowAxis& axis : problem.window) {
-    weights.shape.push_back(axis.kernel);
-    weights.strides.push_back(axis.stride);
-    weights.dilations.push_back(axis.dilation);
-  }
+  ConvWeights weights = {
+      nullptr, {problem.output_channels, problem.input_channels / problem.groups}, problem.groups};
+  for (const WindowAxis& axis : problem.window) weights.shape.push_back(axis.kernel);
   const std::int64_t pixels = problem.batch * product(problem.window, &WindowAxis::input);
   const Tensor filters = random_tensor(problem.type, weights.shape, random);
   std::vector<Tensor> inputs = {
@@ -171,6 +164,21 @@ TEST(Conv, Depthwise) {
     EXPECT_EQ(check_conv(random, {DType::Float32, pick(random, 1, 2), channels, channels, channels,
                                   random_axes(random)}),
               "conv-depthwise");
+  }
+}
+
+TEST(Conv, DepthwiseWithTheUsualFilters) {
+  std::mt19937 random(7);
+  for (int round = 0; round < 60; ++round) {
+    const std::int64_t kernel = 3 + 2 * (round % 3);
+    const std::int64_t stride = 1 + round % 2;
+    const auto axis = [&](std::int64_t input) {
+      return make_axis(input, kernel, stride, 1, pick(random, 0, kernel), pick(random, 0, kernel));
+    };
+    Axes axes = {axis(pick(random, 7, 34))};
+    if (round % 5 != 0) axes.insert(axes.begin(), axis(pick(random, 7, 10)));
+    const std::int64_t channels = pick(random, 8, round < 6 ? 280 : 36);
+    check_conv(random, {DType::Float32, pick(random, 1, 2), channels, channels, channels, axes});
   }
 }
 
