@@ -47,7 +47,8 @@ HWY_INLINE Vector clamp(Vector value, Vector low, Vector high) {
   return math::at_most(math::at_least(value, low), high);
 }
 
-/// A block of vectors that stays in registers, because every loop over it is unrolled.
+/// A block of vectors that stays in registers, because every loop over it is unrolled. An Access
+/// applies to each row's last vector.
 template <int kRows, int kVectors>
 struct Sums {
   Vector at[kRows][kVectors];
@@ -65,7 +66,9 @@ struct Sums {
     for (int row = 0; row < kRows; ++row, source += row_stride) {
       HWY_UNROLL(8)
       for (int vector = 0; vector < kVectors; ++vector) {
-        at[row][vector] = hn::Add(at[row][vector], access.load(source + vector * kLanes));
+        const float* from = source + vector * kLanes;
+        const Vector addend = vector + 1 < kVectors ? WholeVector::load(from) : access.load(from);
+        at[row][vector] = hn::Add(at[row][vector], addend);
       }
     }
   }
@@ -75,9 +78,10 @@ struct Sums {
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row, target += row_stride) {
       HWY_UNROLL(8)
-      for (int vector = 0; vector < kVectors; ++vector) {
-        access.store(at[row][vector], target + vector * kLanes);
+      for (int vector = 0; vector + 1 < kVectors; ++vector) {
+        WholeVector::store(at[row][vector], target + vector * kLanes);
       }
+      access.store(at[row][kVectors - 1], target + (kVectors - 1) * kLanes);
     }
   }
 

@@ -168,6 +168,23 @@ HWY_INLINE Sums<kRows, kVectors> multiply_tile(Cursor cursor, std::int64_t steps
   return sums;
 }
 
+/// For a tile whose last vector is not whole.
+template <int kRows, int kVectors>
+HWY_INLINE void finish_partial(Sums<kRows, kVectors>& sums, const TileOutput& output,
+                               std::int64_t row, std::int64_t column, std::int64_t columns) {
+  constexpr bool kHasMaskedMoves = HWY_MEM_OPS_MIGHT_FAULT == 0;
+  constexpr std::int64_t kWidth = kVectors * kLanes;
+  if constexpr (kHasMaskedMoves) {
+    sums.finish(output, row, column, FirstLanes{columns - (kWidth - kLanes)});
+  } else {
+    HWY_ALIGN float spilled[kRows * kWidth];
+    sums.store(spilled, kWidth);
+    for (int index = 0; index < kRows; ++index) {
+      finish_row(spilled + index * kWidth, columns, output, row + index, column);
+    }
+  }
+}
+
 /// A part of the product in which all tiles have one shape.
 struct Region {
   std::int64_t row;
@@ -195,13 +212,8 @@ void multiply_region(const TileProduct& product, const Region& region,
           prefetcher);
       if (HWY_LIKELY(column + kWidth <= region.end_column)) {
         sums.finish(output, row, column);
-        continue;
-      }
-      HWY_ALIGN float spilled[kRows * kWidth];
-      sums.store(spilled, kWidth);
-      for (int index = 0; index < kRows; ++index) {
-        finish_row(spilled + index * kWidth, region.end_column - column, output, row + index,
-                   column);
+      } else {
+        finish_partial(sums, output, row, column, region.end_column - column);
       }
     }
   }
