@@ -74,6 +74,7 @@ void add_quantization_rules(std::vector<Rule>& rules);
 void add_recognition_rules(std::vector<Rule>& rules);
 void add_reduce_rules(std::vector<Rule>& rules);
 void add_reshape_rules(std::vector<Rule>& rules);
+void add_selection_rules(std::vector<Rule>& rules);
 void add_transpose_rules(std::vector<Rule>& rules);
 
 }  // namespace minirt

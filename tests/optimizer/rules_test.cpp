@@ -302,6 +302,34 @@ TEST(Rules, RecognizeActivations) {
   declines("recognize-silu", {{kRows, "u = Add(x, one) g = Sigmoid(u) y = Mul(x, g)"}});
 }
 
+TEST(Rules, SelectRowsEarly) {
+  const std::string layer = R"(p = MatMul(x, matrix) h = Add(p, x) n = LayerNormalization(h, row)
+                               q = MatMul(n, matrix) r = Relu(q) s = Add(r, h) )";
+  const std::string scalar = "first = Constant <value_int = 0> () ";
+  fires("select-rows-early",
+        {{kCube, layer + scalar + "y = Gather <axis = 1> (s, first)",
+          "Gather minirt::MatMul LayerNormalization minirt::MatMul"},
+         {kCube, layer + "y = Gather <axis = 0> (s, last)"},
+         {kCube, layer + "y = Slice(s, last, far, i1)"},
+         {kCube, layer + "y = Slice(s, last, before, i1, last)"},
+         {kCube, layer + "y = Slice(s, i0, i1)"},
+         {kRows, layer + scalar + "y = Gather(s, first)"},
+         {kCube + ", float[n, 1, 4] b",
+          scalar + "p = MatMul(x, matrix) s = Mul(p, b) y = Gather <axis = 1> (s, first)"},
+         {kCube + ", float[m, 1] b", "p = MatMul(x, matrix) s = Mul(b, p) y = Gather(s, last)"}},
+        kForRunning);
+  declines(
+      "select-rows-early",
+      {{kCube, layer + "y = Gather <axis = 2> (s, last)"},
+       {kCube, layer + "y = Gather <axis = 1> (s, last)", "", "r"},
+       {kCube, "p = MatMul(x, matrix) s = Softmax <axis = 1> (p) y = Gather <axis = 1> (s, i0)"},
+       {kCube, R"(p = MatMul(x, matrix) s = LayerNormalization <axis = 1> (p, row)
+                       y = Gather <axis = 1> (s, i0))"},
+       {"float[4, 4] x", "p = MatMul(matrix, x) y = Gather(p, i1)"},
+       {"float[4, 4] x", "p = Gemm <transA = 1> (x, matrix) y = Gather(p, i1)"}},
+      kForRunning);
+}
+
 TEST(Rules, Fusion) {
   fires("fuse-elementwise",
         {{kRows, "a = Sub(row, x) b = Relu(a) c = Less(a, zero) d = Div(one, a) y = Where(c, d, b)",
