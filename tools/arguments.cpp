@@ -99,6 +99,11 @@ class Command {
     app_->add_flag_callback(
         "--no-opt", [&load] { load.optimize = false; }, "Switch off all optional rewrites");
     repeatable("--disable", "RULE", load.disabled_rules, "Switch off one rewrite; repeatable");
+    add_limits();
+  }
+
+  void add_limits() {
+    LoadOptions& load = arguments_.load;
     app_->add_option_function<double>(
             "--timeout", [&load](double seconds) { load.timeout = Seconds(seconds); },
             "A limit on loading, and on each run")
@@ -151,6 +156,7 @@ void add_running_commands(CLI::App& app, Arguments& arguments) {
 
   Command info(app, arguments, "info", "Describe a model without running it", info_command);
   info.add_model();
+  info.add_limits();
   info.examples("  minirt info model.onnx");
 
   Command bench(app, arguments, "bench", "Time a warmed-up run", bench_command);

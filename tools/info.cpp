@@ -58,7 +58,7 @@ void print_summary(const ModelSummary& summary) {
 }  // namespace
 
 ExitCode info_command(const Arguments& arguments) {
-  const ModelSummary summary = summarize_model(arguments.model);
+  const ModelSummary summary = summarize_model(arguments.model, arguments.load);
   if (arguments.json) {
     print_json(summary);
   } else {

@@ -152,14 +152,14 @@ const ValueInfo& find_input(const std::vector<ValueInfo>& declared, std::string_
   return *found;
 }
 
-TensorMap gather_inputs(const std::vector<ValueInfo>& declared, const InputArguments& arguments) {
-  if (arguments.given.empty()) return make_up_inputs(declared, arguments);
-  if (!arguments.dims.empty() || !arguments.shapes.empty()) {
+TensorMap gather_inputs(const std::vector<ValueInfo>& declared, const Arguments& arguments) {
+  if (arguments.inputs.given.empty()) return make_up_inputs(declared, arguments);
+  if (!arguments.inputs.dims.empty() || !arguments.inputs.shapes.empty()) {
     fail(ErrorKind::InvalidArgument,
          "--dim and --shape are for made-up inputs, so they cannot go with --input");
   }
   GivenInputs inputs(declared);
-  for (const std::string& argument : arguments.given) inputs.add(argument);
+  for (const std::string& argument : arguments.inputs.given) inputs.add(argument);
   return inputs.finish();
 }
 

@@ -11,10 +11,11 @@
 namespace minirt::tools {
 
 /// The inputs that the command line gives, or made-up ones if it gives none.
-TensorMap gather_inputs(const std::vector<ValueInfo>& declared, const InputArguments& arguments);
+TensorMap gather_inputs(const std::vector<ValueInfo>& declared, const Arguments& arguments);
 
-/// Seeded inputs that the model should be able to take. Each guess is reported in a note.
-TensorMap make_up_inputs(const std::vector<ValueInfo>& declared, const InputArguments& arguments);
+/// Seeded inputs that the model should be able to take. Each guess is reported in a note. The
+/// model chooses their size, so they are held to --max-memory.
+TensorMap make_up_inputs(const std::vector<ValueInfo>& declared, const Arguments& arguments);
 
 /// Take the values of --dim and of --shape.
 std::map<std::string, std::int64_t> parse_dims(const std::vector<std::string>& arguments);

@@ -201,8 +201,7 @@ InspectReport make_report(const Arguments& arguments) {
   // Not from the optimized model, which a wrong rewrite may keep from loading.
   LoadOptions plain = arguments.load;
   plain.optimize = false;
-  const TensorMap inputs =
-      gather_inputs(Model::load(arguments.model, plain).inputs(), arguments.inputs);
+  const TensorMap inputs = gather_inputs(Model::load(arguments.model, plain).inputs(), arguments);
   if (arguments.plan) report.plan = plan_run(Model::load(arguments.model, arguments.load), inputs);
   if (arguments.verify) {
     minirt::Tolerance tolerance;
@@ -223,7 +222,7 @@ ExitCode inspect_command(const Arguments& arguments) {
   if (arguments.model.empty()) fail(ErrorKind::InvalidArgument, "inspect needs MODEL or --rules");
   const InspectReport report = make_report(arguments);
   const auto types = [&] {
-    return value_types(summarize_model(arguments.model).inputs, report.log);
+    return value_types(summarize_model(arguments.model, arguments.load).inputs, report.log);
   };
   if (!arguments.html.empty()) {
     write_page(arguments.html, arguments.model.filename().string(), report.log, types());

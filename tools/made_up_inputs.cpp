@@ -199,12 +199,22 @@ std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& argume
   return shapes;
 }
 
-TensorMap make_up_inputs(const std::vector<ValueInfo>& declared, const InputArguments& arguments) {
-  ShapeChooser shapes(declared, arguments);
-  std::mt19937_64 generator(arguments.seed);
+TensorMap make_up_inputs(const std::vector<ValueInfo>& declared, const Arguments& arguments) {
+  ShapeChooser shapes(declared, arguments.inputs);
+  std::mt19937_64 generator(arguments.inputs.seed);
+  double total_bytes = 0;
   std::vector<TensorMap::Entry> inputs;
   for (const ValueInfo& input : declared) {
     const Shape shape = shapes.choose(input);
+    auto bytes = static_cast<double>(input.dtype == DType::String ? sizeof(std::string)
+                                                                  : dtype_size(input.dtype));
+    for (const std::int64_t extent : shape) bytes *= static_cast<double>(extent);
+    total_bytes += bytes;
+    if (const auto limit = arguments.load.max_memory;
+        limit && total_bytes > static_cast<double>(*limit)) {
+      fail(ErrorKind::OutOfMemory, "making up '{}' of shape {} would exceed the memory limit of {}",
+           input.name, shape_text(shape), size_text(static_cast<double>(*limit)));
+    }
     const ValueRange range = choose_values(input, shape);
     Tensor value = random_tensor(input.dtype, shape, range, generator);
     note("making up '{0}': {1}, {2}. Give your own with -i {0}=FILE", input.name,

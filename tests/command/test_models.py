@@ -200,6 +200,15 @@ def test_the_limit_on_rank(minirt):
     assert "limit of 64" in minirt(model(64, one_more), code=range(3, 5)).stderr
 
 
+@pytest.mark.parametrize(
+    "command", [["run"], ["bench"], ["info"], ["inspect"], ["optimize", "-o", "out.onnx"]]
+)
+def test_every_command_that_loads_a_model_heeds_the_limits(minirt, command):
+    model = save(parse(DENSE, w=W))
+    assert "memory limit" in minirt(*command, model, "--max-memory", "1K", code=4).stderr
+    assert "time limit" in minirt(*command, model, "--timeout", "1e-9", code=4).stderr
+
+
 def test_a_full_disk_leaves_a_model_that_is_optimized_in_place(minirt):
     content = Path(save(parse(DENSE, w=W))).read_bytes()
 
