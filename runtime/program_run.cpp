@@ -24,7 +24,9 @@ Tensor allocate_output(DType dtype, const Shape& shape, const Node& producer,
                        const DeviceRun* device) {
   try {
     if (device != nullptr) return device->allocate_output(dtype, shape);
-    return Tensor::uninitialized(dtype, shape);
+    Tensor output = Tensor::uninitialized(dtype, shape);
+    touch_pages(output.mutable_raw_data(), output.byte_size());
+    return output;
   } catch (const Error& error) {
     rethrow_for_node(error, producer, ErrorKind::RunFailed);
   }

@@ -5,6 +5,15 @@
 
 namespace minirt {
 
+namespace {
+
+/// It may lie in an arena that is poisoned.
+[[gnu::no_sanitize_address, gnu::noinline]] void touch(std::byte* place) {
+  *place = {};
+}
+
+}  // namespace
+
 void Profiler::add(const Node& node, const Kernel& kernel, Clock::time_point start) {
   const Clock::time_point end = Clock::now();
   StepProfile step{node.op,     std::string(kernel.name), {},           start - run_start_,
@@ -20,6 +29,14 @@ void Profiler::report(const std::function<void(const StepProfile&)>& receiver) {
   }
 }
 
+void touch_pages(void* block, std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  if (bytes < 32 * kHugePage) return;
+  cpu::parallel_for(static_cast<std::int64_t>(bytes / kHugePage), [&](std::int64_t page) {
+    touch(static_cast<std::byte*>(block) + page * kHugePage);
+  });
+}
+
 Frame& RunState::frame(std::size_t program) {
   if (program >= frames_.size()) frames_.resize(program + 1);
   return frames_[program];
@@ -30,7 +47,8 @@ std::byte* RunState::arena(std::size_t bytes) {
   // The arena outlives the run, so the run is charged for what it needs and not for what is there.
   const Limits* limits = current_limits();
   if (limits != nullptr && limits->memory) limits->memory->charge(bytes - arena_needed_);
-  if (bytes > arena_capacity_) {
+  const bool grows = bytes > arena_capacity_;
+  if (grows) {
     const LimitScope unlimited(nullptr);
     arena_.reset();
     arena_capacity_ = arena_needed_ = 0;
@@ -38,6 +56,7 @@ std::byte* RunState::arena(std::size_t bytes) {
     arena_capacity_ = bytes;
   }
   arena_needed_ = bytes;
+  if (grows) touch_pages(arena_.get(), bytes);
   return arena_.get();
 }
 

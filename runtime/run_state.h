@@ -52,6 +52,10 @@ class Profiler {
   std::vector<std::pair<const Node*, StepProfile>> steps_;
 };
 
+/// Has the system supply the pages of a huge new block. Left to a kernel that writes with a wide
+/// stride, one task would wait for all of them, past any deadline.
+void touch_pages(void* block, std::size_t bytes);
+
 /// All that one run has to itself. A model keeps these for its next runs.
 class RunState {
  public:

@@ -63,6 +63,8 @@ const std::vector<Workload> kWorkloads = {
     {"grid_sample", 21,
      "s = Constant <value_ints = [1, -1, 8, 2]> () g = Reshape(x, s) y = GridSample <mode = "
      "\"cubic\"> (image, g)"},
+    {"regions", 26,
+     "r = Constant <value = float[1, 4] {0, 0, 64, 99999}> () y = RoiAlign(image, r, zeros)"},
     {"gather_row", 26,
      "r = Unsqueeze(x, zeros) i = Constant <value_ints = [0, 0]> () y = Gather(r, i)"},
     {"scatter", 25, "i = Cast <to = 7> (x) y = ScatterElements <reduction = \"add\"> (x, i, x)"},
@@ -92,6 +94,10 @@ const std::vector<Workload> kWorkloads = {
      "s = Cast <to = 8> (x) c = StringConcat(s, s) p, y = StringSplit <delimiter = \".\"> (c)"},
     {"strings_sorted", 21, "s = Cast <to = 8> (x) u = Unique(s) y = Cast <to = 1> (u)"},
     {"lookup", 24, "y = ai.onnx.ml.LabelEncoder <keys_floats = [0.0], values_int64s = [1]> (x)"},
+    {"n_grams", 22,
+     "i = Cast <to = 7> (wide) y = TfIdfVectorizer <mode = \"TF\", min_gram_length = 2, "
+     "max_gram_length = 2, max_skip_count = 3, ngram_counts = [0, 0], ngram_indexes = [0], "
+     "pool_int64s = [0, 0]> (i)"},
     {"sequence", 24, "s = SplitToSequence(narrow) y = ConcatFromSequence <axis = 0> (s)"},
     {"recurrent", 24,
      "a = Constant <value_ints = [1]> () q = Unsqueeze(narrow, a) s = Constant <value_ints = [1, "
