@@ -6,6 +6,11 @@ option(MINIRT_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVE
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+if(MINIRT_ARM_TESTS)
+  include(cmake/ArmTests.cmake)
+  return()
+endif()
+
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 

@@ -2,7 +2,7 @@ JOBS ?= $(shell nproc)
 BUILD = cmake --build --preset release --parallel $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all run test lint format bench models test-models package-test gpu-check operators-page clean
+.PHONY: all run test lint format bench models test-models test-arm package-test gpu-check operators-page clean
 
 all: build/Makefile
 	$(BUILD) minirt_command cuda_module
@@ -10,6 +10,11 @@ all: build/Makefile
 test: build/Makefile
 	$(BUILD) all
 	ctest --preset release --parallel $(JOBS)
+
+test-arm:
+	cmake --preset arm
+	cmake --build build/arm --parallel $(JOBS)
+	ctest --test-dir build/arm --output-on-failure
 
 # All but `run` pass on ARGS, as in `make lint ARGS=core/axes.h`.
 run lint format bench models test-models package-test: build/Makefile
