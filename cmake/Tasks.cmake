@@ -41,8 +41,8 @@ minirt_add_task(models TOOLS pytorch RUN ${pytorch_bin}/python models/fetch.py)
 minirt_add_task(bench TOOLS pytorch DEPENDS minirt_command RUN ${pytorch_bin}/python -m bench)
 minirt_add_task(test-models TOOLS pytorch DEPENDS minirt_command
   RUN ${pytorch_bin}/python -m pytest -v tests/real_models)
-minirt_add_task(package-test TOOLS testing DEPENDS minirt_command
-  RUN ${testing_bin}/python -m pytest -v tests/package)
+minirt_add_task(package-test TOOLS pytorch DEPENDS minirt_command
+  RUN env CI=true ${pytorch_bin}/python -m pytest -v tests/package)
 
 add_custom_target(run
   COMMAND ${CMAKE_COMMAND} -E cat samples.txt

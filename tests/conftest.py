@@ -9,6 +9,7 @@ from bench.harness import MINIRT
 
 def pytest_addoption(parser):
     parser.addoption("--ci-models", action="store_true", help="only the real models that CI checks")
+    parser.addoption("--installed", action="store_true", help="the installed module, not the built")
 
 
 @dataclass

@@ -1,32 +1,28 @@
 """minirt from outside its checkout: installed and moved, as a tarball, and through FetchContent."""
 
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 
-from bench.harness import MINIRT, ROOT
+from bench.harness import ROOT
+from tests.package.support import (
+    AVERAGE,
+    BUILD,
+    HERE,
+    JOBS,
+    assert_needs_only,
+    call,
+    downloads,
+    libraries_of,
+)
 
-BUILD = MINIRT.absolute().parent.parent
-HERE = Path(__file__).parent
-AVERAGE = ROOT / "examples/embed/average.onnxtxt"
+DIGITS = ROOT / "models/digits/digits.onnx"
 AVERAGES = "Row 0 averages 2\nRow 1 averages 20\n"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-
-
-def call(*words, **variables):
-    environment = {key: value for key, value in os.environ.items() if key != "LD_LIBRARY_PATH"}
-    result = subprocess.run(
-        [str(word) for word in words], capture_output=True, text=True, env=environment | variables
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture(scope="module")
@@ -60,18 +56,32 @@ def build(prefix, library, tmp_path):
     return compile_and_link
 
 
-def pkg_config(*packages, **variables):
-    if not shutil.which("pkg-config"):
-        pytest.skip("needs pkg-config")
-    if not variables and subprocess.call(["pkg-config", "--exists", *packages]) != 0:
-        pytest.skip(f"needs the system's {' and '.join(packages)}")
-    return shlex.split(call("pkg-config", "--cflags", "--libs", *packages, **variables))
+@pytest.fixture(scope="module")
+def debian(tmp_path_factory):
+    """The flags for a host to use the distribution's own libraries, unpacked without root."""
+    if not shutil.which("apt-get"):
+        pytest.skip("needs Debian or Ubuntu")
+    folder = tmp_path_factory.mktemp("debian")
+    (folder / "lists/partial").mkdir(parents=True)
+    apt = ["apt-get", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
+    call(*apt, "update")
+    call(
+        "env",
+        "--chdir",
+        folder,
+        *apt,
+        "download",
+        "^lib(protobuf|spdlog|fmt|tbb)(-dev|[0-9.]+(t64)?)$",
+    )
+    for package in folder.glob("*.deb"):
+        call("dpkg-deb", "--extract", package, folder)
+    (libraries,) = {path.parent for path in folder.glob("usr/lib/**/libtbb.so")}
+    return ["-isystem", folder / "usr/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
 
 
 def test_the_command_needs_only_the_prefix_and_the_system(prefix):
     assert "means: float32 (1)" in call(prefix / "bin/minirt", AVERAGE)
-    for path in re.findall(r"=> (\S+)", call("ldd", prefix / "bin/minirt")):
-        assert path.startswith((str(prefix), "/lib", "/usr/lib"))
+    assert_needs_only(prefix, prefix / "bin/minirt")
 
 
 def test_the_library_is_small_versioned_and_exports_only_its_own_symbols(library):
@@ -90,7 +100,10 @@ def test_find_package(prefix, tmp_path):
 
 
 def test_pkg_config(library, tmp_path):
-    flags = pkg_config("minirt", PKG_CONFIG_PATH=str(library.parent / "pkgconfig"))
+    if not shutil.which("pkg-config"):
+        pytest.skip("needs pkg-config")
+    files = str(library.parent / "pkgconfig")
+    flags = shlex.split(call("pkg-config", "--cflags", "--libs", "minirt", PKG_CONFIG_PATH=files))
     call("cc", "-std=c99", *STRICT, ROOT / "examples/embed.c", "-o", tmp_path / "embed", *flags)
     assert call(tmp_path / "embed", AVERAGE) == AVERAGES
 
@@ -107,62 +120,80 @@ def test_the_custom_operator_example(build):
     assert call(build(ROOT / "examples/custom_operator.cpp")) == "Median: 2\nMedian: 20\n"
 
 
-def test_the_documented_code_compiles(build, tmp_path):
+@pytest.mark.parametrize(
+    ("language", "context"),
+    [
+        ("cpp", "void snippets(const minirt::Model& model, const minirt::TensorMap& inputs) {"),
+        ("c", "void snippets(void) {"),
+    ],
+    ids=["cpp", "c"],
+)
+def test_the_documented_code_compiles(language, context, build, tmp_path):
     text = "".join((ROOT / page).read_text() for page in ("README.md", "docs/embedding.md"))
-    snippets = re.findall(r"^```cpp\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    snippets = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     assert snippets
     lines = "\n".join(f"{{\n{snippet}}}" for snippet in snippets).splitlines()
     includes = [line for line in lines if line.startswith("#include")]
     body = [line for line in lines if line not in includes]
-    context = "void snippets(const minirt::Model& model, const minirt::TensorMap& inputs) {"
-    source = tmp_path / "snippets.cpp"
-    source.write_text(
-        "\n".join([*includes, "#include <iostream>", context, *body, "}int main(){}"])
-    )
+    source = tmp_path / f"snippets.{language}"
+    source.write_text("\n".join([*includes, context, *body, "}", "int main(void) {}"]))
     build(source, "-Wno-unused")
 
 
-def test_a_host_with_its_own_protobuf_spdlog_and_onetbb(build):
-    program = build(HERE / "crowded_host.cpp", *pkg_config("protobuf", "spdlog", "tbb"))
-    assert call(program, ROOT / "models/digits/digits.onnx") == "host: 64 runs agree\n"
+@downloads
+def test_a_host_with_its_own_protobuf_and_spdlog(build, debian):
+    spdlog = ["-DSPDLOG_SHARED_LIB", "-DSPDLOG_COMPILED_LIB", "-DSPDLOG_FMT_EXTERNAL"]
+    program = build(HERE / "crowded_host.cpp", *debian, *spdlog, "-lprotobuf", "-lspdlog", "-lfmt")
+    assert len([path for path in libraries_of(program) if "/debian" in path]) == 3
+    assert re.fullmatch(r"host: loaded a model .*\nhost: \(64,10\)\n", call(program, DIGITS))
+
+
+@downloads
+def test_a_host_with_its_own_onetbb(build, debian):
+    program = build(HERE / "tbb_host.cpp", *debian, "-ltbb")
+    (tbb,) = (path for path in libraries_of(program) if "libtbb" in path)
+    assert "/debian" in tbb
+    assert call(program, DIGITS).splitlines() == [
+        "threads with a limit of 1: 1",
+        "threads after a run in an arena of 1: 1",
+        "workers joined an arena of 3: 1",
+        "host's tasks taken up inside a run: 0",
+        "8 models stay within the pool: 1",
+        "wrong runs: 0",
+    ]
+
+
+def test_only_a_c_program_starts_with_another_minor_version(build, library, tmp_path):
+    """A C++ program would misread any struct that has grown."""
+    (tmp_path / "later").mkdir()
+    (tmp_path / "later/minirt").symlink_to(library.parent / "minirt")
+    later = re.sub(rb"(?<=MINIRT_CXX_)\d", b"9", library.read_bytes())
+    (tmp_path / "later/libminirt.so.0").write_bytes(later)
+    search = {"LD_LIBRARY_PATH": str(tmp_path / "later")}
+    assert call(build(ROOT / "examples/embed.c"), AVERAGE, **search) == AVERAGES
+    refusal = subprocess.run(build(ROOT / "examples/stream.cpp"), env=search, capture_output=True)
+    assert re.search(rb"MINIRT_CXX_[0-9.]+' not found", refusal.stderr)
 
 
 @pytest.mark.slow
 def test_fetch_content(tmp_path):
     """Builds the latest commit from nothing, which takes minutes."""
     source = shutil.copytree(ROOT / "examples/embed", tmp_path / "embed")
+    commit = call("git", "-C", ROOT, "rev-parse", "HEAD")
+    # The folders are laid out as in a checkout, where a compiler cache knows them again.
     fetch = f"""
         include(FetchContent)
-        FetchContent_Declare(minirt GIT_REPOSITORY {ROOT.absolute().as_uri()}
-            GIT_TAG {call("git", "-C", ROOT, "rev-parse", "HEAD")} OVERRIDE_FIND_PACKAGE)
-        find_package"""
+        FetchContent_Declare(minirt GIT_REPOSITORY {ROOT.absolute().as_uri()} GIT_TAG {commit}
+            SOURCE_DIR {tmp_path}/minirt BINARY_DIR {tmp_path}/minirt/build
+            PATCH_COMMAND mkdir -p build)
+        FetchContent_MakeAvailable(minirt)"""
     lists = source / "CMakeLists.txt"
-    lists.write_text(lists.read_text().replace("find_package", fetch))
+    lists.write_text(re.sub(r"find_package\(.*\)", fetch, lists.read_text()))
     build = tmp_path / "build"
     call("cmake", "-S", source, "-B", build, "-DCMAKE_BUILD_TYPE=Release")
-    call("cmake", "--build", build, "--parallel", len(os.sched_getaffinity(0)))
+    call("cmake", "--build", build, "--parallel", JOBS)
 
     assert "0 tests failed out of 1\n" in call("ctest", "--test-dir", build)
     flags = (build / "CMakeFiles/embed.dir/flags.make").read_text()
     assert re.findall(r"CXX_FLAGS = (.*)", flags)[0].split() == ["-O3", "-DNDEBUG", "-std=gnu++20"]
     assert re.findall(r"CXX_DEFINES = (.*)", flags) == [""]
-
-
-@pytest.mark.slow
-def test_the_wheel(tmp_path):
-    """Builds the latest commit from nothing, which takes minutes."""
-    call(sys.executable, "-m", "venv", tmp_path / "env")
-    tools = tmp_path / "env/bin"
-    options = ["--no-deps", "--wheel-dir", tmp_path, "--config-settings=build-dir=build"]
-    jobs = str(len(os.sched_getaffinity(0)))
-    source = f"git+{ROOT.absolute().as_uri()}"
-    call(tools / "pip", "wheel", *options, source, CMAKE_BUILD_PARALLEL_LEVEL=jobs)
-    (wheel,) = tmp_path.glob("minirt-*.whl")
-    call(tools / "pip", "install", "--no-compile", wheel, "auditwheel")
-
-    assert "means: float32 (1)" in call(tools / "minirt", AVERAGE)
-    script = f"import minirt; session = minirt.InferenceSession({str(AVERAGE)!r})\n"
-    script += "print(session.run(None, {'table': [[1, 5]]})[0])"
-    assert call(tools / "python", "-I", "-c", script) == "[3.]\n"
-    # With a library outside the wheel and the system's base, the tag would be plain "linux".
-    assert 'platform tag: "manylinux' in " ".join(call(tools / "auditwheel", "show", wheel).split())

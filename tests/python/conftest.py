@@ -2,4 +2,7 @@ import sys
 
 from bench.harness import MINIRT
 
-sys.path.insert(0, str(MINIRT.absolute().parent.parent / "python"))
+
+def pytest_configure(config):
+    if not config.getoption("--installed"):
+        sys.path.insert(0, str(MINIRT.absolute().parent.parent / "python"))

@@ -4,6 +4,7 @@ import importlib.util
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -189,6 +190,13 @@ def test_it_stands_in_for_onnxruntime_only_if_that_is_not_loaded():
     assert subprocess.check_output([sys.executable, "-c", script], cwd=FOLDER) == b"minirt\n"
     with pytest.raises(ImportError):
         ort.register_as_onnxruntime()
+
+
+def test_the_documented_code_runs(capsys, monkeypatch):
+    page = (ROOT / "docs/python.md").read_text()
+    monkeypatch.chdir(ROOT)
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)), {})
+    assert capsys.readouterr().out == "[2 8 2 6 6 7 1 9]\n"
 
 
 def test_onnxs_own_runner_fails_only_the_listed_cases():

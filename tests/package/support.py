@@ -1,0 +1,38 @@
+"""What the tests of the packages share."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from bench.harness import MINIRT, ROOT
+
+BUILD = MINIRT.absolute().parent.parent
+HERE = Path(__file__).parent
+AVERAGE = ROOT / "examples/embed/average.onnxtxt"
+JOBS = len(os.sched_getaffinity(0))
+
+downloads = pytest.mark.skipif(
+    not os.environ.get("CI"), reason="it downloads packages; CI and `make package-test` run it"
+)
+
+
+def call(*words, **variables):
+    environment = {key: value for key, value in os.environ.items() if key != "LD_LIBRARY_PATH"}
+    result = subprocess.run(
+        [str(word) for word in words], capture_output=True, text=True, env=environment | variables
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def libraries_of(program):
+    return re.findall(r"=> (\S+)", call("ldd", program))
+
+
+def assert_needs_only(folder, program):
+    """Apart from the system's own libraries."""
+    for path in libraries_of(program):
+        assert path.startswith((str(folder), "/lib", "/usr/lib"))
