@@ -100,6 +100,10 @@ Shape parse_shape(std::string_view text) {
     }
     shape.push_back(*extent);
   }
+  constexpr std::size_t kMostAxes = 64;  // NumPy's own limit.
+  if (shape.size() > kMostAxes) {
+    fail(ErrorKind::InvalidInput, "its header is damaged: it has {} axes", shape.size());
+  }
   return shape;
 }
 
@@ -112,7 +116,7 @@ Header parse_header(std::string_view dictionary) {
 }
 
 std::uint64_t body_size(const Header& header) {
-  std::uint64_t bytes = header.element_size;
+  auto bytes = static_cast<std::int64_t>(header.element_size);
   for (const std::int64_t extent : header.shape) {
     if (__builtin_mul_overflow(bytes, extent, &bytes)) {
       fail(ErrorKind::InvalidInput, "its shape {} is too large", shape_text(header.shape));

@@ -29,6 +29,12 @@ Tensor read_member(mz_zip_archive& archive, mz_uint index) {
   std::unique_ptr<mz_zip_reader_extract_iter_state, decltype(&mz_zip_reader_extract_iter_free)>
       member(mz_zip_reader_extract_iter_new(&archive, index, 0), mz_zip_reader_extract_iter_free);
   if (!member) fail_to_unzip(archive);
+  // Memory is set aside for the size that a member claims, before any of it is read.
+  constexpr std::uint64_t kMostDeflation = 1032;
+  if (member->file_stat.m_uncomp_size / kMostDeflation > member->file_stat.m_comp_size) {
+    fail(ErrorKind::InvalidInput, "it is damaged: it claims to be {} bytes long",
+         member->file_stat.m_uncomp_size);
+  }
   Tensor array = read_npy(member->file_stat.m_uncomp_size, [&](void* target, std::size_t count) {
     if (count > 0 && mz_zip_reader_extract_iter_read(member.get(), target, count) != count) {
       fail_to_unzip(archive);

@@ -95,7 +95,9 @@ Blender::Blender(BlendFunction blend, std::int64_t row_length, std::int64_t capa
 
 void Blender::write(const void* x, const void* initial, void* y) {
   job_ = {pending_.data(), 0, 1, job_.row_length, x, initial, y};
-  combine(0, {0, 1});
+  // An empty list leaves no way to choose, however many the lists before it would make.
+  const std::span bounds(bounds_.data(), axes_ + 1);
+  if (std::ranges::adjacent_find(bounds) == bounds.end()) combine(0, {0, 1});
   blend_(job_);
   next_ = bounds_[0];
   axes_ = 0;

@@ -75,7 +75,7 @@ struct Cursor {
 
 /// Asks for the line as its only owner, which saves a second trip if another core has it.
 HWY_INLINE void prefetch_for_writing(const float* address) {
-#if HWY_ARCH_X86
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL  // clang does not take this form of operand.
   asm volatile("prefetchw %a0" : : "p"(address));
 #else
   __builtin_prefetch(address, 1);

@@ -5,6 +5,7 @@
 
 #include "core/format.h"
 #include "core/limits.h"
+#include "core/memory.h"
 #include "kernels/cpu/blend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/window.h"
@@ -214,6 +215,8 @@ Kernel prepare_overlap_add(const Images& images, const std::vector<WindowAxis>& 
   std::vector<std::vector<Reach>> reaches;
   for (const WindowAxis& axis : window) {
     const std::int64_t tap_stride = strides[1 + window.size() + reaches.size()];
+    // Empty filters may have any length, and nothing else has been put to the memory limit yet.
+    MemoryCharge().add(axis.kernel, sizeof(Reach));
     std::vector<Reach>& own = reaches.emplace_back();
     for (std::int64_t tap = 0; tap < axis.kernel; ++tap) {
       const std::int64_t place = tap * axis.dilation;

@@ -145,7 +145,7 @@ bool is_fixed_batch_norm(const Node& node) {
 
 Outcome fold_batch_norm(Rewriter& rewriter, const Node& node) {
   const Node* conv = produced_by(node.input(0), "Conv");
-  if (conv == nullptr) return decline("it does not follow a Conv");
+  if (conv == nullptr || !conv->output()->type.shape) return decline("it does not follow a Conv");
   if (!is_read_only_by(node.input(0), node))
     return decline("the Conv's result is read elsewhere too");
   if (!is_fixed_batch_norm(node) || !are_constant(*conv, 1))
@@ -170,7 +170,7 @@ Outcome batch_norm_to_scale(Rewriter& rewriter, const Node& node) {
 
 Outcome fold_pad_into_conv(Rewriter& rewriter, const Node& node) {
   const Node* pad = produced_by(node.input(0), "Pad");
-  if (pad == nullptr) return {};
+  if (pad == nullptr || !node.output()->type.shape) return {};
   const bool pads_zeros = pad->attributes.text("mode") == "constant" &&
                           (pad->input(2) == nullptr || scalar_value(pad->input(2)) == 0.0);
   if (!pads_zeros) return decline("the Pad does not add zeros");
@@ -191,7 +191,7 @@ Outcome fold_pad_into_conv(Rewriter& rewriter, const Node& node) {
   }
   const Extents own = auto_pad == "VALID" ? Extents{} : node.attributes.get_or("pads", Extents{});
   for (std::size_t index = 0; index < std::min(own.size(), pads.size()); ++index)
-    pads[index] += own[index];
+    pads[index] = (Dim(pads[index]) + own[index]).value();
   Attributes attributes = node.attributes;
   attributes.set("pads", pads);
   attributes.erase("auto_pad");

@@ -81,7 +81,9 @@ Outcome multiply_as_integers(Rewriter& rewriter, const Node& node) {
   if (axis && (axis != output_axis || weights->attributes.flag("block_size"))) {
     return decline("the weights' scale varies within a sum");
   }
-  if (stored.size() > kMostDepth * stored.shape()[output_axis]) return decline("a sum is too long");
+  if (stored.size() > 0 && stored.size() / stored.shape()[output_axis] > kMostDepth) {
+    return decline("a sum is too long");
+  }
   const Node* input = from_small_integers(node.input(0));
   if (input == nullptr || quantization_axis(ShapeContext(*input))) {
     return decline("its input is not quantized to 8 bits with one scale");

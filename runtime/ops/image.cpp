@@ -156,6 +156,7 @@ void bind_grid_sample(Binder& binder) {
 
 void pool_regions(Binder& binder, const View& corners, const View& image_numbers,
                   cpu::RegionPooling pooling) {
+  require(binder.input(0).size() > 0, "there are regions, but the images are empty");
   const View x = input_images(binder);
   const View y = allocate_images(binder, x.dtype);
   pooling.regions = y.shape[0];

@@ -1,6 +1,7 @@
 """Reading .npy, .npz and .pb files, scalars, and making inputs up."""
 
 import struct
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,8 @@ def npy_of(descr, shape, body=b""):
         (npy_of("'<f4'", "(2, 3)", bytes(25)), "longer"),
         (npy_of("'<f4'", "(-2, 3)"), "not an extent"),
         (npy_of("'<f4'", f"({2**62}, 4)"), "too large"),
+        (npy_of("'<f4'", f"({2**61}, 0)"), "too large"),
+        (npy_of("'<f4'", str((1,) * 65), bytes(4)), "65 axes"),
         (npy_of("'<c8'", "(1,)", bytes(8)), "<c8"),
         (npy_of("'|O'", "(1,)"), "pickled"),
         (npy_of("[('a', '<f4')]", "(1,)", bytes(4)), "structured"),
@@ -145,6 +148,13 @@ def test_a_flipped_bit_in_an_archive_is_noticed(minirt):
     content[content.index(X.tobytes())] ^= 1
     Path("in.npz").write_bytes(content)
     assert "checksum" in minirt(save(NEGATE), "-i", "in.npz", code=2).stderr
+
+
+def test_an_archive_cannot_claim_more_than_it_could_hold(minirt):
+    with zipfile.ZipFile("in.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", b"\x93NUMPY\2\0" + struct.pack("<I", 2**31))
+        archive.getinfo("x.npy").file_size = 2**31 + 12
+    assert "claims to be" in minirt(save(NEGATE), "-i", "in.npz", code=2).stderr
 
 
 def test_made_up_inputs_follow_the_seed_and_the_options(minirt):

@@ -49,14 +49,14 @@ std::vector<double> reference(const GemmProblem& problem, const std::vector<Tens
   const std::vector<double> b = as_doubles(inputs[1]);
   std::vector<double> c;
   for (std::int64_t index = 0; index < element_count(problem.batch); ++index) {
-    const double* a_matrix = a.data() + batch_offset(problem.batch, problem.a, index);
-    const double* b_matrix = b.data() + batch_offset(problem.batch, problem.b, index);
+    const std::int64_t a_start = batch_offset(problem.batch, problem.a, index);
+    const std::int64_t b_start = batch_offset(problem.batch, problem.b, index);
     for (std::int64_t row = 0; row < problem.m; ++row) {
       for (std::int64_t column = 0; column < problem.n; ++column) {
         double sum = 0;
         for (std::int64_t step = 0; step < problem.k; ++step) {
-          sum += a_matrix[row * problem.a.row + step * problem.a.column] *
-                 b_matrix[step * problem.b.row + column * problem.b.column];
+          sum += a[a_start + row * problem.a.row + step * problem.a.column] *
+                 b[b_start + step * problem.b.row + column * problem.b.column];
         }
         c.push_back(problem.alpha * sum);
       }
