@@ -13,6 +13,9 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+if(MINIRT_SANITIZE)
+  include(cmake/Sanitizers.cmake)
+endif()
 
 # Includes point one way: tools -> runtime -> optimizer -> graph -> core, and
 # runtime -> kernels -> core.
@@ -23,7 +26,7 @@ add_subdirectory(kernels)
 add_subdirectory(runtime)
 add_subdirectory(tools)
 include(cmake/Install.cmake)
-if(PROJECT_IS_TOP_LEVEL AND (SKBUILD OR MINIRT_BUILD_TESTS))
+if(PROJECT_IS_TOP_LEVEL AND (SKBUILD OR MINIRT_BUILD_TESTS) AND NOT MINIRT_SANITIZE)
   add_subdirectory(python)
 endif()
 
@@ -32,5 +35,7 @@ if(MINIRT_BUILD_TESTS)
   include(cmake/Tasks.cmake)
   add_subdirectory(tests)
   add_subdirectory(tests/command)
-  add_subdirectory(bench)
+  if(NOT MINIRT_SANITIZE)
+    add_subdirectory(bench)
+  endif()
 endif()

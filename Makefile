@@ -1,8 +1,10 @@
 JOBS ?= $(shell nproc)
 BUILD = cmake --build --preset release --parallel $(JOBS) --target
+BUILD_SANITIZED = cmake --build build/sanitize --parallel $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all run test lint format bench models test-models test-arm package-test gpu-check operators-page clean
+.PHONY: sanitize fuzz
 
 all: build/Makefile
 	$(BUILD) minirt_command cuda_module
@@ -15,6 +17,15 @@ test-arm:
 	cmake --preset arm
 	cmake --build build/arm --parallel $(JOBS)
 	ctest --test-dir build/arm --output-on-failure
+
+sanitize: build/Makefile
+	$(BUILD) sanitized_build
+	$(BUILD_SANITIZED) all
+	ctest --test-dir build/sanitize --parallel $(JOBS) --output-on-failure -E "package|minilm"
+
+fuzz: build/Makefile
+	$(BUILD) sanitized_build
+	$(BUILD_SANITIZED) fuzz
 
 # All but `run` pass on ARGS, as in `make lint ARGS=core/axes.h`.
 run lint format bench models test-models package-test: build/Makefile

@@ -27,19 +27,28 @@ file(CONFIGURE OUTPUT ${generated}/onnx_schemas.inc CONTENT "${schema_list}")
 
 file(GLOB_RECURSE schema_sources ${MINIRT_ONNX_ROOT}/onnx/defs/*.cc)
 list(FILTER schema_sources EXCLUDE REGEX "/defs/(preview/|training/)")
-add_library(minirt_onnx STATIC
+set(onnx_sources
   ${proto_sources} ${schema_sources}
   ${MINIRT_ONNX_ROOT}/onnx/common/assertions.cc
   ${MINIRT_ONNX_ROOT}/onnx/common/interned_strings.cc
   ${MINIRT_ONNX_ROOT}/onnx/common/status.cc
   ${MINIRT_ONNX_ROOT}/onnx/shape_inference/implementation.cc)
-target_include_directories(minirt_onnx SYSTEM PUBLIC ${generated} ${MINIRT_ONNX_ROOT})
-target_compile_definitions(minirt_onnx PUBLIC
+if(MINIRT_SANITIZE)
+  # ONNX is not under test, so the sanitized build takes it from the release build.
+  add_library(minirt_onnx INTERFACE)
+  target_link_libraries(minirt_onnx INTERFACE ${MINIRT_ONNX_LIBRARY})
+  set(scope INTERFACE)
+else()
+  add_library(minirt_onnx STATIC ${onnx_sources})
+  target_compile_options(minirt_onnx PRIVATE -Os -w -ffunction-sections -fdata-sections)
+  set(scope PUBLIC)
+endif()
+target_include_directories(minirt_onnx SYSTEM ${scope} ${generated} ${MINIRT_ONNX_ROOT})
+target_compile_definitions(minirt_onnx ${scope}
   ONNX_ML ONNX_NAMESPACE=onnx ONNX_USE_LITE_PROTO __ONNX_NO_DOC_STRINGS
   __ONNX_DISABLE_STATIC_REGISTRATION)
-target_compile_features(minirt_onnx PUBLIC cxx_std_17)
-target_compile_options(minirt_onnx PRIVATE -Os -w -ffunction-sections -fdata-sections)
-target_link_libraries(minirt_onnx PUBLIC minirt_protobuf)
+target_compile_features(minirt_onnx ${scope} cxx_std_17)
+target_link_libraries(minirt_onnx ${scope} minirt_protobuf)
 set_target_properties(minirt_onnx PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   EXPORT_COMPILE_COMMANDS OFF)

@@ -5,6 +5,10 @@ function(minirt_configure_target target)
   # GCC 12 reports this falsely inside std::optional and std::stop_source.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--gc-sections)
+  get_target_property(type ${target} TYPE)
+  if(MINIRT_SANITIZE AND type STREQUAL "EXECUTABLE")
+    target_link_libraries(${target} PRIVATE sanitizer_options)
+  endif()
   set_target_properties(${target} PROPERTIES
     CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

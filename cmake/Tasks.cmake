@@ -17,6 +17,7 @@ endfunction()
 minirt_declare_tools(testing MINIRT_TESTING_ENV "A Python environment with tests/requirements.txt")
 minirt_declare_tools(pytorch MINIRT_PYTORCH_ENV "A Python environment with bench/requirements.txt")
 minirt_declare_tools(lint MINIRT_CLANG_DIR "Prefix of clang-format and clang-tidy 21")
+minirt_declare_tools(sanitizers MINIRT_SANITIZERS_DIR "Prefix of clang 21 with its sanitizers")
 
 # A target that fetches TOOLS, and then runs a command with the words of $ARGS after it.
 function(minirt_add_task name)
@@ -48,3 +49,19 @@ add_custom_target(run
   COMMAND ${CMAKE_COMMAND} -E cat samples.txt
   COMMAND minirt_command digits.onnx --input samples.npz --top 1
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/models/digits USES_TERMINAL VERBATIM)
+
+# Configures build/sanitize, with the dependencies of this build. See Sanitizers.cmake.
+set(inherited)
+foreach(option MINIRT_DEPS_DIR MINIRT_OFFLINE MINIRT_ONNX_DIR MINIRT_PROTOBUF_DIR MINIRT_TESTING_ENV
+               MINIRT_SANITIZERS_DIR CMAKE_PREFIX_PATH)
+  string(REPLACE ";" "$<SEMICOLON>" value "$CACHE{${option}}")
+  list(APPEND inherited -D${option}=${value})
+endforeach()
+if(NOT MINIRT_SANITIZE)
+  add_custom_target(sanitized_build
+    COMMAND ${fetch_sanitizers}
+    COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B sanitize ${inherited}
+            -DCMAKE_CXX_COMPILER=${sanitizers_bin}/clang++-21 -DMINIRT_SANITIZE=ON -DMINIRT_CUDA=OFF
+            -DMINIRT_ONNX_LIBRARY=$<TARGET_FILE:minirt_onnx>
+    DEPENDS minirt_onnx USES_TERMINAL VERBATIM)
+endif()

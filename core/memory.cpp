@@ -7,6 +7,7 @@
 #include "core/format.h"
 #include "core/limits.h"
 #include "core/os.h"
+#include "core/poison.h"
 
 namespace minirt {
 namespace {
@@ -35,7 +36,7 @@ class Block {
 
   ~Block() {
     if (start_ == nullptr) return;
-    if (bytes_ >= kLargeBlock) {
+    if (takes_pages()) {
       os::free_pages(start_, bytes_);
     } else {
       std::free(start_);
@@ -46,7 +47,7 @@ class Block {
     bytes_ = bytes;
     charge_.add(bytes + kBookkeeping);
     std::size_t room = bytes;
-    if (bytes >= kLargeBlock) {
+    if (takes_pages()) {
       start_ = os::allocate_pages(bytes);
     } else {
       room += kAlignment;  // Several times faster than aligned_alloc.
@@ -57,10 +58,15 @@ class Block {
            bytes_text(static_cast<double>(bytes)));
     }
     void* aligned = start_;
-    return static_cast<std::byte*>(std::align(kAlignment, bytes, aligned, room));
+    poison(start_, room);
+    unpoison(std::align(kAlignment, bytes, aligned, room), bytes);
+    return static_cast<std::byte*>(aligned);
   }
 
  private:
+  /// AddressSanitizer guards only what comes from malloc.
+  bool takes_pages() const { return bytes_ >= kLargeBlock && !kSanitized; }
+
   void* start_ = nullptr;
   std::size_t bytes_ = 0;
   MemoryCharge charge_;

@@ -47,6 +47,11 @@ struct Plan {
     Shape shape;
   };
 
+  struct ArenaBuffer {
+    std::size_t offset;
+    std::size_t bytes;
+  };
+
   /// In an order that they can run in.
   std::vector<Step> steps;
   std::vector<Location> operands;
@@ -55,6 +60,8 @@ struct Plan {
   std::vector<Tensor> constants;
   std::size_t arena_bytes = 0;
   bool is_side_by_side = false;
+  /// For each step, what it may touch of the arena. Only a sanitized build fills this in.
+  std::vector<std::vector<ArenaBuffer>> arena_buffers;
 };
 
 }  // namespace minirt

@@ -6,6 +6,7 @@
 
 #include "core/format.h"
 #include "core/memory.h"
+#include "core/poison.h"
 
 namespace minirt {
 namespace {
@@ -117,9 +118,11 @@ class Slots {
 
   /// Where each slot starts, and then where the arena ends.
   std::vector<std::size_t> offsets() const {
+    constexpr std::int64_t kPoisonedGap = kSanitized ? kAlignment : 0;
     std::vector<std::size_t> result = {0};
     for (const Slot& slot : slots_) {
-      result.push_back(result.back() + round_up(static_cast<std::int64_t>(slot.bytes), kAlignment));
+      const std::int64_t bytes = round_up(static_cast<std::int64_t>(slot.bytes), kAlignment);
+      result.push_back(result.back() + bytes + kPoisonedGap);
       if (result.back() >> 62 != 0) fail(ErrorKind::OutOfMemory, "the run overflows any memory");
     }
     return result;
@@ -198,6 +201,20 @@ std::size_t place_buffers(std::vector<Buffer>& buffers, const std::vector<Record
   return offsets.back();
 }
 
+void list_arena_buffers(const std::vector<Buffer>& buffers, const std::vector<RecordedStep>& steps,
+                        Plan& plan) {
+  const std::vector<BufferId> roots = find_roots(buffers);
+  for (const RecordedStep& step : steps) {
+    std::vector<Plan::ArenaBuffer>& listed = plan.arena_buffers.emplace_back();
+    for (const View& view : step.operands) {
+      if (view.buffer == kNoBuffer) continue;
+      const Buffer& root = buffers[roots[view.buffer]];
+      const auto [base, offset] = root.location.value();
+      if (base == Location::kArena) listed.push_back({offset, root.bytes});
+    }
+  }
+}
+
 }  // namespace
 
 Plan make_plan(Recorder& recorder, int threads) {
@@ -207,6 +224,7 @@ Plan make_plan(Recorder& recorder, int threads) {
   plan.is_side_by_side = gains_from_branches(steps, threads);
   const auto clocks = plan.is_side_by_side ? assign_clocks(steps) : std::vector<StepClocks>{};
   plan.arena_bytes = place_buffers(buffers, steps, clocks);
+  if (kSanitized) list_arena_buffers(buffers, steps, plan);
 
   plan.steps.reserve(steps.size());
   for (RecordedStep& step : steps) {

@@ -2,6 +2,7 @@
 
 #include "core/limits.h"
 #include "core/memory.h"
+#include "core/poison.h"
 
 namespace minirt {
 
@@ -53,6 +54,7 @@ std::byte* RunState::arena(std::size_t bytes) {
     arena_.reset();
     arena_capacity_ = arena_needed_ = 0;
     arena_ = allocate(bytes);
+    poison(arena_.get(), bytes);
     arena_capacity_ = bytes;
   }
   arena_needed_ = bytes;

@@ -6,12 +6,14 @@
 
 #include "core/limits.h"
 #include "graph/inference.h"
+#include "runtime/arena_access.h"
 
 namespace minirt {
 namespace {
 
 void run_step(const Plan& plan, const Step& step, const std::uintptr_t* bases, Profiler* profiler) {
   if (!step.kernel.run) return;
+  const ArenaAccess access(plan, step, bases);
   std::array<void*, Step::kMaxOperands> pointers;
   const std::size_t workspace = step.input_count + step.output_count;
   for (std::size_t index = 0; index <= workspace; ++index) {

@@ -5,6 +5,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+#include <fstream>
 #include <span>
 #include <string>
 
@@ -15,7 +17,13 @@ namespace minirt::testing {
 
 /// A whole model from a graph's signature and body. It may use the domain "lab".
 inline std::string model_text(const std::string& graph, int opset = 21) {
-  return format(R"(<ir_version: 10, opset_import: ["": {}, "lab": 1]> main {})", opset, graph);
+  std::string text =
+      format(R"(<ir_version: 10, opset_import: ["": {}, "lab": 1]> main {})", opset, graph);
+  // The fuzzer starts from these models.
+  if (const char* folder = std::getenv("MINIRT_SAVE_MODELS")) {
+    std::ofstream(format("{}/{}.onnxtxt", folder, std::hash<std::string>()(text))) << text;
+  }
+  return text;
 }
 
 inline ModelGraph import_text(const std::string& graph, int opset = 21) {

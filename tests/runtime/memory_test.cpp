@@ -23,6 +23,12 @@ using minirt::testing::Allocations;
   ++Allocations::live;
   return memory;
 }
+// AddressSanitizer has its own of this form, which would not call the one above.
+void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept try {
+  return operator new(bytes);
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
 [[gnu::noinline]] void operator delete(void* memory) noexcept {
   if (memory != nullptr) --Allocations::live;
   std::free(memory);
