@@ -80,7 +80,12 @@ def main() -> None:
     same = [tokens(128)] * (runs // 4)
     token = samples.decoding_step(past=1000)
     workloads = [
-        ("MiniLM, lengths from 4 to 256", "minilm", minirt(stream, "run", 1), onnxruntime(stream, 1)),
+        (
+            "MiniLM, lengths from 4 to 256",
+            "minilm",
+            minirt(stream, "run", 1),
+            onnxruntime(stream, 1),
+        ),
         ("MiniLM, four callers", "minilm", minirt(same, "run", 4), onnxruntime(same, 4)),
         (
             "distilgpt2, a token after 1,000, in place",

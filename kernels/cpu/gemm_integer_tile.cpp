@@ -288,7 +288,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
     b += kPanelRowBytes;
   };
   auto [upcoming, pace] = prefetcher;
-  for (const std::uint8_t* end = b + product.steps * kPanelRowBytes; b != end;) {
+  const std::uint8_t* const end = b + product.steps * kPanelRowBytes;
+  while (b != end) {
     __builtin_prefetch(upcoming += pace, 0, 2);
     take_step();
     take_step();

@@ -464,8 +464,8 @@ class Mutator : Random {
   /// Its readers get its first input.
   void remove_node() {
     require(graph_->node_size() > 1, "it is the last");
-    const auto place = graph_->node().begin() + below(graph_->node_size());
-    const NodeProto node = *place;
+    const auto place = graph_->mutable_node()->begin() + below(graph_->node_size());
+    const NodeProto node = std::move(*place);
     graph_->mutable_node()->erase(place);
     const std::string source = any(node.input());
     for_each_name(*graph_, [&](std::string& name) {
