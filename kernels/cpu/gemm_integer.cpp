@@ -7,6 +7,7 @@
 #include "core/format.h"
 #include "core/memory.h"
 #include "core/os.h"
+#include "kernels/cpu/gemm_blocks.h"
 #include "kernels/cpu/gemm_integer_epilogue.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/window.h"
@@ -90,12 +91,6 @@ int pack_panel(const IntegerWeights& weights, const Panels& panels, std::int64_t
     }
   }
   return spread;
-}
-
-/// The start of one of `parts` nearly equal parts of `total`, which are made of whole units.
-std::int64_t part_start(std::int64_t total, std::int64_t unit, std::int64_t parts,
-                        std::int64_t part) {
-  return std::min(total, divide_up(total, unit) * part / parts * unit);
 }
 
 /// A matrix product per group, whose left-hand side has a row for each output pixel.
