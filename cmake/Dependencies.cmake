@@ -62,12 +62,12 @@ target_link_libraries(minirt_protobuf INTERFACE
   ${MINIRT_PROTOBUF_LITE} ${MINIRT_UTF8_VALIDITY} absl::absl_check absl::absl_log absl::cord
   absl::die_if_null absl::flat_hash_map absl::status absl::statusor absl::synchronization)
 
-# ONNX's Python package carries its C++ sources and the backend test suite.
-set(MINIRT_ONNX_DIR "" CACHE PATH "Folder that holds onnx/, from ONNX 1.22's sources or wheel")
+# ONNX's Python package carries its C++ sources.
+set(MINIRT_ONNX_DIR "" CACHE PATH "Folder that holds onnx/, from ONNX 1.24's sources or wheel")
 if(MINIRT_ONNX_DIR)
   set(MINIRT_ONNX_ROOT ${MINIRT_ONNX_DIR})
 else()
-  minirt_pip_unpack(onnx onnx==1.22.0)
+  minirt_pip_unpack(onnx onnx==1.24.0)
   set(MINIRT_ONNX_ROOT ${MINIRT_DEPS_DIR}/onnx)
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/Onnx.cmake)

@@ -16,6 +16,12 @@ endfunction()
 if(TOOLS STREQUAL "testing")
   minirt_fetch(${folder} "a Python environment for tests" -m venv ${folder})
   install_requirements(tests/requirements.txt)
+elseif(TOOLS STREQUAL "onnx_suite")
+  # PYTHON has the newest ONNX. Only the older one has the cases that came from PyTorch.
+  minirt_pip_unpack(onnx-1.22 onnx==1.22.0)
+  minirt_fetch(${folder} "ONNX 1.24's backend suite" PYTHON ${PYTHON}
+               ${CMAKE_CURRENT_LIST_DIR}/../tests/onnx_suite.py ${folder}
+               ${MINIRT_DEPS_DIR}/onnx-1.22/onnx)
 elseif(TOOLS STREQUAL "lint")
   # clang-21 has the built-in headers that clang-tidy needs.
   minirt_conda_install(lint --with-dependencies clang-tools=21.1.8 clang-format=21.1.8

@@ -8,7 +8,7 @@ foreach(name onnx-ml onnx-operators-ml onnx-data)
   list(APPEND proto_sources ${generated}/onnx/${name}.pb.cc)
 endforeach()
 # At configure time, so that linters and editors find the headers before anything is built.
-if(NOT EXISTS ${generated}/onnx/onnx-data.pb.cc)
+if(${MINIRT_ONNX_ROOT}/onnx/onnx-ml.proto IS_NEWER_THAN ${generated}/onnx/onnx-data.pb.cc)
   file(MAKE_DIRECTORY ${generated})
   execute_process(
     COMMAND ${MINIRT_PROTOC} -I ${MINIRT_ONNX_ROOT} --cpp_out=lite:${generated} ${proto_files}

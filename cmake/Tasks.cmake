@@ -1,20 +1,25 @@
 # The targets behind the Makefile's commands.
 
-# Sets <tools>_bin to the folder of a set of tools, and fetch_<tools> to the command that fills it.
+# Sets <tools>_dir to the folder of a set of tools, <tools>_bin to that of its programs, and
+# fetch_<tools> to the command that fills it, which gets the remaining arguments.
 function(minirt_declare_tools tools option help)
   set(${option} "" CACHE PATH "${help}")
   if(${option})
-    set(${tools}_bin ${${option}}/bin PARENT_SCOPE)
+    set(folder ${${option}})
     set(fetch_${tools} ${CMAKE_COMMAND} -E true PARENT_SCOPE)
   else()
-    set(${tools}_bin ${MINIRT_DEPS_DIR}/${tools}/bin PARENT_SCOPE)
+    set(folder ${MINIRT_DEPS_DIR}/${tools})
     set(fetch_${tools} ${CMAKE_COMMAND} -DTOOLS=${tools} -DMINIRT_DEPS_DIR=${MINIRT_DEPS_DIR}
-        -DMINIRT_OFFLINE=${MINIRT_OFFLINE} -P ${PROJECT_SOURCE_DIR}/cmake/FetchTools.cmake
+        -DMINIRT_OFFLINE=${MINIRT_OFFLINE} ${ARGN} -P ${PROJECT_SOURCE_DIR}/cmake/FetchTools.cmake
         PARENT_SCOPE)
   endif()
+  set(${tools}_dir ${folder} PARENT_SCOPE)
+  set(${tools}_bin ${folder}/bin PARENT_SCOPE)
 endfunction()
 
 minirt_declare_tools(testing MINIRT_TESTING_ENV "A Python environment with tests/requirements.txt")
+minirt_declare_tools(onnx_suite MINIRT_ONNX_SUITE "ONNX's cases, as tests/onnx_suite.py writes them"
+                     -DPYTHON=${testing_bin}/python)
 minirt_declare_tools(pytorch MINIRT_PYTORCH_ENV "A Python environment with bench/requirements.txt")
 minirt_declare_tools(lint MINIRT_CLANG_DIR "Prefix of clang-format and clang-tidy 21")
 minirt_declare_tools(sanitizers MINIRT_SANITIZERS_DIR "Prefix of clang 21 with its sanitizers")
@@ -45,6 +50,8 @@ minirt_add_task(test-models TOOLS pytorch DEPENDS minirt_command
 minirt_add_task(package-test TOOLS pytorch DEPENDS minirt_command
   RUN env CI=true ${pytorch_bin}/python -m pytest -v tests/package)
 
+add_custom_target(onnx_suite COMMAND ${fetch_testing} COMMAND ${fetch_onnx_suite} VERBATIM)
+
 add_custom_target(run
   COMMAND ${CMAKE_COMMAND} -E cat samples.txt
   COMMAND minirt_command digits.onnx --input samples.npz --top 1
@@ -53,7 +60,7 @@ add_custom_target(run
 # Configures build/sanitize, with the dependencies of this build. See Sanitizers.cmake.
 set(inherited)
 foreach(option MINIRT_DEPS_DIR MINIRT_OFFLINE MINIRT_ONNX_DIR MINIRT_PROTOBUF_DIR MINIRT_TESTING_ENV
-               MINIRT_SANITIZERS_DIR CMAKE_PREFIX_PATH)
+               MINIRT_ONNX_SUITE MINIRT_SANITIZERS_DIR CMAKE_PREFIX_PATH)
   string(REPLACE ";" "$<SEMICOLON>" value "$CACHE{${option}}")
   list(APPEND inherited -D${option}=${value})
 endforeach()

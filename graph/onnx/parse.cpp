@@ -52,21 +52,13 @@ void append_varint(std::string& bytes, std::uint64_t number) {
   bytes.append(buffer.data(), CodedOutputStream::WriteVarint64ToArray(number, buffer.data()));
 }
 
-/// The fields of a TensorProto that point to bytes of the model itself.
-std::string embedded_reference(std::ptrdiff_t offset, std::size_t length) {
-  onnx::TensorProto reference;
-  add_external_entry(reference, WeightSource::kEmbeddedKey, "");
-  add_external_entry(reference, "offset", std::to_string(offset));
-  add_external_entry(reference, "length", std::to_string(length));
-  return reference.SerializeAsString();
-}
-
 [[noreturn]] void refuse_damaged() {
   fail(ErrorKind::InvalidModel, "it is not an ONNX model, or it is damaged");
 }
 
 /// A message with each large raw_data replaced by its place in the model, which spares protobuf's
-/// parser a copy of every weight.
+/// parser a copy of every weight. No field is added, dropped or moved, so the parser alone decides
+/// what their order and repetition mean.
 std::string without_weights(std::string_view message, Message kind, const char* model, int depth) {
   constexpr std::uint32_t kLargeField = 256;
   require_shallow(depth);
@@ -93,14 +85,14 @@ std::string without_weights(std::string_view message, Message kind, const char* 
         kind == Message::Tensor && field == onnx::TensorProto::kRawDataFieldNumber;
     if (length < kLargeField || !(child || is_weight)) {
       result += message.substr(start, input.CurrentPosition() - start);
-    } else if (child) {
-      const std::string smaller = without_weights(payload, *child, model, depth + 1);
-      append_varint(result, tag);
-      append_varint(result, smaller.size());
-      result += smaller;
-    } else {
-      result += embedded_reference(payload.data() - model, length);
+      continue;
     }
+    const std::string smaller =
+        child ? without_weights(payload, *child, model, depth + 1)
+              : WeightSource::reference({static_cast<std::size_t>(payload.data() - model), length});
+    append_varint(result, tag);
+    append_varint(result, smaller.size());
+    result += smaller;
   }
   return result;
 }

@@ -33,8 +33,14 @@ const onnx::OpSchema* find_schema(std::string_view op, int opset);
 /// Where the bytes of tensors lie, when they are not in their TensorProto.
 class WeightSource {
  public:
-  /// Marks a tensor whose raw_data was left in the model's own bytes.
-  static constexpr std::string_view kEmbeddedKey = "minirt.embedded";
+  /// A stretch of a file.
+  struct Range {
+    std::size_t offset = 0;
+    std::size_t length = 0;
+  };
+
+  /// What stands in a raw_data for the bytes that were left in the model.
+  static std::string reference(Range range);
 
   WeightSource() = default;
   /// `file` is null for a model in memory. Without a folder, external data is refused.
@@ -42,8 +48,9 @@ class WeightSource {
                std::optional<std::filesystem::path> folder)
       : model_(model), file_(file), folder_(std::move(folder)) {}
 
-  /// The tensor's bytes, as a tensor of `dtype` and `shape`, which must account for all of them.
-  Tensor read(const onnx::TensorProto& proto, DType dtype, const Shape& shape);
+  /// These give a tensor of `dtype` and `shape`, which must account for all of the bytes.
+  Tensor read_raw(std::string_view raw_data, DType dtype, const Shape& shape) const;
+  Tensor read_external(const onnx::TensorProto& proto, DType dtype, const Shape& shape);
 
  private:
   const os::MappedFile& open(const std::string& location);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
+#include <random>
 #include <system_error>
 
 #include "core/dtype.h"
@@ -28,6 +29,27 @@ void require_bytes(std::size_t found, std::size_t needed) {
   require(found == needed, "its shape takes {} bytes, but it has {}", needed, found);
 }
 
+/// Starts each reference. It is drawn anew in each process, so that no file's own bytes have it.
+const std::string& reference_mark() {
+  static const std::string mark = [] {
+    std::random_device device;
+    std::string letters(16, '\0');
+    for (char& letter : letters) letter = static_cast<char>(device());
+    return letters;
+  }();
+  return mark;
+}
+
+Tensor read_from(const os::MappedFile& file, std::size_t offset, DType dtype, const Shape& shape) {
+  Tensor tensor = Tensor::uninitialized(dtype, shape);
+  try {
+    file.read(offset, {static_cast<std::byte*>(tensor.mutable_raw_data()), tensor.byte_size()});
+  } catch (const std::system_error& error) {
+    fail(ErrorKind::InvalidModel, "its data cannot be read: {}", error.code().message());
+  }
+  return tensor;
+}
+
 /// A typed field, whose numbers may be wider than the elements.
 template <typename Field>
 Tensor from_field(const Field& field, DType dtype, const Shape& shape) {
@@ -45,11 +67,8 @@ Tensor from_field(const Field& field, DType dtype, const Shape& shape) {
 Tensor stored_elements(const onnx::TensorProto& proto, DType dtype, const Shape& shape,
                        WeightSource& weights) {
   if (proto.data_location() == onnx::TensorProto::EXTERNAL)
-    return weights.read(proto, dtype, shape);
-  if (proto.has_raw_data()) {
-    require_bytes(proto.raw_data().size(), byte_count(dtype, shape));
-    return Tensor::view(dtype, static_cast<const void*>(proto.raw_data().data()), shape).clone();
-  }
+    return weights.read_external(proto, dtype, shape);
+  if (proto.has_raw_data()) return weights.read_raw(proto.raw_data(), dtype, shape);
   switch (dtype) {
     case DType::Float32: return from_field(proto.float_data(), dtype, shape);
     case DType::Float64: return from_field(proto.double_data(), dtype, shape);
@@ -128,7 +147,28 @@ const os::MappedFile& WeightSource::open(const std::string& location) {
   return *open_file_;
 }
 
-Tensor WeightSource::read(const onnx::TensorProto& proto, DType dtype, const Shape& shape) {
+std::string WeightSource::reference(Range range) {
+  return reference_mark() + std::string(reinterpret_cast<const char*>(&range), sizeof range);
+}
+
+Tensor WeightSource::read_raw(std::string_view raw_data, DType dtype, const Shape& shape) const {
+  check_interrupt();
+  const void* elements = raw_data.data();
+  Range range = {0, raw_data.size()};
+  const std::string& mark = reference_mark();
+  const bool is_reference =
+      raw_data.size() == mark.size() + sizeof range && raw_data.starts_with(mark);
+  if (is_reference) {
+    std::memcpy(&range, raw_data.data() + mark.size(), sizeof range);
+    elements = model_.data() + range.offset;
+  }
+  require_bytes(range.length, byte_count(dtype, shape));
+  if (is_reference && file_ != nullptr) return read_from(*file_, range.offset, dtype, shape);
+  return Tensor::view(dtype, elements, shape).clone();
+}
+
+Tensor WeightSource::read_external(const onnx::TensorProto& proto, DType dtype,
+                                   const Shape& shape) {
   check_interrupt();
   std::map<std::string, std::string, std::less<>> entries;
   for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
@@ -137,27 +177,14 @@ Tensor WeightSource::read(const onnx::TensorProto& proto, DType dtype, const Sha
   const std::size_t offset =
       entries.contains("offset") ? parse_size("offset", entries["offset"]) : 0;
 
-  const bool is_embedded = entries.contains(kEmbeddedKey);
-  require(is_embedded || !entries["location"].empty(), "its external data has no location");
-  const os::MappedFile* file = is_embedded ? file_ : &open(entries["location"]);
-  const std::size_t available = is_embedded ? model_.size() : file->bytes().size();
+  require(!entries["location"].empty(), "its external data has no location");
+  const os::MappedFile& file = open(entries["location"]);
+  const std::size_t available = file.bytes().size();
   require(
       offset <= available && length <= available - offset,
       "it needs {} bytes from offset {} of '{}', which is cut short at {} bytes; download it again",
       length, offset, entries["location"], available);
-
-  Tensor tensor = Tensor::uninitialized(dtype, shape);
-  const std::span target(static_cast<std::byte*>(tensor.mutable_raw_data()), length);
-  if (file == nullptr) {
-    copy_bytes(target.data(), model_.data() + offset, length);
-    return tensor;
-  }
-  try {
-    file->read(offset, target);
-  } catch (const std::system_error& error) {
-    fail(ErrorKind::InvalidModel, "its data cannot be read: {}", error.code().message());
-  }
-  return tensor;
+  return read_from(file, offset, dtype, shape);
 }
 
 Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights) {

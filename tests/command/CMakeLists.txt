@@ -1,12 +1,14 @@
 # Tests that go through the minirt command.
 
-# The wheel and the sources keep the suite in the same place.
 add_test(NAME onnx_backend
-  COMMAND minirt_command test ${MINIRT_ONNX_ROOT}/onnx/backend/test/data --timeout 60
+  COMMAND minirt_command test ${onnx_suite_dir} --timeout 60
           --expected-failures ${PROJECT_SOURCE_DIR}/tests/onnx_expected_failures.txt)
+set_tests_properties(onnx_backend PROPERTIES FIXTURES_REQUIRED onnx_suite)
 
 add_test(NAME python_environment COMMAND ${fetch_testing})
 set_tests_properties(python_environment PROPERTIES FIXTURES_SETUP python)
+add_test(NAME onnx_suite COMMAND ${fetch_onnx_suite})
+set_tests_properties(onnx_suite PROPERTIES FIXTURES_REQUIRED python FIXTURES_SETUP onnx_suite)
 
 function(minirt_add_pytest name)
   add_test(NAME ${name} COMMAND ${testing_bin}/python -m pytest -q ${ARGN}

@@ -33,8 +33,9 @@ set_tests_properties(cuda_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU:")
 
 # ONNX's suite through the emulation, which also checks each operator's placement.
 add_test(NAME onnx_backend_emulated
-  COMMAND minirt_command test ${MINIRT_ONNX_ROOT}/onnx/backend/test/data --timeout 60 --device cuda
+  COMMAND minirt_command test ${onnx_suite_dir} --timeout 60 --device cuda
           --expected-failures ${PROJECT_SOURCE_DIR}/tests/onnx_expected_failures.txt)
+set_tests_properties(onnx_backend_emulated PROPERTIES FIXTURES_REQUIRED onnx_suite)
 set(environment LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulation LD_PRELOAD=${sanitizer_library})
 set_tests_properties(cuda_emulated onnx_backend_emulated PROPERTIES ENVIRONMENT "${environment}")
 set(cuda_emulation_environment ${environment} PARENT_SCOPE)
@@ -44,6 +45,6 @@ minirt_configure_target(time_on_gpu)
 target_link_libraries(time_on_gpu PRIVATE minirt)
 add_custom_target(gpu-check
   COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/check/pack.py ${PROJECT_BINARY_DIR}
-          ${MINIRT_ONNX_ROOT}/onnx/backend/test/data
+          ${onnx_suite_dir}
   USES_TERMINAL VERBATIM)
-add_dependencies(gpu-check minirt_command cuda_module cuda_tests time_on_gpu)
+add_dependencies(gpu-check minirt_command cuda_module cuda_tests time_on_gpu onnx_suite)

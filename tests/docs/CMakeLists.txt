@@ -7,6 +7,8 @@ add_dependencies(operator_table cuda_emulation)
 
 # The emulated CUDA module tells which steps a GPU would take.
 set(command ${CMAKE_COMMAND} -E env ${cuda_emulation_environment} $<TARGET_FILE:operator_table>
-    ${PROJECT_SOURCE_DIR}/docs/operators.md ${MINIRT_ONNX_ROOT}/onnx/backend/test/data)
+    ${PROJECT_SOURCE_DIR}/docs/operators.md ${onnx_suite_dir})
 add_test(NAME operators_page COMMAND ${command})
-add_custom_target(operators-page COMMAND ${command} --write DEPENDS operator_table VERBATIM)
+set_tests_properties(operators_page PROPERTIES FIXTURES_REQUIRED onnx_suite)
+add_custom_target(operators-page COMMAND ${command} --write VERBATIM)
+add_dependencies(operators-page operator_table onnx_suite)
