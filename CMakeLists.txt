@@ -17,13 +17,14 @@ if(MINIRT_SANITIZE)
   include(cmake/Sanitizers.cmake)
 endif()
 
-# Includes point one way: tools -> runtime -> optimizer -> graph -> core, and
-# runtime -> kernels -> core.
+# Includes point one way: tools -> api -> runtime -> optimizer -> graph -> core, and
+# runtime -> kernels -> core. cmake/lint.py has the order within each of them.
 add_subdirectory(core)
 add_subdirectory(graph)
 add_subdirectory(optimizer)
 add_subdirectory(kernels)
 add_subdirectory(runtime)
+add_subdirectory(api)
 add_subdirectory(tools)
 include(cmake/Install.cmake)
 if(PROJECT_IS_TOP_LEVEL AND (SKBUILD OR MINIRT_BUILD_TESTS) AND NOT MINIRT_SANITIZE)

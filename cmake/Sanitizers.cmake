@@ -19,7 +19,7 @@ target_compile_options(sanitizer_options PRIVATE -fno-sanitize=all)
 # Adapts the targets, once all of them exist.
 function(minirt_finish_sanitized_build)
   set(counters -fsanitize-coverage=inline-8bit-counters,pc-table)
-  foreach(layer core graph optimizer runtime)
+  foreach(layer core graph optimizer runtime api)
     target_compile_options(minirt_${layer} PRIVATE ${counters} -fsanitize-coverage=trace-cmp)
   endforeach()
   target_compile_options(minirt_kernels PRIVATE ${counters})

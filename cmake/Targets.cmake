@@ -26,9 +26,10 @@ function(minirt_compile_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endfunction()
 
-# Makes the library minirt_<name> from the sources that match the remaining arguments.
+# Makes the library minirt_<name> from the sources that match the remaining arguments, in
+# subfolders too.
 function(minirt_add_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   add_library(minirt_${name} STATIC ${sources})
   minirt_configure_target(minirt_${name})
 endfunction()

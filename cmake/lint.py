@@ -1,4 +1,4 @@
-"""Check the project's code, or format it. Findings fail the command only when CI is set."""
+"""Check the project's code, or format it."""
 
 from __future__ import annotations
 
@@ -22,9 +22,24 @@ MAY_INCLUDE = {
     "optimizer": {"minirt", "core", "graph"},
     "kernels": {"minirt", "core"},
     "runtime": {"minirt", "core", "graph", "optimizer", "kernels"},
+    "api": {"minirt", "core", "graph", "optimizer", "kernels", "runtime"},
     "tools": {"minirt"},
     "examples": {"minirt"},
     "python": {"minirt"},
+}
+# The subfolders of a folder. Each may include itself and those before it. "." stands for the files
+# that lie in the folder itself.
+ORDER_WITHIN = {
+    "api": [".", "c"],
+    "graph": [".", "ops", "onnx"],
+    "kernels": [".", "cpu", "cuda"],
+    "kernels/cpu": [
+        *[".", "common", "copy", "map", "reduce", "scan", "normalize", "math", "forest"],
+        *["product", "attention", "image", "indexing"],
+    ],
+    "optimizer": [".", "lowerings", "rules"],
+    "runtime": ["bind", "device", "run", "ops"],
+    "tools": ["common", "formats", "page", "."],
 }
 PROJECT_FOLDERS = {*MAY_INCLUDE, "minirt", "tests", "bench"}
 # Libraries that one folder keeps to itself.
@@ -56,22 +71,35 @@ def run(command: Sequence[object], files: Sequence[Path]) -> str:
     return "" if result.returncode == 0 else f"{result.stdout}{result.stderr}" or words[0]
 
 
+def keeps_order(file: Path, included: Path) -> bool:
+    """Say whether an include follows the order within each folder that holds both files."""
+    for folder, order in ORDER_WITHIN.items():
+        if not (file.is_relative_to(folder) and included.is_relative_to(folder)):
+            continue
+        own, other = ((*path.parent.relative_to(folder).parts, ".")[0] for path in (file, included))
+        if own not in order or other not in order[: order.index(own) + 1]:
+            return False
+    return True
+
+
 def check_includes(file: Path) -> Iterator[str]:
     """Report the includes that point the wrong way."""
     layer = file.parts[0]
     if layer not in MAY_INCLUDE:
         return
     for number, line in enumerate(file.read_text().splitlines(), 1):
-        if not (match := re.match(r'\s*#\s*include\s*["<]([^/">]+)/', line)):
+        if not (match := re.match(r'\s*#\s*include\s*["<](([^/">]+)/[^">]+)', line)):
             continue
-        folder = match[1]
-        if folder in PROJECT_FOLDERS:
-            allowed = folder == layer or folder in MAY_INCLUDE[layer]
+        included, folder = Path(match[1]), match[2]
+        if folder == layer:
+            allowed = keeps_order(file, included)
+        elif folder in PROJECT_FOLDERS:
+            allowed = folder in MAY_INCLUDE[layer]
         else:
             is_owner = file.is_relative_to(OWNERS.get(folder, layer))
             allowed = is_owner and folder != ".." and layer != "include"
         if not allowed:
-            yield f"{file}:{number}: {file.parent}/ may not include {folder}/"
+            yield f"{file}:{number}: {file.parent}/ may not include {included.parent}/"
 
 
 def sources_in(unit: Path) -> set[Path]:
@@ -131,7 +159,7 @@ def main() -> None:
         print(finding.rstrip(), flush=True)
         count += 1
     print(f"{len(cpp)} C++ and {len(python)} Python files: {count or 'no'} reports")
-    sys.exit(1 if count and os.environ.get("CI") else 0)
+    sys.exit(1 if count else 0)
 
 
 if __name__ == "__main__":

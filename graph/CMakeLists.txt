@@ -1,3 +1,3 @@
-minirt_add_layer(graph *.cpp ops/*.cpp onnx/*.cpp)
+minirt_add_layer(graph *.cpp)
 minirt_compile_by_folder(minirt_graph)
 target_link_libraries(minirt_graph PUBLIC minirt_core PRIVATE minirt_onnx)

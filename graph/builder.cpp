@@ -1,8 +1,8 @@
 #include "graph/builder.h"
 
 #include "graph/inference.h"
-#include "graph/onnx/signature.h"
 #include "graph/operator.h"
+#include "graph/signature.h"
 
 namespace minirt {
 

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "graph/custom_operator.h"
-#include "graph/onnx/signature.h"
 #include "graph/operator.h"
+#include "graph/signature.h"
 
 namespace minirt {
 namespace {

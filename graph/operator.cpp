@@ -5,7 +5,7 @@ namespace {
 
 OperatorTable make_table() {
   OperatorTable table;
-  define_classical_operators(table);
+  define_lookup_operators(table);
   define_random_operators(table);
   define_control_flow_operators(table);
   define_recurrent_operators(table);
@@ -21,6 +21,14 @@ OperatorTable make_table() {
   define_quantization_operators(table);
   define_reduction_operators(table);
   define_slicing_operators(table);
+  define_pooling_operators(table);
+  define_attention_operators(table);
+  define_convolution_operators(table);
+  define_resize_operators(table);
+  define_normalization_operators(table);
+  define_selection_operators(table);
+  define_forest_operators(table);
+  define_string_operators(table);
   return table;
 }
 

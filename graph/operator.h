@@ -28,21 +28,29 @@ using OperatorTable = std::map<std::string, Operator, std::less<>>;
 const Operator* find_operator(std::string_view op);
 
 // Each family of operators, from its file in graph/ops.
-void define_classical_operators(OperatorTable& table);
+void define_attention_operators(OperatorTable& table);
+void define_lookup_operators(OperatorTable& table);
 void define_control_flow_operators(OperatorTable& table);
+void define_convolution_operators(OperatorTable& table);
 void define_einsum_operator(OperatorTable& table);
 void define_elementwise_operators(OperatorTable& table);
+void define_forest_operators(OperatorTable& table);
 void define_generator_operators(OperatorTable& table);
 void define_image_operators(OperatorTable& table);
 void define_indexing_operators(OperatorTable& table);
 void define_layout_operators(OperatorTable& table);
 void define_matrix_operators(OperatorTable& table);
+void define_normalization_operators(OperatorTable& table);
+void define_pooling_operators(OperatorTable& table);
 void define_quantization_operators(OperatorTable& table);
 void define_random_operators(OperatorTable& table);
 void define_recurrent_operators(OperatorTable& table);
 void define_reduction_operators(OperatorTable& table);
+void define_resize_operators(OperatorTable& table);
+void define_selection_operators(OperatorTable& table);
 void define_sequence_operators(OperatorTable& table);
 void define_signal_operators(OperatorTable& table);
 void define_slicing_operators(OperatorTable& table);
+void define_string_operators(OperatorTable& table);
 
 }  // namespace minirt

@@ -1,4 +1,5 @@
-minirt_add_layer(kernels *.cpp cpu/*.cpp)
+minirt_add_layer(kernels cpu/*.cpp)
+target_sources(minirt_kernels PRIVATE device.cpp map_lowering.cpp)
 target_link_libraries(minirt_kernels PUBLIC minirt_core hwy::hwy PRIVATE TBB::tbb)
 
 # Each kernel is compiled once per instruction set, so keep those that differ for our purposes:
@@ -15,7 +16,7 @@ target_compile_options(minirt_kernels PRIVATE -fno-math-errno)
 # The integer tile also gains from the sets that have dot products of bytes. Its epilogue must round
 # each product, as the interpreter does.
 string(REGEX REPLACE "HWY_(AVX3_DL|NEON_BF16)" 0 unused_targets ${skipped_targets})
-set_source_files_properties(cpu/gemm_integer_tile.cpp PROPERTIES
+set_source_files_properties(cpu/product/gemm_integer_tile.cpp PROPERTIES
   COMPILE_DEFINITIONS "MINIRT_UNUSED_TARGETS=(${unused_targets})" COMPILE_OPTIONS -ffp-contract=off)
 
 add_subdirectory(cuda)

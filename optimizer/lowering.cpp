@@ -46,7 +46,7 @@ bool can_lower(const Node& node) {
 void add_lowering_rules(std::vector<Rule>& rules) {
   rules.push_back({"lower",
                    "Writes an operator that has no kernel in terms of those that do",
-                   Stage::Lowering,
+                   Phase::Lowering,
                    {},
                    lower});
 }

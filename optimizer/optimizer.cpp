@@ -46,11 +46,11 @@ class Driver {
   }
 
   void run(Graph& graph) {
-    run_stage(graph, Stage::Portable);
+    run_phase(graph, Phase::Portable);
     if (!options_.portable_only) {
-      for (const Stage stage :
-           {Stage::Specializing, Stage::ElementwiseFusion, Stage::EpilogueFusion}) {
-        run_stage(graph, stage);
+      for (const Phase phase :
+           {Phase::Specializing, Phase::ElementwiseFusion, Phase::EpilogueFusion}) {
+        run_phase(graph, phase);
       }
     }
     if (options_.log == nullptr) return;
@@ -64,49 +64,49 @@ class Driver {
   void require_optional_rule(const std::string& name) const {
     std::vector<std::string_view> names;
     for (const Rule& rule : *options_.rules) {
-      if (rule.stage != Stage::Lowering) names.push_back(rule.name);
+      if (rule.phase != Phase::Lowering) names.push_back(rule.name);
     }
     if (std::ranges::find(names, name) != names.end()) return;
     fail(ErrorKind::InvalidArgument, "there is no optional rule named '{}'; they are: {}", name,
          join(names));
   }
 
-  bool takes_part(const Rule& rule, Stage stage) const {
-    if (rule.stage == Stage::Lowering) return stage == Stage::Portable && !options_.portable_only;
+  bool takes_part(const Rule& rule, Phase phase) const {
+    if (rule.phase == Phase::Lowering) return phase == Phase::Portable && !options_.portable_only;
     const auto& disabled = options_.disabled_rules;
-    return rule.stage == stage && options_.optimize &&
+    return rule.phase == phase && options_.optimize &&
            std::ranges::find(disabled, rule.name) == disabled.end();
   }
 
   bool has_turn_left(const Rule& rule) const {
     if (!options_.stop_after || rewrite_count_ < *options_.stop_after) return true;
-    return rule.stage == Stage::Lowering && options_.always_lower;
+    return rule.phase == Phase::Lowering && options_.always_lower;
   }
 
-  const std::vector<const Rule*>& rules_for(const std::string& op, Stage stage) {
-    const auto [entry, is_new] = rules_by_op_[stage].try_emplace(op);
+  const std::vector<const Rule*>& rules_for(const std::string& op, Phase phase) {
+    const auto [entry, is_new] = rules_by_op_[phase].try_emplace(op);
     if (!is_new) return entry->second;
     for (const Rule& rule : *options_.rules) {
       const bool is_concerned =
           rule.ops.empty() || std::ranges::find(rule.ops, op) != rule.ops.end();
-      if (is_concerned && takes_part(rule, stage)) entry->second.push_back(&rule);
+      if (is_concerned && takes_part(rule, phase)) entry->second.push_back(&rule);
     }
     return entry->second;
   }
 
-  void run_stage(Graph& graph, Stage stage) {
-    // The later stages each have a few patterns, which do not feed each other.
-    const int sweeps = stage == Stage::Portable ? kMostSweeps : 1;
+  void run_phase(Graph& graph, Phase phase) {
+    // The later phases each have a few patterns, which do not feed each other.
+    const int sweeps = phase == Phase::Portable ? kMostSweeps : 1;
     for (int count = 0; count < sweeps; ++count) {
-      if (!sweep(graph, stage)) break;
+      if (!sweep(graph, phase)) break;
     }
     for (const Node* node : graph.sorted_nodes()) {
-      for (Graph* subgraph : node->subgraphs()) run_stage(*subgraph, stage);
+      for (Graph* subgraph : node->subgraphs()) run_phase(*subgraph, phase);
     }
   }
 
   /// Visits every node in dataflow order, and each new one at once. False if nothing changed.
-  bool sweep(Graph& graph, Stage stage) {
+  bool sweep(Graph& graph, Phase phase) {
     const std::size_t count_before = rewrite_count_;
     Rewriter rewriter(graph, options_, folded_bytes_);
     std::vector<Node*> worklist = graph.sorted_nodes();
@@ -120,8 +120,8 @@ class Driver {
       worklist.pop_back();
       if (node.is_removed) continue;
       check_interrupt();
-      if (stage == Stage::Portable) infer_node(node, false);
-      for (const Rule* rule : rules_for(node.op, stage)) {
+      if (phase == Phase::Portable) infer_node(node, false);
+      for (const Rule* rule : rules_for(node.op, phase)) {
         const bool may_look = !node.is_unused() || rule->name == kRemoveDeadRule;
         if (may_look && has_turn_left(*rule) && try_rule(*rule, rewriter, node, worklist)) break;
       }
@@ -176,7 +176,7 @@ class Driver {
     } catch (const Error& error) {
       // A node that does not fit its inputs is an error only if it runs.
       const bool is_misfit = error.kind() == ErrorKind::InvalidModel;
-      if (is_misfit && rule.stage != Stage::Lowering) return decline("it does not fit its inputs");
+      if (is_misfit && rule.phase != Phase::Lowering) return decline("it does not fit its inputs");
       rethrow_for_node(error, node, ErrorKind::InvalidModel);
     }
   }
@@ -226,7 +226,7 @@ class Driver {
   }
 
   const OptimizerOptions& options_;
-  std::map<Stage, std::unordered_map<std::string, std::vector<const Rule*>>> rules_by_op_;
+  std::map<Phase, std::unordered_map<std::string, std::vector<const Rule*>>> rules_by_op_;
   std::map<std::pair<NodeId, std::string_view>, std::string_view> refusals_;
   std::size_t rewrite_count_ = 0;
   std::size_t folded_bytes_ = 0;

@@ -32,9 +32,9 @@ inline Outcome decline(std::string_view reason) {
   return {{}, {}, reason};
 }
 
-/// When a rule applies. Each stage runs to its end before the next, but for the first two, which
+/// When a rule applies. Each phase runs to its end before the next, but for the first two, which
 /// run together.
-enum class Stage {
+enum class Phase {
   /// Standard ONNX in, standard ONNX out.
   Portable,
   /// What a model cannot run without, and so cannot be switched off.
@@ -48,7 +48,7 @@ enum class Stage {
 struct Rule {
   std::string_view name;
   std::string_view summary;
-  Stage stage;
+  Phase phase;
   /// The operators at which its pattern ends. Empty means all.
   std::vector<std::string_view> ops;
   /// Looks at the node and its producers, and may add nodes, but changes none.

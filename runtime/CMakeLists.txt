@@ -1,17 +1,3 @@
-minirt_add_layer(runtime *.cpp ops/*.cpp)
+minirt_add_layer(runtime *.cpp)
 minirt_compile_by_folder(minirt_runtime)
 target_link_libraries(minirt_runtime PUBLIC minirt_optimizer minirt_kernels)
-
-# The API is implemented in core and runtime, so those two go in whole.
-add_library(minirt SHARED $<TARGET_OBJECTS:minirt_core> $<TARGET_OBJECTS:minirt_runtime>)
-add_library(minirt::minirt ALIAS minirt)
-minirt_configure_target(minirt)
-target_link_libraries(minirt PRIVATE minirt_optimizer minirt_kernels)
-target_include_directories(minirt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-set(export_list ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
-configure_file(exports.map ${export_list} @ONLY)
-target_link_options(minirt PRIVATE LINKER:--version-script=${export_list} LINKER:--no-undefined)
-set_target_properties(minirt PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${export_list})
-# The CUDA module lies beside the library.
-set_target_properties(minirt PROPERTIES BUILD_RPATH $ORIGIN)

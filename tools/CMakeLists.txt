@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(minirt_command ${sources})
 minirt_configure_target(minirt_command)
 minirt_compile_by_folder(minirt_command)
@@ -10,11 +10,11 @@ target_link_libraries(minirt_command PRIVATE
 # fmt is compiled in from its headers, once.
 target_include_directories(minirt_command SYSTEM PRIVATE
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
-set_source_files_properties(console.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+set_source_files_properties(common/console.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 # Optimizing CLI11 and nlohmann_json takes long and gains nothing.
 set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html)
-file(READ page.html page)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.html)
+file(READ page/page.html page)
 file(CONFIGURE OUTPUT page_html.inc CONTENT "R\"html(@page@)html\"\n" @ONLY)
 target_include_directories(minirt_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

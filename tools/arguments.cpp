@@ -6,7 +6,7 @@
 
 #include "minirt/version.h"
 #include "tools/commands.h"
-#include "tools/console.h"
+#include "tools/common/console.h"
 
 namespace minirt::tools {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <limits>
 
-#include "tools/console.h"
-#include "tools/elements.h"
+#include "tools/common/console.h"
+#include "tools/common/elements.h"
 
 namespace minirt::tools {
 namespace {

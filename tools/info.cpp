@@ -2,7 +2,7 @@
 
 #include "minirt/files.h"
 #include "tools/commands.h"
-#include "tools/console.h"
+#include "tools/common/console.h"
 #include "tools/json.h"
 
 namespace minirt::tools {

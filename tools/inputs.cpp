@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "tools/console.h"
-#include "tools/elements.h"
-#include "tools/tensor_files.h"
-#include "tools/text.h"
+#include "tools/common/console.h"
+#include "tools/common/elements.h"
+#include "tools/common/text.h"
+#include "tools/formats/tensor_files.h"
 
 namespace minirt::tools {
 namespace {

@@ -5,12 +5,12 @@
 #include <ranges>
 
 #include "tools/commands.h"
-#include "tools/console.h"
-#include "tools/drawing.h"
+#include "tools/common/console.h"
 #include "tools/inputs.h"
 #include "tools/inspection.h"
 #include "tools/json.h"
-#include "tools/page.h"
+#include "tools/page/drawing.h"
+#include "tools/page/page.h"
 
 namespace minirt::tools {
 namespace {
@@ -225,7 +225,8 @@ ExitCode inspect_command(const Arguments& arguments) {
     return value_types(summarize_model(arguments.model, arguments.load).inputs, report.log);
   };
   if (!arguments.html.empty()) {
-    write_page(arguments.html, arguments.model.filename().string(), report.log, types());
+    write_page(arguments.html, page_json(arguments.model.filename().string(), report.log,
+                                         draw_rewrites(report.log, types())));
   }
 
   if (arguments.json) {

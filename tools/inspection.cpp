@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "tools/console.h"
-#include "tools/text.h"
+#include "tools/common/console.h"
+#include "tools/common/text.h"
 
 namespace minirt::tools {
 namespace {

@@ -3,9 +3,9 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "tools/console.h"
-#include "tools/elements.h"
-#include "tools/files.h"
+#include "tools/common/console.h"
+#include "tools/common/elements.h"
+#include "tools/common/files.h"
 
 namespace minirt::tools {
 namespace {

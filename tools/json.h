@@ -7,7 +7,7 @@
 #include "minirt/files.h"
 #include "tools/compare.h"
 #include "tools/inspection.h"
-#include "tools/page.h"
+#include "tools/page/page.h"
 #include "tools/reports.h"
 
 namespace minirt::tools {

@@ -5,10 +5,10 @@
 #include <random>
 #include <set>
 
-#include "tools/console.h"
-#include "tools/elements.h"
+#include "tools/common/console.h"
+#include "tools/common/elements.h"
+#include "tools/common/text.h"
 #include "tools/inputs.h"
-#include "tools/text.h"
 
 namespace minirt::tools {
 namespace {

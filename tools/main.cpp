@@ -4,7 +4,7 @@
 
 #include "minirt/log.h"
 #include "tools/arguments.h"
-#include "tools/console.h"
+#include "tools/common/console.h"
 #include "tools/json.h"
 
 namespace minirt::tools {

@@ -5,12 +5,12 @@
 #include <numeric>
 #include <ranges>
 
+#include "tools/common/console.h"
+#include "tools/common/elements.h"
+#include "tools/common/files.h"
 #include "tools/compare.h"
-#include "tools/console.h"
-#include "tools/elements.h"
-#include "tools/files.h"
-#include "tools/npy.h"
-#include "tools/tensor_files.h"
+#include "tools/formats/npy.h"
+#include "tools/formats/tensor_files.h"
 
 namespace minirt::tools {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "tools/console.h"
+#include "tools/common/console.h"
 
 namespace minirt::tools {
 namespace {

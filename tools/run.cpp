@@ -5,11 +5,11 @@
 
 #include "minirt/model.h"
 #include "tools/commands.h"
-#include "tools/console.h"
-#include "tools/files.h"
+#include "tools/common/console.h"
+#include "tools/common/files.h"
+#include "tools/common/text.h"
 #include "tools/inputs.h"
 #include "tools/json.h"
-#include "tools/text.h"
 
 namespace minirt::tools {
 namespace {

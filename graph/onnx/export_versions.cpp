@@ -4,9 +4,9 @@
 
 #include "graph/onnx/export.h"
 #include "graph/onnx/protos.h"
-#include "graph/onnx/signature.h"
 #include "graph/onnx/versions.h"
 #include "graph/operator.h"
+#include "graph/signature.h"
 
 namespace minirt {
 namespace {

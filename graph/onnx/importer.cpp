@@ -6,9 +6,9 @@
 #include "graph/custom_operator.h"
 #include "graph/inference.h"
 #include "graph/onnx/node_order.h"
-#include "graph/onnx/signature.h"
 #include "graph/operator.h"
-#include "graph/ops/classical.h"
+#include "graph/ops/classical/lookup.h"
+#include "graph/signature.h"
 
 namespace minirt {
 namespace {

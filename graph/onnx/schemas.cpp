@@ -6,7 +6,7 @@
 #include "core/dtype.h"
 #include "graph/custom_operator.h"
 #include "graph/onnx/protos.h"
-#include "graph/onnx/signature.h"
+#include "graph/signature.h"
 
 // The list is generated from ONNX's headers.
 namespace onnx {

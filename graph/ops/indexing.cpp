@@ -1,8 +1,8 @@
 // Operators that place or find elements by their indices.
 
-#include "graph/ops/indexing.h"
-
 #include <algorithm>
+
+#include "graph/operator.h"
 
 namespace minirt {
 namespace {
@@ -144,23 +144,6 @@ void top_k_rule(ShapeContext& context) {
   context.set_shape(1, shape);
 }
 
-/// Keeps some of the slices along an axis, or else some of the elements.
-void selection_rule(ShapeContext& context) {
-  for (const std::size_t output : {1, 2, 3}) context.set_shape(output, unknown_dims(1));
-  if (!context.attributes().has("axis")) return context.set_shape(0, unknown_dims(1));
-  Dims shape = context.shape(0);
-  shape[context.axis()] = Dim::unknown();
-  context.set_shape(0, std::move(shape));
-}
-
-void non_zero_rule(ShapeContext& context) {
-  context.set_shape(0, {context.input(0).shape ? context.rank(0) : Dim::unknown(), Dim::unknown()});
-}
-
-void suppression_rule(ShapeContext& context) {
-  context.set_shape(0, {Dim::unknown(), 3});
-}
-
 }  // namespace
 
 void define_indexing_operators(OperatorTable& table) {
@@ -175,9 +158,6 @@ void define_indexing_operators(OperatorTable& table) {
   table["EyeLike"] = {eye_like_rule};
   table["OneHot"] = {one_hot_rule, {1}};
   table["TopK"] = {top_k_rule, {1}};
-  table["Compress"] = table["Unique"] = {selection_rule};
-  table["NonZero"] = {non_zero_rule};
-  table["NonMaxSuppression"] = {suppression_rule};
 }
 
 }  // namespace minirt

@@ -1,4 +1,4 @@
-#include "graph/ops/classical.h"
+#include "graph/ops/classical/lookup.h"
 
 namespace minirt {
 namespace {

@@ -1,4 +1,4 @@
-// Fourier transforms, mel filters and determinants.
+// Fourier transforms and mel filters.
 
 #include "graph/ops/signal.h"
 
@@ -60,13 +60,6 @@ void mel_rule(ShapeContext& context) {
   require(context.length(3) == 1 && context.length(4) == 1, "the edges must be scalars");
 }
 
-void determinant_rule(ShapeContext& context) {
-  const Dims& shape = context.shape(0);
-  require(shape.size() >= 2 && may_equal(shape.back(), shape[shape.size() - 2]),
-          "the matrices must be square");
-  context.set_shape(0, {shape.begin(), shape.end() - 2});
-}
-
 }  // namespace
 
 std::size_t dft_axis(const ShapeContext& context) {
@@ -92,7 +85,6 @@ void define_signal_operators(OperatorTable& table) {
   table["DFT"] = {dft_rule, {1, 2}};
   table["STFT"] = {stft_rule, {1, 3}};
   table["MelWeightMatrix"] = {mel_rule, {0, 1, 2, 3, 4}};
-  table["Det"] = {determinant_rule};
 }
 
 }  // namespace minirt

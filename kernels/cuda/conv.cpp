@@ -4,8 +4,8 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/cuda/engines.h"
 #include "kernels/cuda/platform.h"
+#include "kernels/cuda/prepare.h"
 #include "kernels/device.h"
 
 namespace minirt::cuda {

@@ -3,7 +3,7 @@
 #include "core/axes.h"
 #include "kernels/cuda/blocks.cuh"
 #include "kernels/cuda/elements.cuh"
-#include "kernels/cuda/engines.h"
+#include "kernels/cuda/prepare.h"
 
 namespace minirt::cuda {
 namespace {

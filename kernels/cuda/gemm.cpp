@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "core/axes.h"
-#include "kernels/cuda/engines.h"
 #include "kernels/cuda/platform.h"
+#include "kernels/cuda/prepare.h"
 
 namespace minirt::cuda {
 namespace {

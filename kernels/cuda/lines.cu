@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "kernels/cuda/blocks.cuh"
-#include "kernels/cuda/engines.h"
+#include "kernels/cuda/prepare.h"
 #include "kernels/map_functions.h"
 
 namespace minirt::cuda {

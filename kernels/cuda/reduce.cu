@@ -4,7 +4,7 @@
 #include "core/axes.h"
 #include "kernels/cuda/blocks.cuh"
 #include "kernels/cuda/elements.cuh"
-#include "kernels/cuda/engines.h"
+#include "kernels/cuda/prepare.h"
 #include "kernels/map_functions.h"
 
 namespace minirt::cuda {

@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/blocks.cuh"
 #include "kernels/cuda/elements.cuh"
-#include "kernels/cuda/engines.h"
+#include "kernels/cuda/prepare.h"
 
 namespace minirt::cuda {
 namespace {

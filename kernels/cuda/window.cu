@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "kernels/cuda/blocks.cuh"
-#include "kernels/cuda/engines.h"
+#include "kernels/cuda/prepare.h"
 
 namespace minirt::cuda {
 namespace {

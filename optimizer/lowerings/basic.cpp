@@ -1,4 +1,4 @@
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/matrix.h"
 #include "optimizer/lowering.h"
 
 namespace minirt {

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/ops/classical.h"
+#include "graph/ops/classical/forest.h"
+#include "graph/ops/classical/lookup.h"
 #include "optimizer/lowering.h"
 
 namespace minirt {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "core/dtype.h"
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/matrix.h"
 #include "optimizer/lowerings/microsoft.h"
 #include "optimizer/lowerings/quantization.h"
 

@@ -7,7 +7,7 @@
 
 #include "core/dtype.h"
 #include "graph/inference.h"
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/matrix.h"
 #include "optimizer/lowering.h"
 
 namespace minirt {

@@ -5,7 +5,8 @@
 #include <cmath>
 #include <optional>
 
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/attention.h"
+#include "graph/ops/products/matrix.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 #include "optimizer/rule.h"
@@ -152,7 +153,7 @@ Outcome fuse_attention(Rewriter& rewriter, const Node& node) {
 void add_attention_rules(std::vector<Rule>& rules) {
   rules.push_back({"fuse-attention",
                    "Makes one step, which stores no scores, of two products around a Softmax",
-                   Stage::Specializing,
+                   Phase::Specializing,
                    {"MatMul"},
                    fuse_attention});
 }

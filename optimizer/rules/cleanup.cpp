@@ -97,31 +97,31 @@ Outcome merge_duplicates(Rewriter& rewriter, const Node& node) {
 
 void add_cleanup_rules(std::vector<Rule>& rules) {
   rules.push_back(
-      {kRemoveDeadRule, "Removes a node that nothing reads", Stage::Portable, {}, remove_dead});
+      {kRemoveDeadRule, "Removes a node that nothing reads", Phase::Portable, {}, remove_dead});
   rules.push_back({"remove-identity",
                    "Removes Identity, and Dropout outside training",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Identity", "Dropout"},
                    remove_identity});
   rules.push_back(
       {"remove-no-op",
        "Removes a Reshape, Expand, Slice, Pad or the like that changes nothing",
-       Stage::Portable,
+       Phase::Portable,
        {"Reshape", "Flatten", "Squeeze", "Expand", "Tile", "Slice", "Pad", "Concat", "Split"},
        remove_no_op});
   rules.push_back({"remove-neutral-operand",
                    "Removes adding 0, and multiplying or dividing by 1",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Add", "Sub", "Mul", "Div", "Pow"},
                    remove_neutral_operand});
   rules.push_back({"remove-cast",
                    "Removes a Cast to the same type, and a lossless one before another",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Cast", "CastLike"},
                    remove_cast});
   rules.push_back({"merge-duplicates",
                    "Computes once what two nodes compute alike",
-                   Stage::Portable,
+                   Phase::Portable,
                    {},
                    merge_duplicates});
 }

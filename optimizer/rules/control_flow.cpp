@@ -48,7 +48,7 @@ Outcome inline_branch(Rewriter& rewriter, const Node& node) {
 void add_control_flow_rules(std::vector<Rule>& rules) {
   rules.push_back({"inline-branch",
                    "Replaces an If whose condition is constant by the branch that it takes",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"If"},
                    inline_branch});
 }

@@ -86,12 +86,12 @@ Outcome fold_constants(Rewriter& rewriter, const Node& node) {
 void add_folding_rules(std::vector<Rule>& rules) {
   rules.push_back({"fold-shapes",
                    "Replaces arithmetic on shapes by its result, or by an earlier node that has it",
-                   Stage::Portable,
+                   Phase::Portable,
                    {},
                    fold_shapes});
   rules.push_back({"fold-constants",
                    "Computes a node whose inputs are all constants, within a size budget",
-                   Stage::Portable,
+                   Phase::Portable,
                    {},
                    fold_constants});
 }

@@ -4,7 +4,8 @@
 #include <bit>
 
 #include "graph/ops/elementwise.h"
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/convolution.h"
+#include "graph/ops/products/matrix.h"
 #include "graph/ops/quantization.h"
 #include "optimizer/lowerings/quantization.h"
 #include "optimizer/match.h"
@@ -156,10 +157,10 @@ Outcome fuse_epilogue(Rewriter& rewriter, const Node& node) {
 
 void add_fusion_rules(std::vector<Rule>& rules) {
   rules.push_back({"fuse-elementwise", "Makes one program of a chain of elementwise operators",
-                   Stage::ElementwiseFusion, elementwise_operators(), fuse_elementwise});
+                   Phase::ElementwiseFusion, elementwise_operators(), fuse_elementwise});
   rules.push_back({"fuse-epilogue",
                    "Has a matrix product or a convolution run the elementwise program after it",
-                   Stage::EpilogueFusion, elementwise_operators(), fuse_epilogue});
+                   Phase::EpilogueFusion, elementwise_operators(), fuse_epilogue});
 }
 
 }  // namespace minirt

@@ -1,6 +1,6 @@
 // Rules that fold a neighbour into a matrix product or a convolution.
 
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/matrix.h"
 
 #include <algorithm>
 #include <cmath>
@@ -205,33 +205,33 @@ Outcome fold_pad_into_conv(Rewriter& rewriter, const Node& node) {
 void add_matrix_rules(std::vector<Rule>& rules) {
   rules.push_back({"fold-transpose-into-matmul",
                    "Has a matrix product read its factors transposed",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"MatMul", "Gemm"},
                    fold_transpose_into_matmul});
   rules.push_back({"fold-add-into-gemm",
                    "Makes a Gemm of a matrix product and a sum, when the model is written out",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Add"},
                    fold_add_into_gemm});
   rules.push_back(
       {"fold-scale-into-weights",
        "Folds a constant factor into the weights before it, when the model is written out",
-       Stage::Portable,
+       Phase::Portable,
        {"Mul"},
        fold_scale_into_weights});
   rules.push_back({"fold-batch-norm",
                    "Folds a BatchNormalization into the weights of the Conv before it",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"BatchNormalization"},
                    fold_batch_norm});
   rules.push_back({"batch-norm-to-scale",
                    "Makes a Mul and an Add, which can fuse, of any other BatchNormalization",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"BatchNormalization"},
                    batch_norm_to_scale});
   rules.push_back({"fold-pad-into-conv",
                    "Folds padding with zeros into the Conv after it",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Conv"},
                    fold_pad_into_conv});
 }

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "graph/ops/elementwise.h"
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/matrix.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 #include "optimizer/rule.h"
@@ -76,7 +76,7 @@ void add_precision_rules(std::vector<Rule>& rules) {
               "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Shape"});
   rules.push_back({"keep-float32",
                    "Leaves the result of a float16 product unrounded for the operators after it",
-                   Stage::Specializing, std::move(ops), keep_float32});
+                   Phase::Specializing, std::move(ops), keep_float32});
 }
 
 }  // namespace minirt

@@ -7,7 +7,7 @@
 
 #include "core/dtype.h"
 #include "graph/ops/elementwise.h"
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/matrix.h"
 #include "graph/ops/quantization.h"
 #include "optimizer/lowerings/quantization.h"
 #include "optimizer/match.h"
@@ -203,33 +203,33 @@ Outcome quantization_to_program(Rewriter& rewriter, const Node& node) {
 void add_quantization_rules(std::vector<Rule>& rules) {
   rules.push_back({"skip-quantized-storage",
                    "Rounds and clips in floats, where a value is quantized and dequantized again",
-                   Stage::Specializing,
+                   Phase::Specializing,
                    {"DequantizeLinear"},
                    skip_quantized_storage});
   rules.push_back({"multiply-as-integers",
                    "Does a matrix product or a convolution of dequantized values in integers",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"MatMul", kFusedMatMulOp, "Conv"},
                    multiply_as_integers});
   rules.push_back(
       {"fold-quantization-scale",
        "Divides an integer product's scale and bias, and not its results, by their step",
-       Stage::Portable,
+       Phase::Portable,
        {"QuantizeLinear"},
        fold_quantization_scale});
   rules.push_back({"fold-cast-into-integer-product",
                    "Has an integer product give floats, so that it can take an epilogue",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Cast"},
                    fold_cast_into_integer_product});
   rules.push_back({"precompute-weights",
                    "Dequantizes or widens constant weights at load, whatever their size",
-                   Stage::Specializing,
+                   Phase::Specializing,
                    {kWeightOps.begin(), kWeightOps.end()},
                    precompute_weights});
   rules.push_back({"quantization-to-program",
                    "Makes an elementwise program, which can fuse, of a (de)quantization",
-                   Stage::Specializing,
+                   Phase::Specializing,
                    {"QuantizeLinear", "DequantizeLinear"},
                    quantization_to_program});
 }

@@ -260,27 +260,27 @@ Outcome fold_affine_into_norm(Rewriter& rewriter, const Node& node) {
 void add_recognition_rules(std::vector<Rule>& rules) {
   rules.push_back({"recognize-layer-norm",
                    "Finds a LayerNormalization that is spelled out",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Mul", "Div"},
                    recognize_layer_norm});
   rules.push_back({"recognize-rms-norm",
                    "Finds an RMSNormalization that is spelled out",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Mul", "Div"},
                    recognize_rms_norm});
   rules.push_back({"fold-affine-into-norm",
                    "Folds a constant factor or addend into the normalization before it",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Mul", "Add"},
                    fold_affine_into_norm});
   rules.push_back({"recognize-gelu",
                    "Finds a GELU that is spelled out, with Erf or with Tanh",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Mul", "Div"},
                    recognize_gelu});
   rules.push_back({"recognize-silu",
                    "Finds x * Sigmoid(alpha * x), and makes it a Swish",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Mul"},
                    recognize_silu});
 }

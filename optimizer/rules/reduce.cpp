@@ -69,11 +69,11 @@ Outcome merge_reduce_axes(Rewriter& rewriter, const Node& node) {
 void add_reduce_rules(std::vector<Rule>& rules) {
   const std::vector<std::string_view> reductions(kReduceOperators.begin(), kReduceOperators.end());
   rules.push_back({"merge-reductions",
-                   "Makes one reduction of two in a row, where that is the same", Stage::Portable,
+                   "Makes one reduction of two in a row, where that is the same", Phase::Portable,
                    reductions, merge_reductions});
   rules.push_back({"merge-reduce-axes",
                    "Merges adjacent kept (K) or reduced (R) axes into a form such as RKR",
-                   Stage::Specializing, reductions, merge_reduce_axes});
+                   Phase::Specializing, reductions, merge_reduce_axes});
 }
 
 }  // namespace minirt

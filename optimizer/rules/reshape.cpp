@@ -78,17 +78,17 @@ Outcome merge_reshapes_around(Rewriter& rewriter, const Node& node) {
 void add_reshape_rules(std::vector<Rule>& rules) {
   rules.push_back({"merge-reshapes",
                    "Makes one Reshape of a chain of Reshape, Flatten, Squeeze and Unsqueeze",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Reshape", "Flatten", "Squeeze", "Unsqueeze"},
                    merge_reshapes});
   rules.push_back({"merge-reshapes-around",
                    "Merges two Reshapes that have an elementwise node between them",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Reshape", "Flatten", "Squeeze", "Unsqueeze"},
                    merge_reshapes_around});
   rules.push_back({"fold-reshape-target",
                    "Gives a Reshape a constant target in place of a computed one",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Reshape"},
                    fold_reshape_target});
 }

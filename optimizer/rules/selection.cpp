@@ -6,7 +6,7 @@
 #include <ranges>
 
 #include "graph/ops/elementwise.h"
-#include "graph/ops/matrix.h"
+#include "graph/ops/products/matrix.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 
@@ -131,7 +131,7 @@ Outcome select_rows_early(Rewriter& rewriter, const Node& node) {
 void add_selection_rules(std::vector<Rule>& rules) {
   rules.push_back({"select-rows-early",
                    "Computes only the rows that a Gather or Slice keeps of the products before it",
-                   Stage::Specializing,
+                   Phase::Specializing,
                    {"Gather", "Slice"},
                    select_rows_early});
 }

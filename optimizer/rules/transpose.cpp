@@ -185,26 +185,26 @@ Outcome fold_transpose_into_reduce(Rewriter& rewriter, const Node& node) {
 void add_transpose_rules(std::vector<Rule>& rules) {
   rules.push_back({"merge-transposes",
                    "Composes two Transposes in a row, or cancels them",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Transpose"},
                    merge_transposes});
   rules.push_back({"transpose-to-reshape",
                    "Makes a Reshape of a Transpose that moves only axes of length 1",
-                   Stage::Portable,
+                   Phase::Portable,
                    {"Transpose"},
                    transpose_to_reshape});
   rules.push_back(
       {"hoist-transpose",
        "Moves a Transpose up through elementwise nodes and reductions, to merge with others",
-       Stage::Portable,
+       Phase::Portable,
        {"Transpose"},
        hoist_transpose});
   rules.push_back({"sink-transposes",
                    "Transposes an elementwise result once, and not both of its inputs",
-                   Stage::Portable, elementwise_operators(), sink_transposes});
+                   Phase::Portable, elementwise_operators(), sink_transposes});
   rules.push_back({"fold-transpose-into-reduce",
                    "Reduces the original axes, if the kept ones stay in order",
-                   Stage::Portable,
+                   Phase::Portable,
                    {kReduceOperators.begin(), kReduceOperators.end()},
                    fold_transpose_into_reduce});
 }

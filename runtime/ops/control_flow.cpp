@@ -4,7 +4,7 @@
 
 #include "core/limits.h"
 #include "runtime/ops/eager.h"
-#include "runtime/program.h"
+#include "runtime/run/program.h"
 
 namespace minirt {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "graph/custom_operator.h"
 #include "runtime/ops/eager.h"
-#include "runtime/program.h"
+#include "runtime/run/program.h"
 
 namespace minirt {
 namespace {

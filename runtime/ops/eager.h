@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "runtime/implementation.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 

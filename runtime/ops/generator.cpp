@@ -1,7 +1,7 @@
 #include "core/dtype.h"
 #include "graph/operator.h"
-#include "runtime/binder.h"
-#include "runtime/implementation.h"
+#include "runtime/bind/binder.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {

@@ -6,10 +6,12 @@
 
 #include "core/dtype.h"
 #include "graph/ops/image.h"
-#include "kernels/cpu/engines.h"
-#include "kernels/cpu/sampling.h"
-#include "runtime/ops/matrix.h"
-#include "runtime/program.h"
+#include "kernels/cpu/image/sampling.h"
+#include "kernels/cpu/prepare.h"
+#include "runtime/ops/products/convolution.h"
+#include "runtime/ops/table.h"
+#include "runtime/ops/window.h"
+#include "runtime/run/program.h"
 
 namespace minirt {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/implementation.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 

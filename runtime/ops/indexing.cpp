@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "core/dtype.h"
-#include "kernels/cpu/indexing.h"
-#include "kernels/cpu/search.h"
-#include "runtime/binder.h"
-#include "runtime/implementation.h"
+#include "kernels/cpu/indexing/indexing.h"
+#include "kernels/cpu/indexing/search.h"
+#include "runtime/bind/binder.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {
@@ -96,10 +96,10 @@ void bind_scatter(Binder& binder) {
 }
 
 /// A vector, as the given one of `rank` axes.
-View as_axis(Engines& engines, const View& vector, std::size_t axis, std::size_t rank) {
+View as_axis(Operations& operations, const View& vector, std::size_t axis, std::size_t rank) {
   Extents shape(rank, 1);
   shape[axis] = vector.size();
-  return engines.reshape(vector, shape);
+  return operations.reshape(vector, shape);
 }
 
 void bind_tensor_scatter(Binder& binder) {
@@ -107,7 +107,7 @@ void bind_tensor_scatter(Binder& binder) {
   const View& update = binder.input(1);
   const std::size_t axis = binder.shapes().axis();
   const View starts = binder.has_input(2) ? binder.input(2) : binder.scalar(0, DType::Int64);
-  std::vector<Engines::Link> links = {{MapOp::Add, as_axis(binder, starts, 0, axis + 1)}};
+  std::vector<Operations::Link> links = {{MapOp::Add, as_axis(binder, starts, 0, axis + 1)}};
   if (binder.attributes().text("mode") == "circular") {
     links.push_back({MapOp::Mod, binder.constant(Tensor::scalar(table.shape[axis]))});
   }
@@ -146,10 +146,10 @@ View diagonal_mask(Binder& binder, MapOp comparison, const View& k) {
                       {{MapOp::Sub, rows}, {comparison, binder.reshape(k, {})}});
 }
 
-View where(Engines& engines, const View& mask, const View& yes, const View& no) {
+View where(Operations& operations, const View& mask, const View& yes, const View& no) {
   const MapProgram program{{DType::Bool, yes.dtype, no.dtype},
                            {{MapOp::Where, yes.dtype, {0, 1, 2}}}};
-  return engines.map(program, {mask, yes, no});
+  return operations.map(program, {mask, yes, no});
 }
 
 void bind_trilu(Binder& binder) {

@@ -1,7 +1,7 @@
 #include "graph/ops/layout.h"
 
-#include "runtime/binder.h"
-#include "runtime/implementation.h"
+#include "runtime/bind/binder.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "core/dtype.h"
-#include "runtime/binder.h"
-#include "runtime/implementation.h"
+#include "runtime/bind/binder.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {
@@ -31,7 +31,7 @@ void bind_layer_normalization(Binder& binder) {
     return element_count({view.shape.data(), leading}) == 1;
   });
   std::vector<View> inputs = {x, {}, {}};
-  std::vector<Engines::Link> links;
+  std::vector<Operations::Link> links;
   for (std::size_t index = 0; index < parameters.size(); ++index) {
     if (is_per_row) {
       inputs[index + 1] = binder.dense(parameters[index].broadcast_to(row), dtype);

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "graph/ops/quantization.h"
-#include "runtime/binder.h"
-#include "runtime/implementation.h"
+#include "runtime/bind/binder.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {
@@ -14,20 +14,20 @@ Extents with_block_axis(Extents shape, std::size_t axis, std::int64_t length) {
 }
 
 /// Shapes x, the scale and the zero point so that they broadcast.
-void align_blocks(Engines& engines, std::vector<View>& inputs, std::size_t axis,
+void align_blocks(Operations& operations, std::vector<View>& inputs, std::size_t axis,
                   std::int64_t block) {
   const Extents shape = inputs[0].shape;
   const Extents blocks = inputs[1].shape;
   const Extents blocked = with_block_axis(blocks, axis, block);
   const bool is_even = shape[axis] % block == 0;
-  if (is_even) inputs[0] = engines.reshape(inputs[0], blocked);
+  if (is_even) inputs[0] = operations.reshape(inputs[0], blocked);
   for (View& parameter : std::span(inputs).subspan(1)) {
-    parameter = engines.reshape(parameter, with_block_axis(blocks, axis, 1));
+    parameter = operations.reshape(parameter, with_block_axis(blocks, axis, 1));
     if (is_even) continue;
     Extents padded = blocks;
     padded[axis] *= block;
     parameter =
-        engines.reshape(parameter.broadcast_to(blocked), padded).sliced(axis, 0, shape[axis]);
+        operations.reshape(parameter.broadcast_to(blocked), padded).sliced(axis, 0, shape[axis]);
   }
 }
 

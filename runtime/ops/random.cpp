@@ -10,7 +10,7 @@
 #include "core/limits.h"
 #include "graph/shape_context.h"
 #include "runtime/ops/eager.h"
-#include "runtime/program.h"
+#include "runtime/run/program.h"
 
 namespace minirt {
 namespace {

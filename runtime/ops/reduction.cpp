@@ -1,10 +1,11 @@
-#include "graph/ops/reduction.h"
+#include "runtime/ops/reduction.h"
 
 #include <algorithm>
 
 #include "core/dtype.h"
-#include "runtime/binder.h"
-#include "runtime/implementation.h"
+#include "graph/ops/reduction.h"
+#include "runtime/bind/binder.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {
@@ -29,38 +30,11 @@ void bind_reduce(Binder& binder) {
   binder.set_output(0, binder.reduce(op, binder.reshape(x, merged), reduced));
 }
 
-std::vector<bool> spatial_axes(std::size_t rank) {
-  std::vector<bool> mask(rank, true);
-  mask[0] = mask[1] = false;
-  return mask;
-}
-
-template <ReduceOp op>
-void bind_global_pool(Binder& binder) {
-  const View& x = binder.input(0);
-  binder.set_output(0, binder.reduce(op, x, spatial_axes(x.rank())));
-}
-
-/// The p-norm over some axes.
-View norm(Binder& binder, const View& x, std::int64_t p, const std::vector<bool>& reduced) {
-  if (p <= 2) return binder.reduce(p == 1 ? ReduceOp::L1 : ReduceOp::L2, x, reduced);
-  const auto exponent = static_cast<double>(p);
-  const View powers =
-      binder.chain(x, {{MapOp::Abs}, {MapOp::Pow, binder.scalar(exponent, DType::Float64)}});
-  const View sum = binder.reduce(ReduceOp::Sum, powers, reduced);
-  return binder.chain(sum, {{MapOp::Pow, binder.scalar(1 / exponent, DType::Float64)}});
-}
-
-void bind_global_lp_pool(Binder& binder) {
-  const View& x = binder.input(0);
-  binder.set_output(0, norm(binder, x, binder.attributes().integer("p"), spatial_axes(x.rank())));
-}
-
 void bind_lp_normalization(Binder& binder) {
   const View& x = binder.input(0);
   const std::int64_t p = binder.attributes().integer("p");
   require(p == 1 || p == 2, "p must be 1 or 2, not {}", p);
-  const View length = norm(binder, x, p, reduced_axes(binder.shapes()));
+  const View length = lp_norm(binder, x, p, reduced_axes(binder.shapes()));
   // A row of zeros stays as it is.
   const View is_zero = binder.chain(length, {{MapOp::Equal, binder.scalar(0, x.dtype)}});
   binder.set_output(0,
@@ -97,6 +71,15 @@ void bind_hardmax(Binder& binder) {
 
 }  // namespace
 
+View lp_norm(Binder& binder, const View& x, std::int64_t p, const std::vector<bool>& reduced) {
+  if (p <= 2) return binder.reduce(p == 1 ? ReduceOp::L1 : ReduceOp::L2, x, reduced);
+  const auto exponent = static_cast<double>(p);
+  const View powers =
+      binder.chain(x, {{MapOp::Abs}, {MapOp::Pow, binder.scalar(exponent, DType::Float64)}});
+  const View sum = binder.reduce(ReduceOp::Sum, powers, reduced);
+  return binder.chain(sum, {{MapOp::Pow, binder.scalar(1 / exponent, DType::Float64)}});
+}
+
 void implement_reduction_operators(ImplementationTable& table) {
   table["ReduceSum"] = {bind_reduce<ReduceOp::Sum>};
   table["ReduceMean"] = {bind_reduce<ReduceOp::Mean>};
@@ -110,9 +93,6 @@ void implement_reduction_operators(ImplementationTable& table) {
   table["ReduceLogSumExp"] = {bind_reduce<ReduceOp::LogSumExp>};
   table["ArgMin"] = {bind_reduce<ReduceOp::ArgMin>};
   table["ArgMax"] = {bind_reduce<ReduceOp::ArgMax>};
-  table["GlobalAveragePool"] = {bind_global_pool<ReduceOp::Mean>};
-  table["GlobalMaxPool"] = {bind_global_pool<ReduceOp::Max>};
-  table["GlobalLpPool"] = {bind_global_lp_pool};
   table["LpNormalization"] = {bind_lp_normalization};
   table["CumSum"] = table["CumProd"] = {bind_scan};
   table["Softmax"] = table["LogSoftmax"] = {bind_softmax};

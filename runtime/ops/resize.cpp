@@ -5,11 +5,12 @@
 
 #include "core/dtype.h"
 #include "core/limits.h"
-#include "graph/ops/image.h"
-#include "kernels/cpu/blend.h"
-#include "kernels/cpu/sampling.h"
-#include "runtime/binder.h"
+#include "graph/ops/resize.h"
+#include "kernels/cpu/image/blend.h"
+#include "kernels/cpu/image/sampling.h"
+#include "runtime/bind/binder.h"
 #include "runtime/ops/image.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {
@@ -179,12 +180,12 @@ void extrapolate(Binder& binder, const View& y, const Pass& pass) {
 }
 
 /// Rounds to the values of an integer type, beyond which a cubic spline may swing.
-View round_into(Engines& engines, const View& x, DType dtype) {
+View round_into(Operations& operations, const View& x, DType dtype) {
   const double count = std::exp2(dtype_bits(dtype));
   const double lowest = is_signed(dtype) ? -count / 2 : 0;
-  return engines.chain(x, {{MapOp::Round},
-                           {MapOp::Max, engines.scalar(lowest, x.dtype)},
-                           {MapOp::Min, engines.scalar(lowest + count - 1, x.dtype)}});
+  return operations.chain(x, {{MapOp::Round},
+                              {MapOp::Max, operations.scalar(lowest, x.dtype)},
+                              {MapOp::Min, operations.scalar(lowest + count - 1, x.dtype)}});
 }
 
 void bind_resize(Binder& binder) {

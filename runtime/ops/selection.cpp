@@ -6,10 +6,10 @@
 #include "core/limits.h"
 #include "core/memory.h"
 #include "graph/shape_context.h"
-#include "kernels/cpu/engines.h"
-#include "kernels/cpu/parallel.h"
-#include "kernels/cpu/search.h"
-#include "runtime/implementation.h"
+#include "kernels/cpu/common/parallel.h"
+#include "kernels/cpu/indexing/search.h"
+#include "kernels/cpu/prepare.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {

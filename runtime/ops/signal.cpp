@@ -1,14 +1,14 @@
-// Fourier transforms, mel filters and determinants, all computed in float64.
+// Fourier transforms and mel filters, computed in float64.
 
 #include "graph/ops/signal.h"
 #include "core/limits.h"
 
 #include <cmath>
 
-#include "kernels/cpu/determinant.h"
-#include "kernels/cpu/fourier.h"
-#include "runtime/binder.h"
+#include "kernels/cpu/math/fourier.h"
+#include "runtime/bind/binder.h"
 #include "runtime/ops/image.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {
@@ -81,20 +81,12 @@ void bind_mel_weights(Binder& binder) {
   binder.set_output(0, binder.constant(weights.cast(binder.output_type())));
 }
 
-void bind_determinant(Binder& binder) {
-  const View x = binder.dense(binder.input(0), DType::Float64);
-  const View y = binder.allocate(DType::Float64, binder.output_shape());
-  binder.launch(cpu::prepare_determinant(y.size(), x.shape.back()), {x}, {y});
-  binder.set_output(0, y);
-}
-
 }  // namespace
 
 void implement_signal_operators(ImplementationTable& table) {
   table["DFT"] = {bind_dft};
   table["STFT"] = {bind_stft};
   table["MelWeightMatrix"] = {bind_mel_weights};
-  table["Det"] = {bind_determinant};
 }
 
 }  // namespace minirt

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/binder.h"
-#include "runtime/implementation.h"
-#include "runtime/ops/matrix.h"
+#include "runtime/bind/binder.h"
+#include "runtime/ops/products/matrix.h"
+#include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {

@@ -18,7 +18,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(cuda_tests ${test_sources} ../kernels/harness.cpp)
 minirt_configure_target(cuda_tests)
 target_compile_options(cuda_tests PRIVATE -Og)
-target_link_libraries(cuda_tests PRIVATE minirt_runtime GTest::gmock GTest::gtest_main)
+target_link_libraries(cuda_tests PRIVATE minirt_api GTest::gmock GTest::gtest_main)
 set_target_properties(cuda_tests PROPERTIES BUILD_RPATH $ORIGIN/../lib)
 target_link_options(cuda_tests PRIVATE LINKER:--enable-new-dtags)  # LD_LIBRARY_PATH comes first.
 add_dependencies(cuda_tests cuda_emulation)

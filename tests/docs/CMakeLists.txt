@@ -2,7 +2,7 @@ add_executable(operator_table operator_table.cpp)
 minirt_configure_target(operator_table)
 target_compile_options(operator_table PRIVATE -Og)
 target_include_directories(operator_table PRIVATE ${PROJECT_BINARY_DIR}/generated)
-target_link_libraries(operator_table PRIVATE minirt_runtime)
+target_link_libraries(operator_table PRIVATE minirt_api)
 add_dependencies(operator_table cuda_emulation)
 
 # The emulated CUDA module tells which steps a GPU would take.

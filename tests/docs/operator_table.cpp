@@ -9,12 +9,12 @@
 
 #include "core/dtype.h"
 #include "graph/onnx/import.h"
-#include "graph/onnx/signature.h"
+#include "graph/signature.h"
 #include "kernels/device.h"
 #include "minirt/inspect.h"
 #include "minirt/minirt.h"
 #include "optimizer/lowering.h"
-#include "runtime/implementation.h"
+#include "runtime/bind/implementation.h"
 
 namespace minirt {
 namespace {

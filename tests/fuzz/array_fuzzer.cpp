@@ -7,8 +7,8 @@
 #include "core/format.h"
 #include "tests/fuzz/checks.h"
 #include "tests/fuzz/random.h"
-#include "tools/npy.h"
-#include "tools/tensor_files.h"
+#include "tools/formats/npy.h"
+#include "tools/formats/tensor_files.h"
 
 namespace minirt::fuzz {
 namespace {

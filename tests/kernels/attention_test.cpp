@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "core/format.h"
-#include "kernels/cpu/engines.h"
+#include "kernels/cpu/prepare.h"
 #include "tests/kernels/epilogue_cases.h"
 #include "tests/kernels/harness.h"
 

@@ -9,8 +9,8 @@
 #include <ranges>
 
 #include "core/dtype.h"
-#include "kernels/cpu/cast.h"
-#include "kernels/cpu/engines.h"
+#include "kernels/cpu/common/cast.h"
+#include "kernels/cpu/prepare.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/random_shapes.h"
 

@@ -1,9 +1,9 @@
-#include "kernels/cpu/gemm_integer.h"
+#include "kernels/cpu/product/gemm_integer.h"
 
 #include <gtest/gtest.h>
 
 #include "core/format.h"
-#include "kernels/cpu/gemm_integer_epilogue.h"
+#include "kernels/cpu/product/gemm_integer_epilogue.h"
 #include "tests/kernels/epilogue_cases.h"
 #include "tests/kernels/harness.h"
 

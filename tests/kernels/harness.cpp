@@ -12,7 +12,7 @@
 
 #include "core/dtype.h"
 #include "core/memory.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/common/parallel.h"
 
 namespace minirt::testing {
 namespace {

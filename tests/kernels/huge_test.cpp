@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "core/memory.h"
-#include "kernels/cpu/engines.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/common/parallel.h"
+#include "kernels/cpu/prepare.h"
 #include "minirt/tensor.h"
 
 namespace minirt {

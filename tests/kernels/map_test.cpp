@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "core/dtype.h"
-#include "kernels/cpu/engines.h"
-#include "kernels/cpu/map_evaluator.h"
+#include "kernels/cpu/map/map_evaluator.h"
+#include "kernels/cpu/prepare.h"
 #include "kernels/map_functions.h"
 #include "tests/kernels/harness.h"
 

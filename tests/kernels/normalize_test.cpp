@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/cpu/engines.h"
+#include "kernels/cpu/prepare.h"
 #include "tests/kernels/harness.h"
 
 namespace minirt::testing {

@@ -1,4 +1,4 @@
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/common/parallel.h"
 
 #include <gtest/gtest.h>
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "core/dtype.h"
-#include "kernels/cpu/engines.h"
+#include "kernels/cpu/prepare.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/random_shapes.h"
 

@@ -5,8 +5,8 @@
 
 #include "core/dtype.h"
 #include "core/limits.h"
-#include "kernels/cpu/engines.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/common/parallel.h"
+#include "kernels/cpu/prepare.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/random_shapes.h"
 

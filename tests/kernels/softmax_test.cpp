@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/cpu/engines.h"
+#include "kernels/cpu/prepare.h"
 #include "tests/kernels/harness.h"
 
 namespace minirt::testing {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <random>
 
+#include "api/model_impl.h"
+#include "api/verify.h"
 #include "optimizer/rewriter.h"
-#include "runtime/model_impl.h"
-#include "runtime/verify.h"
 #include "tests/text_models.h"
 
 namespace minirt::testing {
@@ -388,7 +388,7 @@ TEST(Optimizer, NodesRememberTheirOrigins) {
 TEST(Verify, FindsTheFirstRewriteAtFault) {
   std::vector<Rule> rules = all_rules();
   const auto drop_abs = [](Rewriter&, const Node& node) { return replace_with(node.input(0)); };
-  rules.push_back({"drop-abs", "Wrong on purpose", Stage::Portable, {"Abs"}, drop_abs});
+  rules.push_back({"drop-abs", "Wrong on purpose", Phase::Portable, {"Abs"}, drop_abs});
   OptimizerOptions options = optimizer_options({});
   options.rules = &rules;
   // The first Abs does nothing, so dropping it is harmless.

@@ -4,8 +4,8 @@
 
 #include <gtest/gtest.h>
 
-#include "runtime/planner.h"
-#include "runtime/scheduler.h"
+#include "runtime/bind/planner.h"
+#include "runtime/run/scheduler.h"
 
 namespace minirt::testing {
 namespace {

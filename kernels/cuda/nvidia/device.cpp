@@ -5,9 +5,9 @@
 #include <mutex>
 #include <utility>
 
-#include "kernels/cuda/engines.h"
 #include "kernels/cuda/nvidia/libraries.h"
 #include "kernels/cuda/nvidia/queue.h"
+#include "kernels/cuda/prepare.h"
 
 namespace minirt::cuda {
 namespace {

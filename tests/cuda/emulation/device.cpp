@@ -10,8 +10,8 @@
 #include <map>
 #include <mutex>
 
-#include "kernels/cuda/engines.h"
 #include "kernels/cuda/platform.h"
+#include "kernels/cuda/prepare.h"
 #include "tests/cuda/emulation/cuda_on_host.h"
 
 namespace minirt::emulation {

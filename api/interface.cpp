@@ -1,0 +1,180 @@
+#include "api/interface.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/format.h"
+#include "graph/ops/layout.h"
+
+namespace minirt {
+namespace {
+
+/// The length of the shortest table in which a value is looked up, unchanged.
+std::optional<std::int64_t> find_index_limit(const Value& input) {
+  std::optional<std::int64_t> limit;
+  std::vector<const Value*> pending = {&input};
+  while (!pending.empty()) {
+    const Value& value = *pending.back();
+    pending.pop_back();
+    for (const auto& [node, position] : value.uses) {
+      const bool keeps_values = is_reshaping(*node) || node->op == "Cast" ||
+                                node->op == "Identity" || node->op == "Slice" ||
+                                node->op == "Transpose" || node->op == "Expand";
+      if (keeps_values && position == 0) pending.push_back(node->output());
+      if (node->op != "Gather" || position != 1 || !node->input(0)->type.shape) continue;
+      const Dims& table = *node->input(0)->type.shape;
+      const Dim& length = table[normalize_axis(node->attributes.integer("axis"), table.size())];
+      if (length.is_constant()) limit = std::min(limit.value_or(length.value()), length.value());
+    }
+  }
+  return limit;
+}
+
+/// What inference found, filled in from what the model declares, which may be stale.
+ValueInfo output_info(const Value& value, const ValueInfo& declared) {
+  ValueInfo info = value.type.to_info(declared.name);
+  if (info.dtype == DType::Undefined) return declared;
+  info.is_optional |= declared.is_optional;
+  info.labels = declared.labels;
+  if (!info.shape) info.shape = declared.shape;
+  if (!info.shape || !declared.shape || info.shape->size() != declared.shape->size()) return info;
+  for (std::size_t axis = 0; axis < info.shape->size(); ++axis) {
+    Dimension& dimension = (*info.shape)[axis];
+    if (!dimension.extent && dimension.name.empty()) dimension.name = (*declared.shape)[axis].name;
+  }
+  return info;
+}
+
+std::string names_of(const std::vector<ValueInfo>& values) {
+  return join(values, ", ", [](const ValueInfo& info) { return info.name; });
+}
+
+/// Callers mostly keep the model's order, so `guess` spares them a hash.
+std::size_t find_position(const std::string& name, std::size_t guess,
+                          const std::vector<ValueInfo>& values,
+                          const std::unordered_map<std::string, std::size_t>& positions,
+                          std::string_view kind) {
+  if (guess < values.size() && values[guess].name == name) return guess;
+  if (const auto found = positions.find(name); found != positions.end()) return found->second;
+  fail(ErrorKind::InvalidInput, "the model has no {0} named '{1}'; its {0}s are: {2}", kind, name,
+       names_of(values));
+}
+
+bool fits_shape(const Shape& shape, const std::vector<Dimension>& expected) {
+  return std::ranges::equal(shape, expected, [](std::int64_t extent, const Dimension& dimension) {
+    return dimension.extent.value_or(extent) == extent;
+  });
+}
+
+void check_input(const Tensor& tensor, const ValueInfo& info) {
+  if (!tensor.has_value() && info.is_optional) return;
+  const auto has_dtype = [&](const Tensor& item) { return item.dtype() == info.dtype; };
+  const bool fits =
+      info.is_sequence
+          ? tensor.dtype() == DType::Sequence && std::ranges::all_of(tensor.items(), has_dtype)
+          : has_dtype(tensor) && (!info.shape || fits_shape(tensor.shape(), *info.shape));
+  if (!fits) {
+    fail(ErrorKind::InvalidInput, "the input '{}' must be {}, but it is {} {}", info.name,
+         type_text(info), tensor.dtype(), shape_text(tensor.shape()));
+  }
+  if (std::ssize(tensor.shape()) > kMaxRank) {
+    fail(ErrorKind::InvalidInput, "the input '{}' has a rank beyond the limit of {}", info.name,
+         kMaxRank);
+  }
+}
+
+}  // namespace
+
+bool overlap(const Tensor& left, const Tensor& right) {
+  const auto first = reinterpret_cast<std::uintptr_t>(left.raw_data());
+  const auto second = reinterpret_cast<std::uintptr_t>(right.raw_data());
+  return std::max(first, second) < std::min(first + left.byte_size(), second + right.byte_size());
+}
+
+Interface::Interface(const Graph& graph) {
+  std::map<std::string, Axis> named_axes;
+  for (const Value* input : graph.inputs()) {
+    ValueInfo info = input->type.to_info(input->name);
+    if (is_integer(info.dtype)) info.index_limit = find_index_limit(*input);
+    for (std::size_t axis = 0; info.shape && !info.is_optional && axis < info.shape->size();
+         ++axis) {
+      const std::string& name = (*info.shape)[axis].name;
+      if (name.empty()) continue;
+      const Axis here{inputs_.size(), axis};
+      const auto [first, is_new] = named_axes.emplace(name, here);
+      if (!is_new) tied_axes_.emplace_back(first->second, here);
+    }
+    input_positions_[info.name] = inputs_.size();
+    inputs_.push_back(std::move(info));
+  }
+  for (const Value* output : graph.outputs()) {
+    ValueInfo info = output_info(*output, graph.declared_outputs()[outputs_.size()]);
+    output_positions_.emplace(info.name, outputs_.size());
+    outputs_.push_back(std::move(info));
+  }
+}
+
+std::size_t Interface::input_position(const std::string& name) const {
+  return find_position(name, 0, inputs_, input_positions_, "input");
+}
+
+TensorMap Interface::empty_outputs() const {
+  std::vector<TensorMap::Entry> entries;
+  entries.reserve(outputs_.size());
+  for (const ValueInfo& output : outputs_) entries.push_back({output.name, {}});
+  return TensorMap(std::move(entries));
+}
+
+void Interface::match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered) const {
+  static const Tensor absent;
+  ordered.assign(inputs_.size(), nullptr);
+  std::size_t guess = 0;
+  for (const auto& [name, tensor] : given) {
+    const std::size_t position = find_position(name, guess++, inputs_, input_positions_, "input");
+    if (ordered[position] != nullptr)
+      fail(ErrorKind::InvalidInput, "the input '{}' is given twice", name);
+    check_input(tensor, inputs_[position]);
+    ordered[position] = &tensor;
+  }
+  std::vector<std::string> missing;
+  for (std::size_t position = 0; position < inputs_.size(); ++position) {
+    const ValueInfo& info = inputs_[position];
+    if (ordered[position] != nullptr) continue;
+    if (!info.is_optional) missing.push_back(format("'{}' of {}", info.name, type_text(info)));
+    ordered[position] = &absent;
+  }
+  if (!missing.empty())
+    fail(ErrorKind::InvalidInput, "these inputs are missing: {}", join(missing));
+
+  for (const auto& [first, second] : tied_axes_) {
+    const std::int64_t one = ordered[first.input]->shape()[first.axis];
+    const std::int64_t two = ordered[second.input]->shape()[second.axis];
+    if (one == two) continue;
+    fail(ErrorKind::InvalidInput, "the dimension '{}' is {} in the input '{}', but {} in '{}'",
+         (*inputs_[first.input].shape)[first.axis].name, one, inputs_[first.input].name, two,
+         inputs_[second.input].name);
+  }
+}
+
+void Interface::match_outputs(TensorMap& given, const std::vector<const Tensor*>& inputs,
+                              std::vector<Tensor*>& ordered) const {
+  ordered.assign(outputs_.size(), nullptr);
+  std::size_t guess = 0;
+  for (auto& [name, tensor] : given) {
+    const std::size_t position =
+        find_position(name, guess++, outputs_, output_positions_, "output");
+    if (ordered[position] != nullptr)
+      fail(ErrorKind::InvalidInput, "the output '{}' is given twice", name);
+    const auto overlaps_buffer = [&buffer = tensor](const Tensor* other) {
+      return other != nullptr && overlap(*other, buffer);
+    };
+    if (tensor.has_value() && (std::ranges::any_of(inputs, overlaps_buffer) ||
+                               std::ranges::any_of(ordered, overlaps_buffer))) {
+      fail(ErrorKind::InvalidInput,
+           "the buffer for the output '{}' overlaps an input or another output", name);
+    }
+    ordered[position] = &tensor;
+  }
+}
+
+}  // namespace minirt

@@ -1,0 +1,124 @@
+#include "kernels/cpu/image/blend.h"
+
+#include <algorithm>
+
+#include "core/format.h"
+#include "core/limits.h"
+#include "kernels/cpu/common/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/image/blend.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace minirt::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Blends whole vectors from `column` on, and returns where it stopped.
+template <typename D>
+HWY_INLINE std::int64_t blend_columns(D d, const BlendJob& job, std::span<const Tap> taps,
+                                      std::int64_t column, float* y) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const auto* initial = static_cast<const float*>(job.initial);
+  for (; column + lanes <= job.row_length; column += lanes) {
+    auto sum = initial != nullptr ? hn::LoadU(d, initial + column) : hn::Zero(d);
+    for (const Tap& tap : taps) {
+      const auto x = hn::LoadU(d, static_cast<const float*>(job.x) + tap.offset + column);
+      sum = hn::MulAdd(hn::Set(d, static_cast<float>(tap.weight)), x, sum);
+    }
+    hn::StoreU(sum, d, y + column);
+  }
+  return column;
+}
+
+void blend_vectors(const BlendJob& shared_job) {
+  const BlendJob job = shared_job;  // No store can alias a copy.
+  for (std::int64_t row = 0; row < job.rows; ++row) {
+    const std::span taps(job.taps + row * job.taps_per_row, job.taps_per_row);
+    float* y = static_cast<float*>(job.y) + row * job.row_length;
+    std::int64_t column = blend_columns(hn::ScalableTag<float>(), job, taps, 0, y);
+    column = blend_columns(hn::CappedTag<float, 4>(), job, taps, column, y);
+    blend_columns(hn::CappedTag<float, 1>(), job, taps, column, y);
+  }
+}
+
+}  // namespace
+}  // namespace minirt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace minirt::cpu {
+namespace {
+
+HWY_EXPORT(blend_vectors);
+
+template <typename T, bool kTakesMaximum>
+void blend_elements(const BlendJob& job) {
+  const auto* initial = static_cast<const T*>(job.initial);
+  auto* y = static_cast<T*>(job.y);
+  for (std::int64_t row = 0; row < job.rows; ++row) {
+    const std::span taps(job.taps + row * job.taps_per_row, job.taps_per_row);
+    for (std::int64_t column = 0; column < job.row_length; ++column) {
+      const auto term = [&](const Tap& tap) {
+        return static_cast<T>(tap.weight) * static_cast<const T*>(job.x)[tap.offset + column];
+      };
+      T result = kTakesMaximum && !taps.empty() ? term(taps.front()) : 0;
+      if (initial != nullptr) result = initial[column];
+      for (const Tap& tap : taps) {
+        result = kTakesMaximum ? std::max(result, term(tap)) : result + term(tap);
+      }
+      *y++ = result;
+    }
+  }
+}
+
+}  // namespace
+
+BlendFunction choose_blend(DType type, std::int64_t row_length, bool takes_maximum) {
+  if (type == DType::Float64) {
+    return takes_maximum ? blend_elements<double, true> : blend_elements<double, false>;
+  }
+  if (type != DType::Float32) fail(ErrorKind::Unsupported, "{} cannot be interpolated", type);
+  if (takes_maximum) return blend_elements<float, true>;
+  return row_length < 4 ? blend_elements<float, false> : HWY_DYNAMIC_POINTER(blend_vectors);
+}
+
+Blender::Blender(BlendFunction blend, std::int64_t row_length, std::int64_t capacity)
+    : blend_(blend),
+      job_{nullptr, 0, 1, row_length, nullptr, nullptr, nullptr},
+      next_(reinterpret_cast<Tap*>(thread_scratch(capacity * sizeof(Tap)))) {
+  bounds_[0] = next_;
+}
+
+void Blender::write(const void* x, const void* initial, void* y) {
+  job_ = {pending_.data(), 0, 1, job_.row_length, x, initial, y};
+  // An empty list leaves no way to choose, however many the lists before it would make.
+  const std::span bounds(bounds_.data(), axes_ + 1);
+  if (std::ranges::adjacent_find(bounds) == bounds.end()) combine(0, {0, 1});
+  blend_(job_);
+  next_ = bounds_[0];
+  axes_ = 0;
+}
+
+void Blender::combine(std::size_t axis, Tap chosen) {
+  for (const Tap& tap : std::span(bounds_[axis], bounds_[axis + 1])) {
+    const Tap product{chosen.offset + tap.offset, chosen.weight * tap.weight};
+    if (axis + 1 < axes_) {
+      combine(axis + 1, product);
+      continue;
+    }
+    if (job_.taps_per_row == std::ssize(pending_)) {
+      check_interrupt();
+      blend_(job_);
+      job_.initial = job_.y;
+      job_.taps_per_row = 0;
+    }
+    pending_[job_.taps_per_row++] = product;
+  }
+}
+
+}  // namespace minirt::cpu
+#endif

@@ -1,0 +1,323 @@
+#include "kernels/cpu/image/sampling.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/format.h"
+#include "core/limits.h"
+#include "core/memory.h"
+#include "kernels/cpu/common/parallel.h"
+#include "kernels/cpu/common/window.h"
+#include "kernels/cpu/image/blend.h"
+
+namespace minirt::cpu {
+namespace {
+
+constexpr std::int64_t kTaskElements = 1 << 16;
+
+/// Beyond any image, yet safe to convert to an integer.
+constexpr double kFar = 1e15;
+
+/// The distance in elements from one image to the next, and then along each spatial axis.
+Extents image_strides(const Images& images) {
+  Extents shape = images.extents;
+  shape.insert(shape.begin(), images.batch);
+  shape.push_back(images.channels);
+  return dense_strides(shape);
+}
+
+/// An output made of rows, each of which is a blend of rows of the first input.
+struct Rows {
+  DType type;
+  std::int64_t count;
+  std::int64_t length;
+  /// The most taps that are listed for one row.
+  std::int64_t capacity;
+  bool takes_maximum = false;
+  bool has_bias = false;
+};
+
+using TapLister = std::function<void(const Operands&, std::int64_t row, Blender&)>;
+
+Kernel blend_rows(std::string_view name, const Rows& rows, TapLister list_taps) {
+  const BlendFunction blend = choose_blend(rows.type, rows.length, rows.takes_maximum);
+  const std::int64_t row_bytes = rows.length * static_cast<std::int64_t>(dtype_size(rows.type));
+  const std::int64_t per_task = divide_up(kTaskElements, rows.length + 64);
+  const std::int64_t tasks = divide_up(rows.count, per_task);
+  const auto run = [=, list_taps = std::move(list_taps)](const Operands& operands) {
+    parallel_for(tasks, [&](std::int64_t task) {
+      Blender blender(blend, rows.length, rows.capacity);
+      const std::int64_t end = std::min(rows.count, (task + 1) * per_task);
+      Pace pace;
+      for (std::int64_t row = task * per_task; row < end; ++row) {
+        pace.add(rows.capacity);
+        list_taps(operands, row, blender);
+        blender.write(operands.inputs[0], rows.has_bias ? operands.inputs[1] : nullptr,
+                      operands.output<std::byte>(0) + row * row_bytes);
+      }
+    });
+  };
+  return {.name = name,
+          .run = run,
+          .bytes = 2 * static_cast<double>(rows.count * row_bytes),
+          .tasks = tasks};
+}
+
+/// One spatial axis of an image.
+struct Line {
+  std::int64_t length;
+  std::int64_t stride;
+
+  /// `pixel` is a whole number. Outside the image, or if it is NaN, it counts as zero.
+  void add(Blender& blender, double pixel, double weight) const {
+    if (pixel >= 0 && pixel < static_cast<double>(length)) {
+      blender.add(static_cast<std::int64_t>(pixel) * stride, weight);
+    }
+  }
+  void add_linear(Blender& blender, double position, double weight = 1) const {
+    const double before = std::floor(position);
+    add(blender, before, weight * (before + 1 - position));
+    add(blender, before + 1, weight * (position - before));
+  }
+  double last() const { return static_cast<double>(length - 1); }
+};
+
+/// From [-1, 1] to pixels, rounded as T is, which decides between two nearest pixels.
+template <typename T>
+double to_pixels(double coordinate, const Line& line, bool aligns_corners) {
+  const T shifted = static_cast<T>(coordinate) + 1;
+  const auto length = static_cast<T>(line.length);
+  return aligns_corners ? shifted / 2 * (length - 1) : (shifted * length - 1) / 2;
+}
+
+/// Moves a position into the image, unless the padding is zeros.
+double apply_padding(double position, const Line& line, const GridSampling& grid) {
+  if (grid.padding == GridSampling::Padding::Zeros) return position;
+  const double margin = grid.aligns_corners ? 0 : 0.5;
+  const double width = line.last() + 2 * margin;
+  if (grid.padding == GridSampling::Padding::Reflection && width > 0) {
+    position = std::abs(std::remainder(position + margin, 2 * width)) - margin;
+  }
+  return std::max(std::min(position, line.last()), 0.0);
+}
+
+void add_grid_taps(Blender& blender, double position, const Line& line, const GridSampling& grid) {
+  if (grid.mode == GridSampling::Mode::Cubic) {
+    for (const double step : {-1, 0, 1, 2}) {
+      const double pixel = std::floor(position) + step;
+      line.add(blender, apply_padding(pixel, line, grid), cubic_weight(position - pixel, -0.75));
+    }
+  } else if (grid.mode == GridSampling::Mode::Linear) {
+    line.add_linear(blender, apply_padding(position, line, grid));
+  } else {
+    line.add(blender, std::nearbyint(apply_padding(position, line, grid)), 1);
+  }
+}
+
+/// The most samples of a bin that can fall on an axis: they are over half a pixel apart.
+std::int64_t most_samples(const RegionPooling& pooling, std::int64_t length) {
+  return pooling.samples > 0 ? pooling.samples : 2 * length + 8;
+}
+
+void add_aligned_bin(Blender& blender, const Line& line, double start, double size,
+                     const RegionPooling& pooling) {
+  const bool is_adaptive = pooling.samples <= 0;
+  const double count = is_adaptive ? std::ceil(size) : static_cast<double>(pooling.samples);
+  const double step = size / count;
+  // The samples that lie far outside are never visited, however large the region is.
+  const double first = is_adaptive ? std::max(std::floor((-1 - start) / step) - 1, 0.0) : 0;
+  double inside = 0;
+  for (std::int64_t taken = 0; taken < most_samples(pooling, line.length); ++taken) {
+    const double sample = first + static_cast<double>(taken);
+    if (!(sample < count)) break;
+    const double position = start + (sample + 0.5) * step;
+    if (!(position >= -1 && position <= line.last() + 1)) continue;
+    line.add_linear(blender, std::max(std::min(position, line.last()), 0.0),
+                    pooling.takes_maximum ? 1 : 1 / count);
+    inside += position < line.last() ? 1 : 0;
+  }
+  // A maximum also sees the zeros beyond the last pixel.
+  if (pooling.takes_maximum && inside < count) line.add(blender, 0, 0);
+}
+
+/// Lists the taps along one axis for a bin of the region between two corners.
+void add_bin(Blender& blender, const Line& line, double low, double high, std::int64_t bin,
+             std::int64_t bins, const RegionPooling& pooling) {
+  // Sizes are rounded to float32 as in ONNX's reference, since they are then rounded up.
+  const auto scaled = [&](double corner) { return static_cast<float>(corner * pooling.scale); };
+  if (pooling.is_quantized) {
+    const float start = std::round(scaled(low));
+    const float size = std::max(std::round(scaled(high)) - start + 1, 1.0F) / bins;
+    const double first = std::max(start + std::floor(size * bin), 0.0F);
+    const double end = std::min<double>(start + std::ceil(size * (bin + 1)), line.last() + 1);
+    for (double pixel = first; pixel < end; ++pixel) line.add(blender, pixel, 1);
+    return;
+  }
+  const float shift = pooling.shifts_half_pixel ? 0.5F : 0;
+  const float start = scaled(low) - shift;
+  const float extent = scaled(high) - shift - start;
+  const double size = (pooling.shifts_half_pixel ? extent : std::max(extent, 1.0F)) / bins;
+  add_aligned_bin(blender, line, start + size * static_cast<double>(bin), size, pooling);
+}
+
+}  // namespace
+
+double cubic_weight(double distance, double a) {
+  const double x = std::abs(distance);
+  if (x <= 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? a * (((x - 5) * x + 8) * x - 4) : 0;
+}
+
+Kernel prepare_axis_filter(DType type, AxisSplit shape, std::int64_t outputs, std::int64_t taps) {
+  const BlendFunction blend = choose_blend(type, shape.inner);
+  const std::int64_t row_bytes = shape.inner * static_cast<std::int64_t>(dtype_size(type));
+  const std::int64_t rows = shape.outer * outputs;
+  const std::int64_t per_task = divide_up(divide_up(kTaskElements, taps), shape.inner + 4);
+  const std::int64_t tasks = divide_up(rows, per_task);
+  const auto run = [=](const Operands& operands) {
+    parallel_for(tasks, [&](std::int64_t task) {
+      const std::int64_t end = std::min(rows, (task + 1) * per_task);
+      for (std::int64_t row = task * per_task; row < end;) {
+        const std::int64_t position = row % outputs;
+        const std::int64_t count = std::min(end - row, outputs - position);
+        blend({operands.input<Tap>(1) + position * taps, taps, count, shape.inner,
+               operands.input<std::byte>(0) + row / outputs * shape.length * row_bytes, nullptr,
+               operands.output<std::byte>(0) + row * row_bytes});
+        row += count;
+      }
+    });
+  };
+  return {.name = "axis-filter",
+          .run = run,
+          .flops = 2 * static_cast<double>(taps) * static_cast<double>(rows * shape.inner),
+          .bytes = static_cast<double>((rows + shape.outer * shape.length) * row_bytes),
+          .tasks = tasks};
+}
+
+Kernel prepare_overlap_add(const Images& images, const std::vector<WindowAxis>& window) {
+  // A tap reaches the pixels whose place, modulo the stride, is its phase.
+  struct Reach {
+    std::int64_t phase;
+    std::int64_t lag;
+    std::int64_t offset;
+  };
+  Extents shape = {images.batch};
+  for (const WindowAxis& axis : window) shape.push_back(axis.output);
+  for (const WindowAxis& axis : window) shape.push_back(axis.kernel);
+  shape.push_back(images.channels);
+  const Extents strides = dense_strides(shape);
+
+  Rows rows{.type = images.type,
+            .count = images.batch * element_count(images.extents),
+            .length = images.channels,
+            .capacity = 1,
+            .has_bias = true};
+  std::vector<std::vector<Reach>> reaches;
+  for (const WindowAxis& axis : window) {
+    const std::int64_t tap_stride = strides[1 + window.size() + reaches.size()];
+    // Empty filters may have any length, and nothing else has been put to the memory limit yet.
+    MemoryCharge().add(axis.kernel, sizeof(Reach));
+    std::vector<Reach>& own = reaches.emplace_back();
+    for (std::int64_t tap = 0; tap < axis.kernel; ++tap) {
+      const std::int64_t place = tap * axis.dilation;
+      own.push_back({place % axis.stride, place / axis.stride, tap * tap_stride});
+    }
+    std::ranges::stable_sort(own, {}, &Reach::phase);
+    rows.capacity += axis.kernel;
+  }
+  return blend_rows("overlap-add", rows, [=](const Operands&, std::int64_t row, Blender& blender) {
+    for (std::size_t index = window.size(); index-- > 0;) {
+      const WindowAxis& axis = window[index];
+      const std::int64_t place = row % axis.input + axis.pad_begin;
+      const std::int64_t latest = place / axis.stride;
+      row /= axis.input;
+      for (const Reach& reach :
+           std::ranges::equal_range(reaches[index], place % axis.stride, {}, &Reach::phase)) {
+        const std::int64_t position = latest - reach.lag;
+        if (position < 0 || position >= axis.output) continue;
+        blender.add(position * strides[1 + index] + reach.offset);
+      }
+      blender.end_axis();
+    }
+    blender.add(row * strides[0]);
+    blender.end_axis();
+  });
+}
+
+Kernel prepare_grid_sample(const Images& images, const GridSampling& grid) {
+  const Extents strides = image_strides(images);
+  const std::int64_t axes = std::ssize(images.extents);
+  const auto convert = images.type == DType::Float32 ? to_pixels<float> : to_pixels<double>;
+  const auto list_taps = [=](const Operands& operands, std::int64_t row, Blender& blender) {
+    blender.add(row / grid.points * strides[0]);
+    blender.end_axis();
+    for (std::int64_t axis = 0; axis < axes; ++axis) {
+      const Line line{images.extents[axis], strides[1 + axis]};
+      const double coordinate = operands.input<double>(1)[(row + 1) * axes - 1 - axis];
+      const double position = convert(coordinate, line, grid.aligns_corners);
+      add_grid_taps(blender, std::clamp(position, -kFar, kFar), line, grid);
+      blender.end_axis();
+    }
+  };
+  return blend_rows("grid-sample",
+                    {images.type, images.batch * grid.points, images.channels, 1 + 4 * axes},
+                    list_taps);
+}
+
+Kernel prepare_region_pooling(const Images& images, const RegionPooling& pooling) {
+  const Extents strides = image_strides(images);
+  const auto list_taps = [=](const Operands& operands, std::int64_t row, Blender& blender) {
+    const std::array bins = {row / pooling.bins[1] % pooling.bins[0], row % pooling.bins[1]};
+    const std::int64_t region = row / (pooling.bins[0] * pooling.bins[1]);
+    const std::int64_t image = operands.input<std::int64_t>(2)[region];
+    if (image < 0 || image >= images.batch) {
+      fail(ErrorKind::RunFailed, "region {} is in image {} of {}", region, image, images.batch);
+    }
+    blender.add(image * strides[0]);
+    blender.end_axis();
+    const double* corners = operands.input<double>(1) + 4 * region;
+    for (const int axis : {0, 1}) {
+      add_bin(blender, {images.extents[axis], strides[1 + axis]}, corners[1 - axis],
+              corners[3 - axis], bins[axis], pooling.bins[axis], pooling);
+      blender.end_axis();
+    }
+  };
+  const std::int64_t samples = most_samples(pooling, std::ranges::max(images.extents));
+  return blend_rows("region-pooling",
+                    {images.type, pooling.regions * pooling.bins[0] * pooling.bins[1],
+                     images.channels, 3 + 4 * samples, pooling.takes_maximum},
+                    list_taps);
+}
+
+Kernel prepare_deformed_windows(const Images& images, const std::vector<WindowAxis>& window,
+                                std::int64_t groups) {
+  const Extents strides = image_strides(images);
+  const std::int64_t axes = std::ssize(window);
+  const std::int64_t channels = images.channels / groups;
+  const Window geometry(images.batch, window);
+  const std::int64_t taps = geometry.taps();
+  const auto list_taps = [=](const Operands& operands, std::int64_t row, Blender& blender) {
+    const std::int64_t group = row % groups;
+    std::int64_t tap = row / groups % taps;
+    std::int64_t pixel = row / groups / taps;
+    const std::int64_t entry = (pixel * groups + group) * taps + tap;
+    for (std::int64_t index = axes; index-- > 0;) {
+      const WindowAxis& axis = window[index];
+      const auto regular = static_cast<double>(window_start(axis, pixel % axis.output) +
+                                               tap % axis.kernel * axis.dilation);
+      const Line line{axis.input, strides[1 + index]};
+      line.add_linear(blender, regular + operands.input<double>(1)[entry * axes + index]);
+      blender.end_axis();
+      pixel /= axis.output;
+      tap /= axis.kernel;
+    }
+    const auto* mask = operands.input<double>(2);
+    blender.add(pixel * strides[0] + group * channels, mask != nullptr ? mask[entry] : 1);
+    blender.end_axis();
+  };
+  return blend_rows("deformed-windows",
+                    {images.type, geometry.output_pixels() * taps * groups, channels, 1 + 2 * axes},
+                    list_taps);
+}
+
+}  // namespace minirt::cpu

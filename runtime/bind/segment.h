@@ -1,0 +1,80 @@
+#pragma once
+
+#include <any>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "minirt/inspect.h"
+#include "runtime/bind/cache_room.h"
+#include "runtime/bind/implementation.h"
+#include "runtime/bind/placement.h"
+#include "runtime/bind/plan.h"
+
+namespace minirt {
+
+/// A node, ready to be bound or run.
+struct CompiledNode {
+  const Node* node;
+  const Implementation* implementation;
+  std::any state = {};
+  /// It computes from shapes what a later shape depends on, so it runs at bind.
+  bool runs_at_bind = false;
+};
+
+/// Whether the elements of a node's input must be known when it is bound.
+bool is_read_at_bind(const CompiledNode& compiled, std::size_t input);
+
+/// Nodes whose shapes all follow from the shapes of their inputs and the elements of a few.
+class Segment {
+ public:
+  struct Input {
+    const Value* value;
+    /// Its elements are read at bind, and so are part of a plan's key.
+    bool is_keyed = false;
+  };
+
+  /// The nodes are in dataflow order. `outputs` are the values that are read after the segment.
+  Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outputs, Placement* device);
+
+  const std::vector<Input>& inputs() const { return inputs_; }
+  const std::vector<const Value*>& outputs() const { return outputs_; }
+
+  /// Writes all about the inputs that a plan depends on.
+  void write_key(std::span<const Tensor* const> inputs, CacheRooms rooms, std::string& key) const;
+  /// The plan for that key, from a bounded cache.
+  std::shared_ptr<const Plan> plan_for(const std::string& key,
+                                       std::span<const Tensor* const> inputs, CacheRooms rooms,
+                                       int threads) const;
+  /// Makes a new plan, and describes it if asked to.
+  Plan bind(std::span<const Tensor* const> inputs, CacheRooms rooms, int threads,
+            PlannedSegment* description = nullptr) const;
+
+ private:
+  std::vector<CompiledNode> nodes_;
+  std::vector<Input> inputs_;
+  std::vector<const Value*> outputs_;
+  Placement* device_;
+  std::vector<const Value*> constants_;
+  /// Numbers all the values that the segment touches.
+  std::unordered_map<const Value*, std::size_t> local_indices_;
+
+  struct Cache {
+    using Entry = std::pair<std::string, std::shared_ptr<const Plan>>;
+
+    std::mutex mutex;
+    /// The most recently used first.
+    std::list<Entry> entries;
+    std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key;
+  };
+  mutable Cache cache_;
+};
+
+/// The outputs of a node whose inputs are all constants. Empty if that takes a whole run.
+std::vector<Tensor> evaluate_node(const Node& node);
+
+}  // namespace minirt

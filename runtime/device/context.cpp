@@ -1,0 +1,67 @@
+#include "runtime/device/context.h"
+
+#include "core/log.h"
+#include "kernels/cpu/common/parallel.h"
+#include "kernels/cpu/prepare.h"
+#include "runtime/bind/view.h"
+
+namespace minirt {
+namespace {
+
+Tensor with_channels_last(const Tensor& tensor) {
+  const Extents order = channels_last(tensor.shape().size());
+  Tensor result = Tensor::uninitialized(tensor.dtype(), permuted(tensor.shape(), order));
+  const Kernel kernel = cpu::prepare(CopyProblem{tensor.dtype(), tensor.dtype(), result.shape(),
+                                                 permuted(dense_strides(tensor.shape()), order),
+                                                 dense_strides(result.shape())});
+  const void* source = tensor.raw_data();
+  void* target = result.mutable_raw_data();
+  // Not on the team: a thread that waits for it might take up other work while it holds the lock.
+  cpu::Team(1).run([&] { kernel.run({&source, &target}); });
+  return result;
+}
+
+}  // namespace
+
+Tensor DeviceContext::allocate(DType dtype, const Shape& shape) const {
+  const std::shared_ptr<std::byte> memory = device_->allocate(byte_count(dtype, shape));
+  return Tensor::view(dtype, static_cast<void*>(memory.get()), shape, memory);
+}
+
+void DeviceContext::copy(const Tensor& source, Tensor& target, std::optional<void*> stream) {
+  const std::scoped_lock lock(mutex_);
+  queue_->run([&] {
+    if (stream) queue_->follow(*stream);
+    if (source.size() == 0) return;
+    queue_->copy(target.mutable_raw_data(), source.raw_data(), source.byte_size());
+  });
+}
+
+Tensor DeviceContext::resident(const Tensor& constant, Layout layout) {
+  const std::scoped_lock lock(mutex_);
+  if (uploads_.size() >= next_sweep_) {
+    std::erase_if(uploads_, [](const auto& entry) { return entry.second.expired(); });
+    next_sweep_ = 2 * uploads_.size() + 16;
+  }
+  auto& known = uploads_[{constant.raw_data(), constant.dtype(), constant.shape(), layout}];
+  std::shared_ptr<const Upload> upload = known.lock();
+  if (upload == nullptr) {
+    const Tensor source = layout == Layout::AsItIs ? constant : with_channels_last(constant);
+    Tensor target = allocate(source.dtype(), source.shape());
+    copy(source, target);
+    known = upload = std::make_shared<const Upload>(Upload{constant, target});
+  }
+  return Tensor::view(constant.dtype(), upload->on_device.raw_data(), upload->on_device.shape(),
+                      upload);
+}
+
+void DeviceContext::note_runs_on_cpu(const Node& node) {
+  const std::scoped_lock lock(mutex_);
+  if (!noted_operators_.insert(node.op).second) return;
+  log_message(LogLevel::Warning,
+              "{} (first at the node '{}') has no CUDA kernel for its operands, so it runs on the "
+              "CPU, with copies at the border",
+              node.op, node.name);
+}
+
+}  // namespace minirt

@@ -1,0 +1,16 @@
+#include "runtime/ops/window.h"
+#include "graph/ops/window.h"
+
+namespace minirt {
+
+std::vector<WindowAxis> window_over(const View& x, const Extents& kernel,
+                                    const Attributes& attributes) {
+  std::vector<WindowAxis> window;
+  for (const SlidingAxis& axis : sliding_window(attributes, to_dims(x.shape), kernel)) {
+    window.push_back({x.shape[2 + window.size()], axis.output.value(), axis.kernel, axis.stride,
+                      axis.dilation, axis.pad_begin.value(), axis.pad_end.value()});
+  }
+  return window;
+}
+
+}  // namespace minirt

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/bind/binder.h"
+
+namespace minirt {
+
+/// The window of a convolution or a pool over `x`.
+std::vector<WindowAxis> window_over(const View& x, const Extents& kernel,
+                                    const Attributes& attributes);
+
+}  // namespace minirt

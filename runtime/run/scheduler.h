@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/bind/plan.h"
+#include "runtime/run/run_state.h"
+
+namespace minirt {
+
+/// Runs a plan's steps. `bases` are the addresses that its locations count from.
+void execute(const Plan& plan, const std::uintptr_t* bases, RunState& run);
+
+}  // namespace minirt
