@@ -50,6 +50,7 @@ View convolve(Operations& operations, const View& x, const View& filters, const 
 
   ConvProblem problem{dtype,  x.shape[0], x.shape[1],    filters.shape[0],
                       groups, window,     options.packed};
+  problem.may_use_winograd = options.may_use_winograd;
   std::vector<View> operands = {
       operations.arranged(x, order, dtype),
       options.packed ? View{} : operations.dense(filters, dtype),

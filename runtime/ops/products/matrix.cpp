@@ -62,7 +62,8 @@ ProductOptions product_options(const Binder& binder, std::size_t first_epilogue_
   const Packed* packed = binder.state<Packed>();
   return {packed != nullptr ? *packed : nullptr,
           std::get_if<MapProgram>(binder.attributes().find("epilogue")),
-          binder.inputs(first_epilogue_input), binder.attributes().get_or("alpha", 1.0F)};
+          binder.inputs(first_epilogue_input), binder.attributes().get_or("alpha", 1.0F),
+          binder.attributes().flag("winograd")};
 }
 
 View swap_last_axes(const View& view) {

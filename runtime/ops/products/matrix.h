@@ -18,6 +18,7 @@ struct ProductOptions {
   const MapProgram* epilogue = nullptr;
   std::vector<View> epilogue_inputs = {};
   float alpha = 1;
+  bool may_use_winograd = false;
 };
 
 /// The epilogue as the kernel takes it, which adds its inputs to `operands`. `order` lays the

@@ -1,0 +1,104 @@
+#pragma once
+
+// Matrix products and convolutions, in the terms of problems.h.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/extents.h"
+#include "core/map_program.h"
+#include "minirt/dtype.h"
+
+namespace minirt {
+
+/// Constant weights in the layout that a device's kernels read fastest.
+class PackedWeights {
+ public:
+  virtual ~PackedWeights() = default;
+};
+
+/// Elementwise work on a float32 matrix result while it is still in cache. The program's first
+/// input is that result, and its others follow the kernel's own inputs. Its result is float32.
+struct Epilogue {
+  /// The stride of the columns is 0 or 1.
+  struct Strides {
+    std::int64_t row;
+    std::int64_t column;
+  };
+
+  MapProgram program;
+  /// For each of the other inputs. Rows are counted through all batches.
+  std::vector<Strides> strides;
+};
+
+/// A batch of matrices. A batch stride of 0 broadcasts.
+struct MatrixStrides {
+  Extents batch;
+  std::int64_t row = 0;
+  std::int64_t column = 0;
+};
+
+/// A constant float32 right-hand side, to be packed.
+struct GemmWeights {
+  const float* data;
+  std::int64_t k;
+  std::int64_t n;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+/// c = alpha * a * b, with a of m x k and b of k x n, for float32, float64, and 32- and 64-bit
+/// integers. Inputs: a, b (null if packed), then the epilogue's. Outputs: c.
+struct GemmProblem {
+  DType type;
+  Extents batch;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  MatrixStrides a;
+  MatrixStrides b;
+  float alpha = 1;
+  /// One matrix for all batches, in place of b.
+  std::shared_ptr<const PackedWeights> packed_b = {};
+  std::optional<Epilogue> epilogue = {};
+};
+
+/// How a window slides along one spatial axis.
+struct WindowAxis {
+  std::int64_t input;
+  std::int64_t output;
+  std::int64_t kernel;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t pad_begin = 0;
+  /// With ceil_mode, a pool's last window may reach beyond this.
+  std::int64_t pad_end = 0;
+};
+
+/// Constant float32 filters in ONNX's layout (outputs, inputs / groups, kernel...), to be packed.
+struct ConvWeights {
+  const float* data;
+  Extents shape;
+  std::int64_t groups;
+};
+
+/// A convolution over any number of spatial axes, with x and y channels-last, for float32 and
+/// float64. To the epilogue, rows are pixels and columns are channels.
+/// Inputs: x, filters in ONNX's layout (null if packed), bias (or null), then the epilogue's.
+/// Outputs: y.
+struct ConvProblem {
+  DType type;
+  std::int64_t batch;
+  std::int64_t input_channels;
+  std::int64_t output_channels;
+  std::int64_t groups;
+  std::vector<WindowAxis> window;
+  std::shared_ptr<const PackedWeights> packed_filters = {};
+  std::optional<Epilogue> epilogue = {};
+  /// Whether the optimizer has found the filters fit for Winograd's method.
+  bool may_use_winograd = false;
+};
+
+}  // namespace minirt
