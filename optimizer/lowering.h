@@ -25,6 +25,7 @@ void add_basic_lowerings(LoweringTable& table);
 void add_classical_lowerings(LoweringTable& table);
 void add_microsoft_attention_lowerings(LoweringTable& table);
 void add_microsoft_lowerings(LoweringTable& table);
+void add_microsoft_block_lowerings(LoweringTable& table);
 void add_microsoft_quantized_lowerings(LoweringTable& table);
 void add_quantization_lowerings(LoweringTable& table);
 void add_recurrent_lowerings(LoweringTable& table);
