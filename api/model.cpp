@@ -3,6 +3,7 @@
 #include <new>
 
 #include "api/model_impl.h"
+#include "core/float_mode.h"
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/os.h"

@@ -1,33 +1,24 @@
 #include "core/os.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cfenv>
 #include <cmath>
 #include <cstdint>
 #include <fstream>
 #include <string>
-#include <system_error>
 #include <vector>
 
 #include "core/format.h"
-#include "core/limits.h"
 
 namespace minirt::os {
 namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
-
-[[noreturn]] void throw_system_error(int code) {
-  throw std::system_error(code, std::generic_category());
-}
 
 /// The folders of this process's cgroups and of all their ancestors, whose limits apply too.
 std::vector<std::filesystem::path> cgroup_folders(const std::filesystem::path& root) {
@@ -59,42 +50,7 @@ std::size_t page_size() {
   return sysconf(_SC_PAGESIZE);
 }
 
-#if defined(__x86_64__)
-constexpr std::size_t kKernelFloatMode = 0x9fc0;  // MXCSR: all traps masked, FTZ and DAZ.
-
-std::size_t exchange_float_mode(std::size_t mode) {
-  const unsigned before = __builtin_ia32_stmxcsr();
-  __builtin_ia32_ldmxcsr(mode);
-  return before;
-}
-#elif defined(__aarch64__)
-constexpr std::size_t kKernelFloatMode = 1 << 24;  // FPCR: FZ.
-
-std::size_t exchange_float_mode(std::size_t mode) {
-  std::size_t before = 0;
-  asm volatile("mrs %0, fpcr\n msr fpcr, %1" : "=&r"(before) : "r"(mode));
-  return before;
-}
-#endif
-
 }  // namespace
-
-FloatModeScope::FloatModeScope() : outer_(exchange_float_mode(kKernelFloatMode)) {}
-
-FloatModeScope::~FloatModeScope() {
-  exchange_float_mode(outer_);
-}
-
-PlainNumbersScope::PlainNumbersScope() : outer_rounding_(std::fegetround()) {
-  static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
-  outer_locale_ = uselocale(plain);
-  std::fesetround(FE_TONEAREST);
-}
-
-PlainNumbersScope::~PlainNumbersScope() {
-  std::fesetround(outer_rounding_);
-  uselocale(outer_locale_);
-}
 
 int usable_cores(const std::filesystem::path& root) {
   cpu_set_t mask;
@@ -180,79 +136,6 @@ void* find_in_module(const char* file, const char* symbol) {
   void* const address = module != nullptr ? dlsym(module, symbol) : nullptr;
   if (address == nullptr) fail(ErrorKind::DeviceUnavailable, "{}", dlerror());
   return address;
-}
-
-MappedFile::MappedFile(const std::filesystem::path& path) {
-  const std::size_t size = std::filesystem::file_size(path);  // Refuses folders and pipes too.
-  descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor_ < 0) throw_system_error(errno);
-  if (size == 0) return;
-  void* mapping = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
-  if (mapping == MAP_FAILED) {
-    const int code = errno;
-    close(descriptor_);
-    throw_system_error(code);
-  }
-  bytes_ = {static_cast<const std::byte*>(mapping), size};
-}
-
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
-  close(descriptor_);
-}
-
-void MappedFile::read(std::size_t offset, std::span<std::byte> target) const {
-  // Reading a few bytes of the mapping brings in up to megabytes around them. Give those back.
-  const std::size_t into_page = offset % page_size();
-  if (offset + target.size() <= bytes_.size() && !target.empty()) {
-    madvise(const_cast<std::byte*>(bytes_.data()) + offset - into_page, into_page + target.size(),
-            MADV_DONTNEED);
-  }
-  while (!target.empty()) {
-    check_interrupt();
-    const std::size_t length = std::min(target.size(), 8 * kHugePage);
-    const ssize_t count = pread(descriptor_, target.data(), length, static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) throw_system_error(count < 0 ? errno : ENODATA);
-    target = target.subspan(count);
-    offset += count;
-  }
-}
-
-AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
-  struct stat earlier = {};
-  const bool exists = stat(path.c_str(), &earlier) == 0;
-  if (exists && !S_ISREG(earlier.st_mode)) {
-    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-    if (descriptor_ < 0) throw_system_error(errno);
-    return;
-  }
-  for (int attempt = 0; descriptor_ < 0; ++attempt) {
-    temporary_ = path.string() + ".part" + std::to_string(attempt);
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor_ < 0 && errno != EEXIST) throw_system_error(errno);
-  }
-  if (exists) fchmod(descriptor_, earlier.st_mode & ACCESSPERMS);
-}
-
-AtomicFile::~AtomicFile() {
-  close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-void AtomicFile::write(std::string_view bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) throw_system_error(errno);
-    bytes.remove_prefix(std::max<ssize_t>(count, 0));
-  }
-}
-
-void AtomicFile::commit() {
-  if (temporary_.empty()) return;
-  if (fsync(descriptor_) != 0) throw_system_error(errno);
-  std::filesystem::rename(temporary_, path_);
-  temporary_.clear();
 }
 
 }  // namespace minirt::os

@@ -13,7 +13,7 @@
 #include <span>
 #include <string>
 
-#include "core/os.h"
+#include "core/os_files.h"
 #include "graph/graph.h"
 
 namespace minirt {
