@@ -5,7 +5,7 @@ from __future__ import annotations
 import subprocess
 import sys
 
-# Modules of this folder, each with a --help of its own.
+# Modules of this folder, each with a --help of its own. `compare` runs only when it is named.
 BENCHMARKS = ["models", "workloads", "operators", "sweep"]
 
 

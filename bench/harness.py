@@ -105,19 +105,26 @@ def check(case: Case, settings: Settings, expected: Mapping[str, NDArray[Any]]) 
     run_json([settings.minirt, case.model, "--input", case.inputs, *comparison, "--json"])
 
 
-def measure(
+def take_turns(
     case: Case, contenders: Mapping[str, Contender], settings: Settings
-) -> dict[str, Figures]:
-    """Let the contenders take turns, and return the median of each one's figures."""
+) -> dict[str, list[Figures]]:
+    """Return each contender's figures in each round. The order is reversed between rounds."""
     rounds: dict[str, list[Figures]] = {name: [] for name in contenders}
     order = list(contenders)
     for _ in range(settings.rounds):
         for name in order:
             rounds[name].append(contenders[name](case, settings))
         order.reverse()
+    return rounds
+
+
+def measure(
+    case: Case, contenders: Mapping[str, Contender], settings: Settings
+) -> dict[str, Figures]:
+    """Let the contenders take turns, and return the median of each one's figures."""
     return {
         name: {key: statistics.median(figures[key] for figures in taken) for key in taken[0]}
-        for name, taken in rounds.items()
+        for name, taken in take_turns(case, contenders, settings).items()
     }
 
 

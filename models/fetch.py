@@ -1,12 +1,14 @@
 """Obtain real models by name from Hugging Face, exporting them to ONNX where needed.
 
-Each lands in models/downloads/NAME.onnx. Downloads need huggingface_hub; exports also need
-PyTorch, timm, transformers and onnxscript. `make models MODELS="NAME..."` sets those up.
+Each lands as NAME.onnx in models/downloads, or in $MINIRT_MODELS_DIR. Downloads need
+huggingface_hub; exports also need PyTorch, timm, transformers and onnxscript.
+`make models ARGS="NAME..."` sets those up.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -17,7 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-DOWNLOADS = Path(__file__).parent / "downloads"
+DOWNLOADS = Path(os.environ.get("MINIRT_MODELS_DIR") or Path(__file__).parent / "downloads")
 TEXT_AXES = {0: "batch", 1: "length"}
 BATCH_AXIS = {0: "batch"}
 
@@ -342,7 +344,7 @@ def obtain(name: str) -> Path:
     path = DOWNLOADS / f"{name}.onnx"
     if not path.exists():
         print(f"Obtaining {name}", file=sys.stderr)
-        DOWNLOADS.mkdir(exist_ok=True)
+        DOWNLOADS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=DOWNLOADS) as folder:
             MODELS[name](unfinished := Path(folder) / path.name)
             unfinished.replace(path)
