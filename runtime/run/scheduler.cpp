@@ -55,6 +55,7 @@ void run_side_by_side(const Plan& plan, const std::uintptr_t* bases, RunState& r
           next = successor;
         }
       }
+      if (next && cpu::is_turn_over()) return spawn(*next);
     }
   };
   cpu::run_task_graph(start_sources, follow_chain);

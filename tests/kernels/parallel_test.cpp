@@ -1,8 +1,12 @@
 #include "kernels/cpu/common/parallel.h"
 
 #include <gtest/gtest.h>
+#include <hwy/targets.h>
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/task_arena.h>
 
 #include <atomic>
+#include <semaphore>
 #include <thread>
 #include <vector>
 
@@ -68,6 +72,81 @@ TEST(Parallel, ATaskGraphRunsWhatItsTasksSpawn) {
   };
   Team(2).run([&] { run_task_graph([](Spawn spawn) { spawn(8); }, split); });
   EXPECT_EQ(leaves, 256);
+}
+
+/// A pool with one worker, which a run takes before the host has a task for it. The run goes on
+/// until that task has been done and the worker is back, so a worker that is kept fails the test.
+class OneWorker : public ::testing::Test {
+ protected:
+  void work_a_little() {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    if (std::this_thread::get_id() == caller_) return;
+    if (host_is_served_) is_back_ = true;
+    if (!host_has_asked_.exchange(true)) asked_.release();
+  }
+
+  bool is_over() const { return is_back_ || std::chrono::steady_clock::now() > patience_; }
+
+  void expect_shared(tbb::task_arena& hosts_arena, FunctionRef<void()> run) {
+    const std::jthread host([&] {
+      if (asked_.try_acquire_until(patience_)) hosts_arena.enqueue([&] { host_is_served_ = true; });
+    });
+    run();
+    EXPECT_TRUE(is_back_);
+    while (host_has_asked_ && !host_is_served_) std::this_thread::yield();
+  }
+
+  void long_loop() {
+    parallel_for(1'000'000, [&](std::int64_t) {
+      if (!is_over()) work_a_little();
+    });
+  }
+
+  const tbb::global_control pool_{tbb::global_control::max_allowed_parallelism, 2};
+  tbb::task_arena host_arena_{2};
+
+ private:
+  const std::thread::id caller_ = std::this_thread::get_id();
+  const std::chrono::steady_clock::time_point patience_ =
+      std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  std::binary_semaphore asked_{0};
+  std::atomic<bool> host_has_asked_ = false;
+  std::atomic<bool> host_is_served_ = false;
+  std::atomic<bool> is_back_ = false;
+};
+
+TEST_F(OneWorker, ServesTheHostAmidOneLongLoop) {
+  expect_shared(host_arena_, [&] { Team(2).run([&] { long_loop(); }); });
+}
+
+TEST_F(OneWorker, ServesTheHostAmidManyShortLoops) {
+  expect_shared(host_arena_, [&] {
+    Team(2).run([&] {
+      while (!is_over()) parallel_for(2, [&](std::int64_t) { work_a_little(); });
+    });
+  });
+}
+
+TEST_F(OneWorker, ServesTheHostAmidATaskGraph) {
+  const auto chain = [&](std::int32_t task, Spawn spawn) {
+    while (!is_over() && !is_turn_over()) work_a_little();
+    if (!is_over()) spawn(task);
+  };
+  const auto start = [](Spawn spawn) {
+    spawn(0);
+    spawn(1);
+  };
+  expect_shared(host_arena_, [&] { Team(2).run([&] { run_task_graph(start, chain); }); });
+}
+
+TEST_F(OneWorker, ServesTheHostInTheArenaThatARunBorrows) {
+  expect_shared(host_arena_,
+                [&] { host_arena_.execute([&] { Team(0).run([&] { long_loop(); }); }); });
+}
+
+TEST(Parallel, TheInstructionSetIsChosenBeforeAnyKernelIsPrepared) {
+  hwy::GetChosenTarget().DeInit();
+  Team(1).run([] { EXPECT_TRUE(hwy::GetChosenTarget().IsInitialized()); });
 }
 
 }  // namespace

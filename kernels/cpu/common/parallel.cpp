@@ -1,6 +1,7 @@
 #include "kernels/cpu/common/parallel.h"
 
 #include <hwy/cache_control.h>
+#include <hwy/targets.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_group.h>
@@ -12,9 +13,13 @@
 #include <exception>
 #include <optional>
 #include <thread>
+#include <tuple>
 #include <utility>
+#include <vector>
 
+#include "core/fork.h"
 #include "core/limits.h"
+#include "core/log.h"
 #include "core/memory.h"
 #include "core/os.h"
 
@@ -22,13 +27,42 @@ namespace minirt::cpu {
 
 struct Team::State {
   int threads = 1;
-  /// Absent for a team that borrows its caller's.
+  bool borrows_arena = false;
+  /// Absent for a team of one, and for one that borrows its caller's.
   std::optional<tbb::task_arena> arena;
 };
 
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr std::int64_t kMostShares = 32;
+/// How long a worker stays with us before oneTBB gets the chance to send it elsewhere.
+constexpr std::chrono::milliseconds kTurn(2);
+
+/// The fork depth of the first process that has used oneTBB. Its children have none of the workers,
+/// and perhaps locks that those held, so they must not touch oneTBB at all.
+std::atomic<int> pool_owner = -1;
+
+bool is_pool_lost() {
+  const int owner = pool_owner.load(std::memory_order_relaxed);
+  return owner >= 0 && owner != os::fork_depth();
+}
+
+void report_lost_pool() {
+  static std::atomic<int> reported_at = 0;
+  if (!log_enabled(LogLevel::Warning)) return;
+  if (reported_at.exchange(os::fork_depth()) == os::fork_depth()) return;
+  log_message(LogLevel::Warning,
+              "this process is a fork of one that had used oneTBB's threads, so each run has one "
+              "thread; for more, fork before the first model is loaded, or start a new program");
+}
+
+/// Until this is done, HWY_DYNAMIC_POINTER gives a stub that asks the processor on every call.
+void choose_instruction_set() {
+  hwy::ChosenTarget& chosen = hwy::GetChosenTarget();
+  if (!chosen.IsInitialized()) chosen.Update(hwy::SupportedTargets());
+}
 
 class Crew;
 
@@ -37,6 +71,7 @@ struct Assignment {
   Team::State* team = nullptr;
   /// Only for the caller of a team with its own arena, while it is in no loop or task graph.
   std::optional<Crew>* standing_crew = nullptr;
+  Clock::time_point end_of_turn = Clock::time_point::max();
 };
 
 thread_local Assignment current;
@@ -68,8 +103,8 @@ int core_to_avoid() {
 void step_aside_from(int core) {
   if (os::current_core() != core || thread_index() == 0) return;
   // When all cores are busy, moving gains nothing, so it must be rare.
-  thread_local std::chrono::steady_clock::time_point next_try;
-  const auto now = std::chrono::steady_clock::now();
+  thread_local Clock::time_point next_try;
+  const auto now = Clock::now();
   if (now < next_try) return;
   next_try = now + std::chrono::milliseconds(2);
   os::leave_core();
@@ -83,7 +118,7 @@ class TaskGroup {
   void spawn(Work work) {
     group_.run([this, work] {
       step_aside_from(core_);
-      const AssignmentScope assignment({team_});
+      const AssignmentScope assignment({team_, nullptr, Clock::now() + kTurn});
       const LimitScope limits(limits_);
       work();
     });
@@ -140,8 +175,9 @@ class Loop {
     }
   }
 
-  /// Does tasks until none is left to claim, or one has failed.
-  void take_part() noexcept {
+  /// Does tasks until none is left to claim, one has failed, or `goes_on` says no after one.
+  template <typename GoesOn>
+  void take_part(GoesOn goes_on) noexcept {
     try {
       step_aside_from(core_);
       const LimitScope limits(limits_);
@@ -151,6 +187,7 @@ class Loop {
         for (std::int64_t task = 0; !has_failed_ && (task = share.take(distance == 0)) >= 0;) {
           body_(task);
           check_interrupt();
+          if (!goes_on()) return;
         }
       }
     } catch (...) {
@@ -195,24 +232,37 @@ class Crew {
   void run(Loop& loop, std::int64_t helpers) {
     loop_ = &loop;
     open_ticket_ = ++last_ticket_;
-    // The loop must outlive its helpers' part in it, also if they cannot all be sent for.
-    try {
-      if (hired_ < helpers) in_arena([&] { hire(helpers - hired_); });
-    } catch (const std::bad_alloc&) {
-      is_dismissed_ = true;
+    if (const std::int64_t missing = helpers - hired_; missing > 0) {
+      hired_ += missing;
+      send_for(missing);
     }
-    loop.take_part();
+    loop.take_part([&] {
+      if (vacancies_.load(std::memory_order_relaxed) > 0) send_for(vacancies_.exchange(0));
+      return true;
+    });
     open_ticket_ = 0;
     for (std::int64_t round = 0; working_ != 0; ++round) wait_a_moment(round);
     loop.rethrow_any_error();
   }
 
  private:
-  void hire(std::int64_t count) {
-    for (; count > 0; --count) {
-      ++hired_;
-      group_.spawn([this] { serve(); });
+  /// A loop must outlive its helpers' part in it, also if they cannot all be sent for.
+  void send_for(std::int64_t count) {
+    try {
+      in_arena([&] {
+        for (; count > 0; --count) group_.spawn([this] { serve(); });
+      });
+    } catch (const std::bad_alloc&) {
+      is_dismissed_ = true;
     }
+  }
+
+  /// A worker looks at its own tasks first, unless its arena must make way for another. So in ours
+  /// it can leave itself the task of coming back. In the host's, that would come before the host's
+  /// own tasks, so the caller sends for it.
+  void hand_over() {
+    if (current.team->arena) return send_for(1);
+    ++vacancies_;
   }
 
   void serve() {
@@ -221,8 +271,9 @@ class Crew {
     for (std::int64_t idle = 0; !is_dismissed_; ++idle) {
       if (const std::uint64_t ticket = open_ticket_; has_work(ticket)) {
         ++working_;
-        if (open_ticket_ == ticket) loop_->take_part();
+        if (open_ticket_ == ticket) loop_->take_part([] { return !is_turn_over(); });
         --working_;
+        if (is_turn_over()) return hand_over();
         served = ticket;
         idle = 0;
       } else if (idle < patience_) {
@@ -244,24 +295,49 @@ class Crew {
   std::atomic<std::int64_t> hired_ = 0;
   std::atomic<std::int64_t> working_ = 0;
   std::atomic<bool> is_dismissed_ = false;
+  /// Those of the hired who have left at the end of their turn, and are to be sent for again.
+  alignas(kAlignment) std::atomic<std::int64_t> vacancies_ = 0;
 };
+
+void run_tasks_here(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_t, Spawn)> body) {
+  std::vector<std::int32_t> ready;
+  const auto spawn = [&](std::int32_t task) { ready.push_back(task); };
+  start(spawn);
+  while (!ready.empty()) {
+    const std::int32_t task = ready.back();
+    ready.pop_back();
+    body(task, spawn);
+  }
+}
 
 }  // namespace
 
-Team::Team(int threads) {
+Team::Team(int threads) : state_(std::make_unique<State>()) {
+  state_->threads = threads;
+  state_->borrows_arena = threads == 0;
+  if (threads == 1 || is_pool_lost()) return;
+  pool_owner = os::fork_depth();
+  if (state_->borrows_arena) return;
   // oneTBB prints a warning if an arena asks for more threads than the process allows.
   const auto allowed = static_cast<int>(
       tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
-  state_ = std::make_unique<State>();
-  state_->threads = threads;
-  if (threads > 0) state_->arena.emplace(std::min(threads, allowed)).initialize();
+  // Between arenas of one priority, oneTBB may leave a worker where it is for as long as both have
+  // work. With a lower one, the host's tasks come first.
+  state_->arena.emplace(std::min(threads, allowed), 1, tbb::task_arena::priority::low).initialize();
 }
 
-Team::~Team() = default;
+Team::~Team() {
+  if (state_->arena && is_pool_lost()) std::ignore = state_.release();
+}
 
 void Team::run(FunctionRef<void()> work) {
+  choose_instruction_set();
+  if (state_->threads != 1 && is_pool_lost()) {
+    report_lost_pool();
+    state_->threads = 1;
+  }
   const AssignmentScope until_the_crew_has_left({state_.get()});
-  if (state_->arena) {
+  if (!state_->borrows_arena || is_pool_lost()) {
     std::optional<Crew> crew;
     current.standing_crew = &crew;
     return work();
@@ -278,6 +354,10 @@ int team_size() {
 
 int thread_index() {
   return std::max(0, tbb::this_task_arena::current_thread_index());
+}
+
+bool is_turn_over() {
+  return Clock::now() >= current.end_of_turn;
 }
 
 void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body) {
@@ -302,6 +382,7 @@ void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body) {
 }
 
 void run_task_graph(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_t, Spawn)> body) {
+  if (team_size() == 1) return run_tasks_here(start, body);
   struct Spawner {
     TaskGroup* group;
     FunctionRef<void(std::int32_t, Spawn)> body;

@@ -11,7 +11,7 @@
 namespace minirt::cpu {
 
 /// The threads of one run. Concurrent runs each have a team, whose workers come from the one pool
-/// of the process.
+/// of the process. In the child of a fork, whose parent has used that pool, a team is one thread.
 class Team {
  public:
   explicit Team(int threads);  ///< With 0, the team is whichever task arena `run` is called in.
@@ -46,6 +46,10 @@ using Spawn = FunctionRef<void(std::int32_t)>;
 
 /// Calls `start`, and `body` for each task that either of them spawns, until none is left.
 void run_task_graph(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_t, Spawn)> body);
+
+/// Whether a task of a graph has kept its thread for so long that it should spawn the rest of its
+/// work, which lets the host's own tasks have the thread.
+bool is_turn_over();
 
 /// This thread's scratch memory, aligned to 64 bytes and bounded by cache sizes, not by the input.
 /// It is valid until the thread next calls this function or parallel_for.
