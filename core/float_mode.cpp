@@ -6,7 +6,8 @@ namespace minirt::os {
 namespace {
 
 #if defined(__x86_64__)
-constexpr std::size_t kKernelFloatMode = 0x9fc0;  // MXCSR: all traps masked, FTZ and DAZ.
+constexpr std::size_t kPlainMode = 0x1f80;  // MXCSR: all traps masked.
+constexpr std::size_t kFlushBits = 0x8040;  // FTZ and DAZ.
 
 std::size_t exchange_float_mode(std::size_t mode) {
   const unsigned before = __builtin_ia32_stmxcsr();
@@ -14,7 +15,8 @@ std::size_t exchange_float_mode(std::size_t mode) {
   return before;
 }
 #elif defined(__aarch64__)
-constexpr std::size_t kKernelFloatMode = 1 << 24;  // FPCR: FZ.
+constexpr std::size_t kPlainMode = 0;
+constexpr std::size_t kFlushBits = 1 << 24;  // FPCR: FZ.
 
 std::size_t exchange_float_mode(std::size_t mode) {
   std::size_t before = 0;
@@ -25,7 +27,8 @@ std::size_t exchange_float_mode(std::size_t mode) {
 
 }  // namespace
 
-FloatModeScope::FloatModeScope() : outer_(exchange_float_mode(kKernelFloatMode)) {}
+FloatModeScope::FloatModeScope(bool flush_denormals)
+    : outer_(exchange_float_mode(kPlainMode | (flush_denormals ? kFlushBits : 0))) {}
 
 FloatModeScope::~FloatModeScope() {
   exchange_float_mode(outer_);

@@ -7,11 +7,11 @@
 
 namespace minirt::os {
 
-/// Rounds to nearest, masks floating-point traps and flushes denormals, which can slow a kernel a
-/// hundredfold, until the scope ends.
+/// Rounds to nearest and masks floating-point traps, until the scope ends. Denormals, which some
+/// processors are very slow on, may be read and written as zero.
 class FloatModeScope {
  public:
-  FloatModeScope();
+  explicit FloatModeScope(bool flush_denormals = false);
   ~FloatModeScope();
   FloatModeScope(const FloatModeScope&) = delete;
   FloatModeScope& operator=(const FloatModeScope&) = delete;

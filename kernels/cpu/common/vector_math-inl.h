@@ -1,6 +1,9 @@
 // Float32 functions on vectors, for any kernel. Unless noted, each is accurate to a few units in
 // the last place, passes NaN on, and gives its limit at an infinity. The coefficients are weighted
 // minimax fits over the ranges named beside them.
+//
+// Some processors take a hundred cycles for each denormal that they make or read. So, given a fused
+// multiply-add, no step underflows unless the argument or the result is about as small.
 
 #if defined(MINIRT_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MINIRT_VECTOR_MATH_INL_H
@@ -19,6 +22,12 @@ namespace minirt::cpu::HWY_NAMESPACE::math {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+/// x^2 for a term that is added to one near 1, where nothing tiny can matter.
+template <class D, class V>
+HWY_INLINE V coarse_square(D d, V x) {
+  return hn::MulAdd(x, x, hn::Set(d, 0x1p-50F));
+}
+
 /// The coefficients come in rising order. Horner's scheme in x^2 halves the chain of dependent
 /// steps.
 template <class D, class V, typename... Rest>
@@ -27,9 +36,9 @@ HWY_INLINE V polynomial(D d, V x, float first, float second, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return line;
   } else if constexpr (sizeof...(rest) == 1) {
-    return hn::MulAdd(hn::Mul(x, x), hn::Set(d, rest...), line);
+    return hn::MulAdd(coarse_square(d, x), hn::Set(d, rest...), line);
   } else {
-    return hn::MulAdd(hn::Mul(x, x), polynomial(d, x, rest...), line);
+    return hn::MulAdd(coarse_square(d, x), polynomial(d, x, rest...), line);
   }
 }
 
@@ -67,11 +76,11 @@ HWY_INLINE V power_of_two(D d, V rounded) {
   return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded)));
 }
 
-/// Splits x into n * ln 2 + r. Returns r, and sets `rounded` to n + kRounder.
+/// Splits x into n * ln 2 + r. Returns r, and sets `rounded` to n + rounder.
 template <class D, class V>
-HWY_INLINE V split_exponent(D d, V x, V& rounded) {
-  rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, kRounder));
-  const V n = hn::Sub(rounded, hn::Set(d, kRounder));
+HWY_INLINE V split_exponent(D d, V x, V& rounded, float rounder = kRounder) {
+  rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, rounder));
+  const V n = hn::Sub(rounded, hn::Set(d, rounder));
   // ln 2 in two parts, the first short enough for its product to be exact.
   constexpr float kHigh = 355.0F / 512;
   constexpr auto kLow = static_cast<float>(std::numbers::ln2 - kHigh);
@@ -85,18 +94,18 @@ HWY_INLINE V split_exp(D d, V x, V& rounded) {
   // (e^r - 1 - r) / r^2, for |r| <= ln 2 / 2.
   const V rest =
       polynomial(d, r, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836661085F, 0.00138825411F);
-  return hn::MulAdd(hn::Mul(r, r), rest, r);
+  return hn::MulAdd(hn::Mul(r, rest), r, r);
 }
 
-/// e^x for x <= 88, and exactly 0 from -88 down. For softmax, in as few steps as can be.
+/// e^x for x <= 88, and exactly 0 from -87 down: never a denormal. For softmax, in few steps.
 template <class D, class V>
 HWY_INLINE V exp_flushed(D d, V x) {
   V rounded;
-  const V r = split_exponent(d, at_least(x, hn::Set(d, -88.0F)), rounded);
-  // e^r, for |r| <= ln 2 / 2.
-  return hn::Mul(
-      horner(d, r, 1.0F, 0.999999702F, 0.499991477F, 0.166676372F, 0.0418979935F, 0.00829031225F),
-      power_of_two(d, rounded));
+  const V r = split_exponent(d, at_least(x, hn::Set(d, -87.3F)), rounded, kRounder - 1);
+  // 2 e^r, for |r| <= ln 2 / 2. It is above 1, and 2^(n - 1) is normal or else 0.
+  const V doubled = horner(d, r, 2.0F, 2 * 0.999999702F, 2 * 0.499991477F, 2 * 0.166676372F,
+                           2 * 0.0418979935F, 2 * 0.00829031225F);
+  return hn::Mul(doubled, power_of_two(d, rounded));
 }
 
 /// e^x for any x, with subnormal results.
@@ -126,10 +135,10 @@ HWY_INLINE V expm1(D d, V x) {
 template <class D, class V>
 HWY_INLINE V log1p_in_range(D d, V x) {
   const V s = hn::Div(x, hn::MulAdd(x, hn::Set(d, 0.5F), hn::Set(d, 1.0F)));
-  const V square = hn::Mul(s, s);
+  const V square = coarse_square(d, s);
   const V series = polynomial(d, square, 1.0F / (3 * 4), 1.0F / (5 * 16), 1.0F / (7 * 64),
                               1.0F / (9 * 256), 1.0F / (11 * 1024), 1.0F / (13 * 4096));
-  return hn::MulAdd(hn::Mul(s, square), series, s);
+  return hn::MulAdd(hn::Mul(square, series), s, s);
 }
 
 template <class D, class V>
@@ -150,7 +159,7 @@ HWY_INLINE V log(D d, V x) {
   return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::NaN(d), result);
 }
 
-/// Exactly 0 from -88 down.
+/// Exactly 0 from -87 down.
 template <class D, class V>
 HWY_INLINE V sigmoid(D d, V x) {
   const V one = hn::Set(d, 1.0F);
@@ -195,7 +204,7 @@ HWY_INLINE V gelu(D d, V x) {
 template <class D, class V>
 HWY_INLINE V gelu_tanh(D d, V x) {
   constexpr auto kSlope = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-  const V factor = polynomial(d, hn::Mul(x, x), kSlope, kSlope * 0.044715F);
+  const V factor = polynomial(d, coarse_square(d, x), kSlope, kSlope * 0.044715F);
   return gated(d, x, sigmoid(d, hn::Mul(x, factor)));
 }
 
