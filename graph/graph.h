@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -117,6 +118,9 @@ class Graph {
 
   const std::vector<Value*>& inputs() const { return inputs_; }
   const std::vector<ValueInfo>& declared_inputs() const { return declared_inputs_; }
+  /// By name: the values of those inputs that need not be fed; see graph/defaults.h.
+  std::map<std::string, Tensor>& defaults() { return defaults_; }
+  const std::map<std::string, Tensor>& defaults() const { return defaults_; }
   std::size_t capture_count() const { return inputs_.size() - declared_inputs_.size(); }
   const std::vector<Value*>& outputs() const { return sink_.inputs; }
   const std::vector<ValueInfo>& declared_outputs() const { return declared_outputs_; }
@@ -136,6 +140,7 @@ class Graph {
   std::deque<Node> nodes_;
   std::vector<Value*> inputs_;
   std::vector<ValueInfo> declared_inputs_;
+  std::map<std::string, Tensor> defaults_;
   /// Reads the graph's outputs.
   Node sink_;
   std::vector<ValueInfo> declared_outputs_;

@@ -1,5 +1,8 @@
 #include "graph/value_type.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/format.h"
 
 namespace minirt {
@@ -50,6 +53,17 @@ ValueInfo ValueType::to_info(std::string name) const {
 std::string ValueType::text() const {
   if (!shape || !is_tensor()) return type_text(to_info({}));
   return format("{} {}", dtype, dims_text(*shape));
+}
+
+bool likely_same_shape(const ValueType& left, const ValueType& right) {
+  const auto arbitrary_extent = [](const std::string& name) {
+    if (name.empty()) return std::nan("");
+    return static_cast<double>(1000 + std::hash<std::string>()(name) % 100'000);
+  };
+  const auto likely_equal = [&](const Dim& one, const Dim& two) {
+    return one == two || one.estimate(arbitrary_extent) == two.estimate(arbitrary_extent);
+  };
+  return left.shape && right.shape && std::ranges::equal(*left.shape, *right.shape, likely_equal);
 }
 
 }  // namespace minirt

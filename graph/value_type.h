@@ -38,4 +38,8 @@ struct ValueType {
   std::string text() const;
 };
 
+/// True if the shapes are equal whenever axes of one name have one size. That is only likely, so it
+/// may decide what is worth doing, but never what is right.
+bool likely_same_shape(const ValueType& left, const ValueType& right);
+
 }  // namespace minirt

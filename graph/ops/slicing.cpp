@@ -68,7 +68,9 @@ void concat_rule(ShapeContext& context) {
     for (std::size_t other = 0; fits && other < shape.size(); ++other) {
       if (other == axis) continue;
       fits = may_equal(shape[other], part[other]);
-      if (part[other].is_constant()) shape[other] = part[other];
+      // They are equal if it runs. A cache comes first, and what extends it has the symbols that
+      // the rest of the graph has.
+      if (!shape[other].is_constant()) shape[other] = part[other];
     }
     if (!fits) {
       fail(ErrorKind::InvalidModel, "{} and {} cannot be joined along axis {}",
