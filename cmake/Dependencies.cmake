@@ -62,6 +62,19 @@ target_link_libraries(minirt_protobuf INTERFACE
   ${MINIRT_PROTOBUF_LITE} ${MINIRT_UTF8_VALIDITY} absl::absl_check absl::absl_log absl::cord
   absl::die_if_null absl::flat_hash_map absl::status absl::statusor absl::synchronization)
 
+# RE2 is kept private too, since a host may have another. This is conda-forge's last static build.
+set(MINIRT_RE2_DIR "" CACHE PATH "Prefix of a static, position-independent RE2")
+if(MINIRT_RE2_DIR)
+  set(re2_prefix ${MINIRT_RE2_DIR})
+else()
+  minirt_conda_install(re2 re2=2020.06.01)
+  set(re2_prefix ${MINIRT_DEPS_DIR}/re2)
+endif()
+find_library(MINIRT_RE2_LIBRARY libre2.a HINTS ${re2_prefix}/lib REQUIRED)
+add_library(minirt_re2 INTERFACE)
+target_include_directories(minirt_re2 SYSTEM INTERFACE ${re2_prefix}/include)
+target_link_libraries(minirt_re2 INTERFACE ${MINIRT_RE2_LIBRARY})
+
 # ONNX's Python package carries its C++ sources.
 set(MINIRT_ONNX_DIR "" CACHE PATH "Folder that holds onnx/, from ONNX 1.24's sources or wheel")
 if(MINIRT_ONNX_DIR)

@@ -145,7 +145,11 @@ void narrow(const Wide* wide, DType to, void* target, std::int64_t count, CastMo
     transform<Wide, T>(wide, target, count, [=](Wide x) {
       const T value = convert_number<T>(x);
       if constexpr (sizeof(T) == 1) {
-        return static_cast<T>(static_cast<T>(value << unused_bits) >> unused_bits);
+        const auto wrapped = static_cast<T>(static_cast<T>(value << unused_bits) >> unused_bits);
+        if constexpr (std::is_floating_point_v<Wide>) {
+          if (unused_bits > 0 && wrapped != std::trunc(x)) return T{0};
+        }
+        return wrapped;
       }
       return value;
     });

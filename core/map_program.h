@@ -14,10 +14,10 @@
 namespace minirt {
 
 /// Each means what the ONNX operator of that name does, unless noted. Integers wrap around, and an
-/// integer divided by zero gives 0.
+/// integer divided by zero is an error.
 enum class MapOp : std::uint8_t {
   // clang-format off
-  Abs, Neg, Sign, Reciprocal, Sqrt, Floor, Ceil, Round, Exp, Log, Erf,
+  Abs, Neg, Sign, Reciprocal, Sqrt, Floor, Ceil, Round, Exp, Expm1, Log, Log1p, Erf,
   Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
   Relu, LeakyRelu, ThresholdedRelu, Elu, Celu, Selu, Shrink,
   Sigmoid, HardSigmoid, HardSwish, Swish, Softplus, Softsign, Mish, Gelu,

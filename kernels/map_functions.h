@@ -66,6 +66,9 @@ MINIRT_ANY_DEVICE T gelu_tanh(T x) {
 /// Gives a remainder the divisor's sign.
 template <typename T>
 MINIRT_ANY_DEVICE T with_sign_of_divisor(T remainder, T divisor) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (remainder == 0) return std::copysign(remainder, divisor);
+  }
   if constexpr (std::is_signed_v<T>) {
     if (remainder != 0 && (remainder < 0) != (divisor < 0)) return remainder + divisor;
   }
@@ -86,7 +89,9 @@ MINIRT_ANY_DEVICE T map_float(MapOp op, T x, T y, T z, T alpha, T beta) {
     case MapOp::Ceil: return std::ceil(x);
     case MapOp::Round: return std::rint(x);
     case MapOp::Exp: return std::exp(x);
+    case MapOp::Expm1: return std::expm1(x);
     case MapOp::Log: return std::log(x);
+    case MapOp::Log1p: return std::log1p(x);
     case MapOp::Erf: return std::erf(x);
     case MapOp::Sin: return std::sin(x);
     case MapOp::Cos: return std::cos(x);
@@ -133,7 +138,20 @@ MINIRT_ANY_DEVICE T map_float(MapOp op, T x, T y, T z, T alpha, T beta) {
   }
 }
 
-/// A negative exponent truncates toward zero, and 0 to such a power is a division by zero.
+/// True if there is no result, which the caller must report. A negative power is a division too.
+template <typename T>
+MINIRT_ANY_DEVICE bool divides_by_zero(MapOp op, T x, T y) {
+  if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_signed_v<T>) {
+      if (op == MapOp::Pow) return x == 0 && y < 0;
+    }
+    return y == 0 && (op == MapOp::Div || op == MapOp::Mod || op == MapOp::FMod);
+  } else {
+    return false;
+  }
+}
+
+/// A negative exponent truncates toward zero.
 template <typename T>
 MINIRT_ANY_DEVICE T integer_power(T base, T exponent) {
   if constexpr (std::is_signed_v<T>) {
@@ -148,7 +166,7 @@ MINIRT_ANY_DEVICE T integer_power(T base, T exponent) {
   return static_cast<T>(result);
 }
 
-/// Also for bool, as uint8_t.
+/// Also for bool, as uint8_t. Where it divides by zero, it gives 0 and does not trap.
 template <typename T>
 MINIRT_ANY_DEVICE T map_integer(MapOp op, T x, T y, T z) {
   // Unsigned arithmetic wraps around, where signed would be undefined.

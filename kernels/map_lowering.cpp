@@ -164,4 +164,8 @@ LoweredMap lower_map(const MapProgram& program) {
   return Lowering(program).lower();
 }
 
+void fail_division_by_zero() {
+  fail(ErrorKind::RunFailed, "an integer is divided by zero");
+}
+
 }  // namespace minirt

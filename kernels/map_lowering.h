@@ -36,4 +36,7 @@ struct LoweredMap {
 /// Makes every conversion a step of its own. Throws if an operator does not take its operands.
 LoweredMap lower_map(const MapProgram& program);
 
+/// What every device says of an element for which scalar::divides_by_zero holds.
+[[noreturn]] void fail_division_by_zero();
+
 }  // namespace minirt

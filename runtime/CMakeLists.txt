@@ -1,3 +1,3 @@
 minirt_add_layer(runtime *.cpp)
 minirt_compile_by_folder(minirt_runtime)
-target_link_libraries(minirt_runtime PUBLIC minirt_optimizer minirt_kernels)
+target_link_libraries(minirt_runtime PUBLIC minirt_optimizer minirt_kernels PRIVATE minirt_re2)

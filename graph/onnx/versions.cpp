@@ -62,6 +62,15 @@ void flatten_softmax(NodeDraft& draft, Builder& builder) {
   }
 }
 
+/// Before opset 28, the reductions that take a logarithm took integers too.
+void reduce_as_floats(NodeDraft& draft, Builder& builder) {
+  const DType dtype = draft.inputs[0]->type.dtype;
+  if (!is_integer(dtype)) return;
+  draft.inputs[0] = builder.cast(draft.inputs[0], DType::Float64);
+  Value* result = builder.add(draft.op, draft.inputs, draft.attributes);
+  draft = {"Cast", draft.opset, {result}, {{"to", static_cast<std::int64_t>(dtype)}}, 1};
+}
+
 /// In opset 8, all of a Scan's inputs had a batch axis in front, over which this puts another Scan.
 void scan_over_batch(NodeDraft& draft, const Builder& builder) {
   if (draft.inputs[0] != nullptr) fail(ErrorKind::Unsupported, "sequence_lens is not supported");
@@ -169,6 +178,7 @@ void upgrade(NodeDraft& draft, const Attributes& defaults, Builder& builder) {
   if (op == "GridSample" && opset < 20 && attributes.text("mode").starts_with("bi")) {
     attributes.set("mode", attributes.text("mode").substr(2));
   }
+  if (opset < 28 && op.starts_with("ReduceLogSum")) reduce_as_floats(draft, builder);
   if (opset < 13 && (op == "Softmax" || op == "LogSoftmax" || op == "Hardmax")) {
     flatten_softmax(draft, builder);
   }

@@ -11,7 +11,7 @@ namespace {
 void pool_rule(ShapeContext& context) {
   const Extents& kernel = context.attributes().integers("kernel_shape");
   const Dims input = context.input(0).shape ? context.shape(0) : unknown_dims(kernel.size() + 2);
-  const std::vector<SlidingAxis> window = sliding_window(context.attributes(), input, kernel);
+  const std::vector<SlidingAxis> window = pool_window(context.attributes(), input);
   require(context.attributes().get_or<std::int64_t>("p", 1) > 0, "p must be positive");
   context.set_shape(0, window_shape(input[0], input[1], window));
   context.set_shape(1, window_shape(input[0], input[1], window));

@@ -16,10 +16,16 @@ Extents window_attribute(const Attributes& attributes, std::string_view name, st
   return values;
 }
 
-}  // namespace
+/// How often a window can move on, given the room that its first place leaves.
+Dim stride_count(const Dim& room, std::int64_t stride, bool may_overhang) {
+  if (stride == 1) return room;
+  // ONNX's shape inference rounds toward zero, so a window may overhang by less than a stride.
+  if (may_overhang) return floor_divide(max(room, min(room + (stride - 1), 0)), stride);
+  return floor_divide(room, stride);
+}
 
-std::vector<SlidingAxis> sliding_window(const Attributes& attributes, const Dims& input,
-                                        const Extents& kernel) {
+std::vector<SlidingAxis> slide(const Attributes& attributes, const Dims& input,
+                               const Extents& kernel, bool is_pool) {
   enum Padding : std::size_t { kExplicit, kValid, kSameUpper, kSameLower };
   const std::size_t count = kernel.size();
   require(count > 0 && input.size() == count + 2,
@@ -48,8 +54,14 @@ std::vector<SlidingAxis> sliding_window(const Attributes& attributes, const Dims
       axis.pad_begin = padding == kValid ? 0 : pads[index];
       axis.pad_end = padding == kValid ? 0 : pads[count + index];
       const Dim room = extent + axis.pad_begin + axis.pad_end - span;
-      axis.output = floor_divide(room, axis.stride) + 1;
-      if (padding == kExplicit && attributes.flag("ceil_mode")) {
+      // Where a convolution overhangs, ONNX's text and its shape inference disagree.
+      if (!is_pool && axis.stride > 1 && room.is_constant() && room.value() < 0 && extent != 0) {
+        fail(ErrorKind::InvalidModel, "a window of {} does not fit into a padded axis of {}",
+             span.text(), (room + span).text());
+      }
+      const bool rounds_up = attributes.flag("ceil_mode");
+      axis.output = stride_count(room, axis.stride, is_pool && !rounds_up) + 1;
+      if (rounds_up) {
         // A window that would start in the padding at the end is left out.
         axis.output = min(ceil_divide(room, axis.stride) + 1,
                           max(axis.output, ceil_divide(extent + axis.pad_begin, axis.stride)));
@@ -58,6 +70,17 @@ std::vector<SlidingAxis> sliding_window(const Attributes& attributes, const Dims
     window.push_back(std::move(axis));
   }
   return window;
+}
+
+}  // namespace
+
+std::vector<SlidingAxis> sliding_window(const Attributes& attributes, const Dims& input,
+                                        const Extents& kernel) {
+  return slide(attributes, input, kernel, false);
+}
+
+std::vector<SlidingAxis> pool_window(const Attributes& attributes, const Dims& input) {
+  return slide(attributes, input, attributes.integers("kernel_shape"), true);
 }
 
 Dims window_shape(const Dim& batch, const Dim& channels, const std::vector<SlidingAxis>& window) {

@@ -21,6 +21,13 @@ struct SlidingAxis {
 std::vector<SlidingAxis> sliding_window(const Attributes& attributes, const Dims& input,
                                         const Extents& kernel);
 
+/// The same for a pool, whose window may reach beyond the padding.
+std::vector<SlidingAxis> pool_window(const Attributes& attributes, const Dims& input);
+
+/// An attribute of minirt's own for AveragePool: what lies beyond the padding counts as padding
+/// too.
+constexpr std::string_view kCountsOverhang = "count_include_overhang";
+
 /// The shape of what a window makes of an input.
 Dims window_shape(const Dim& batch, const Dim& channels, const std::vector<SlidingAxis>& window);
 

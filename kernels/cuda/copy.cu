@@ -189,7 +189,7 @@ struct Gather {
   const void* source;
   const void* indices;
   void* target;
-  IndexFault* fault;
+  Fault* fault;
   WordType index_type;
   std::int64_t length;
   std::int64_t index_count;
@@ -212,7 +212,7 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant_
     } else {
       job.fault->index = index;
       job.fault->length = job.length;
-      job.fault->is_set = 1;
+      job.fault->kind = Fault::Kind::BadIndex;
     }
     static_cast<T*>(job.target)[at] = value;
   }

@@ -52,13 +52,17 @@ __global__ void __launch_bounds__(kThreads) softmax_kernel(const __grid_constant
       maximum = scalar::maximum(maximum, score(at));
     }
     maximum = teams.merge(maximum, [](T a, T b) { return scalar::maximum(a, b); });
+    // For a logarithm, the ones of the maxima are counted apart: they would swallow a small sum.
     T sum = 0;
+    T maxima = 0;
     for (std::int64_t at = teams.member(); at < length; at += teams.size) {
-      sum += std::exp(score(at) - maximum);
+      const T shifted = score(at) - maximum;
+      (job.logarithm && shifted == 0 ? maxima : sum) += std::exp(shifted);
     }
     sum = teams.merge(sum, [](T a, T b) { return a + b; });
+    if (job.logarithm) sum += teams.merge(maxima, [](T a, T b) { return a + b; }) - 1;
     const bool gives_zeros = job.zero_masked_rows && maximum == kLowest;
-    const T factor = job.logarithm ? std::log(sum) : 1 / sum;
+    const T factor = job.logarithm ? std::log1p(sum) : 1 / sum;
     for (std::int64_t at = teams.member(); at < length; at += teams.size) {
       const T shifted = score(at) - maximum;
       const T result = job.logarithm ? shifted - factor : std::exp(shifted) * factor;

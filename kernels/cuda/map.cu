@@ -40,6 +40,7 @@ struct Input {
 
 struct Map {
   void* output;
+  Fault* fault;
   std::int64_t count;
   int input_count;
   int step_count;
@@ -112,8 +113,9 @@ __global__ void __launch_bounds__(kThreads) map_floats_kernel(const __grid_const
 }
 
 template <typename T>
-__device__ Word apply_to_numbers(const Step& step, T x, T y, T z) {
+__device__ Word apply_to_numbers(const Step& step, T x, T y, T z, Fault* fault) {
   if (step.returns_bool) return scalar::test(step.op, x, y, step.alpha, step.beta);
+  if (scalar::divides_by_zero(step.op, x, y)) fault->kind = Fault::Kind::DivisionByZero;
   const T result = apply(step.op, x, y, z, step.alpha, step.beta);
   if constexpr (std::is_integral_v<T>) {
     return step.result_type.wrap(result);
@@ -122,18 +124,18 @@ __device__ Word apply_to_numbers(const Step& step, T x, T y, T z) {
   }
 }
 
-__device__ Word apply_to_words(const Step& step, Word x, Word y, Word z) {
+__device__ Word apply_to_words(const Step& step, Word x, Word y, Word z, Fault* fault) {
   const WordType type = step.operand_type;
   if (step.op == MapOp::Cast) return convert(x, type, step.result_type);
   if (step.op == MapOp::Where) return x != 0 ? y : z;
   switch (type.kind) {
     case WordType::Kind::Float32:
-      return apply_to_numbers(step, as_float(x), as_float(y), as_float(z));
+      return apply_to_numbers(step, as_float(x), as_float(y), as_float(z), fault);
     case WordType::Kind::Float64:
-      return apply_to_numbers(step, as_double(x), as_double(y), as_double(z));
+      return apply_to_numbers(step, as_double(x), as_double(y), as_double(z), fault);
     case WordType::Kind::Signed:
-      return apply_to_numbers(step, type.as_signed(x), type.as_signed(y), type.as_signed(z));
-    default: return apply_to_numbers(step, x, y, z);
+      return apply_to_numbers(step, type.as_signed(x), type.as_signed(y), type.as_signed(z), fault);
+    default: return apply_to_numbers(step, x, y, z, fault);
   }
 }
 
@@ -148,7 +150,7 @@ __global__ void __launch_bounds__(kThreads) map_words_kernel(const __grid_consta
     for (int index = 0; index < map.step_count; ++index) {
       const Step& step = map.steps[index];
       slots[step.result] = apply_to_words(step, slots[step.operands[0]], slots[step.operands[1]],
-                                          slots[step.operands[2]]);
+                                          slots[step.operands[2]], map.fault);
     }
     last.result_type.store(map.output, at, slots[last.result]);
   }
@@ -217,6 +219,7 @@ std::optional<Kernel> prepare(const MapProblem& problem) {
   const auto run = [map, only_floats, slots = lowered.slot_count](const Operands& operands) {
     Map job = map;
     job.output = operands.outputs[0];
+    job.fault = current_fault();
     for (int index = 0; index < job.input_count; ++index) {
       job.inputs[index].data = operands.inputs[index];
     }

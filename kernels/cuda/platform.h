@@ -9,6 +9,7 @@
 
 #include "core/format.h"
 #include "kernels/kernel.h"
+#include "kernels/map_lowering.h"
 #include "kernels/problems.h"
 
 namespace minirt::cuda {
@@ -22,22 +23,28 @@ void launch_kernel(const void* kernel, const void* parameter, std::int64_t block
 
 void fill_with_zeros(void* target, std::size_t bytes);
 
-/// Where a kernel notes a bad index, for the queue to report when it is next waited for.
-struct IndexFault {
-  int is_set;
+/// Where a kernel notes a bad value, for the queue to report when it is next waited for.
+struct Fault {
+  enum class Kind : int { None, BadIndex, DivisionByZero };
+
+  Kind kind;
   std::int64_t index;
   std::int64_t length;
 
+  void clear() { kind = Kind::None; }
+
   /// Clears the fault too.
   void throw_if_set() {
-    if (is_set == 0) return;
-    is_set = 0;
+    const Kind noted = kind;
+    clear();
+    if (noted == Kind::None) return;
+    if (noted == Kind::DivisionByZero) fail_division_by_zero();
     fail(ErrorKind::RunFailed, "the index {} is out of range for an axis of length {}", +index,
          +length);
   }
 };
 
-IndexFault* current_fault();
+Fault* current_fault();
 
 /// d = alpha * op(a) * op(b) + c + bias, in cuBLAS's terms: matrices are column-major, d is a dense
 /// m x n, c is like it, and bias is a column.

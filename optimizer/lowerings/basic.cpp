@@ -1,3 +1,4 @@
+#include "core/dtype.h"
 #include "graph/ops/products/matrix.h"
 #include "optimizer/lowering.h"
 
@@ -8,6 +9,8 @@ std::vector<Value*> lower_gemm(Builder& builder, const Node& node) {
   Attributes attributes = node.attributes;
   const float beta = attributes.real("beta");
   attributes.erase("beta");
+  const std::optional<Dims>& shape = node.input(0)->type.shape;
+  if (shape && shape->size() == 1) attributes.erase("transA");  // It has no effect on a vector.
   Value* product =
       builder.add(std::string(kFusedMatMulOp), {node.input(0), node.input(1)}, attributes);
   Value* addend = node.input(2);
@@ -20,6 +23,19 @@ std::vector<Value*> lower_mean(Builder& builder, const Node& node) {
   Value* sum = builder.add("Sum", node.inputs);
   const auto count = static_cast<double>(node.inputs.size());
   return {builder.add("Div", {sum, builder.scalar(count, sum->type.dtype)})};
+}
+
+/// Before opset 29, ONNX's body takes the variance as a difference, which a large mean wipes out.
+std::vector<Value*> lower_mean_variance_normalization(Builder& builder, const Node& node) {
+  const DType dtype = node.input(0)->type.dtype;
+  if (dtype == DType::Undefined) throw NotKnown{};
+  Value* axes = builder.integers(node.attributes.integers("axes"));
+  Value* x = builder.cast(node.input(0), compute_type(dtype));
+  Value* centred = builder.add("Sub", {x, builder.add("ReduceMean", {x, axes})});
+  Value* variance = builder.add("ReduceMean", {builder.add("Mul", {centred, centred}), axes});
+  Value* epsilon = builder.scalar(node.attributes.real("epsilon"), compute_type(dtype));
+  Value* deviation = builder.add("Add", {builder.add("Sqrt", {variance}), epsilon});
+  return {builder.cast(builder.add("Div", {centred, deviation}), dtype)};
 }
 
 std::vector<Value*> lower_cast_like(Builder& builder, const Node& node) {
@@ -35,6 +51,7 @@ std::vector<Value*> lower_cast_like(Builder& builder, const Node& node) {
 void add_basic_lowerings(LoweringTable& table) {
   table["Gemm"] = lower_gemm;
   table["Mean"] = lower_mean;
+  table["MeanVarianceNormalization"] = lower_mean_variance_normalization;
   table["CastLike"] = lower_cast_like;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/dtype.h"
+#include "graph/ops/window.h"
 #include "optimizer/lowerings/microsoft.h"
 #include "optimizer/lowerings/quantization.h"
 
@@ -72,8 +73,9 @@ Values lower_qlinear(Builder& builder, const Node& node) {
   if (op == "ReduceMean") operands.push_back(builder.integers(node.attributes.integers("axes")));
   Value* y = with_channels_second(call, operands, [&](Values inputs) {
     if (op != "Softmax" || call.integer("opset", 13) >= 13) {
-      return call.add(op, std::move(inputs),
-                      call.attributes_but({"axes", "channels_last", "opset"}));
+      Attributes attributes = call.attributes_but({"axes", "channels_last", "opset"});
+      if (op == "AveragePool") attributes.set(kCountsOverhang, std::int64_t{1});
+      return call.add(op, std::move(inputs), std::move(attributes));
     }
     Value* rows = call.add("Flatten", inputs, {{"axis", call.integer("axis", -1)}});
     return call.add("Reshape", {call.add(op, {rows}), call.add("Shape", inputs)},

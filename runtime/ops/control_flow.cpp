@@ -174,10 +174,8 @@ void run_loop(EagerCall& call) {
     if (!body.graph.inputs()[0]->uses.empty())
       body.inputs[0] = Tensor::copy_of({trip}, number_shape);
     trips.run_next();
-    // A Loop with only a trip count ignores its body's condition.
-    if (condition != nullptr || count == nullptr) {
-      goes_on = only_integer(body.outputs[0], "the body's condition") != 0;
-    }
+    // ONNX's text has a Loop with no condition input ignore this, but exporters write a break so.
+    goes_on = only_integer(body.outputs[0], "the body's condition") != 0;
   }
   trips.finish();
 }

@@ -71,28 +71,63 @@ void bind_gather_elements(Binder& binder) {
 
 void bind_gather_nd(Binder& binder) {
   const View table = binder.dense(binder.input(0));
-  const View indices = binder.dense(binder.input(1));
+  const View indices = binder.dense(binder.input(1), DType::Int64);
   const std::size_t batch_axes = binder.attributes().integer("batch_dims");
   binder.set_output(0, gather(binder, table, indices, by_tuples(table, indices, batch_axes)));
+}
+
+/// The mean of each element and of the updates that meet in it. An integer's is rounded down.
+View scatter_mean(Binder& binder, const View& indices, const Addressing& addressing) {
+  const View& data = binder.input(0);
+  const View& updates = binder.input(2);
+  require(is_floating(data.dtype) || is_integer(data.dtype), "there is no mean of {}", data.dtype);
+  if (updates.size() == 0) return data;
+  const DType whole = is_signed(data.dtype) ? DType::Int64 : DType::UInt64;
+  const DType wide = is_floating(data.dtype) ? DType::Float64 : whole;
+  const auto total = [&](const View& own, const View& added) {
+    View table = binder.allocate(wide, data.shape);
+    binder.copy(own, table);
+    binder.launch(cpu::prepare_indexed_scatter(wide, addressing, ScatterReduction::Add),
+                  {binder.dense(added.broadcast_to(updates.shape), wide), indices}, {table});
+    return table;
+  };
+  const View one = binder.scalar(1, wide);
+  const View counts = total(one, one);
+  if (is_floating(wide)) return binder.chain(total(data, updates), {{MapOp::Div, counts}});
+
+  // Each integer is divided before it is added, so that no sum overflows.
+  const View shares = binder.allocate(wide, updates.shape);
+  binder.launch(cpu::prepare_indexed_gather(wide, addressing), {counts, indices}, {shares});
+  const auto total_of = [&](MapOp op) {
+    return total(binder.chain(binder.converted(data, wide), {{op, counts}}),
+                 binder.chain(binder.converted(updates, wide), {{op, shares}}));
+  };
+  const View rest = total_of(MapOp::FMod);
+  return binder.chain(rest, {{MapOp::Sub, binder.chain(rest, {{MapOp::Mod, counts}})},
+                             {MapOp::Div, counts},
+                             {MapOp::Add, total_of(MapOp::Div)}});
 }
 
 /// Scatter, ScatterElements and ScatterND.
 void bind_scatter(Binder& binder) {
   const Attributes& attributes = binder.attributes();
+  const bool has_tuples = binder.node().op == "ScatterND";
+  const View indices = has_tuples ? binder.dense(binder.input(1), DType::Int64)
+                                  : binder.converted(binder.input(1), DType::Int64);
+  const View& layout = binder.outputs().front();
+  Addressing addressing = has_tuples ? by_tuples(layout, indices, 0)
+                                     : along_axis(layout, indices, binder.shapes().axis());
+  if (attributes.get_or<std::string>("reduction", "") == "mean") {
+    return binder.set_output(0, scatter_mean(binder, indices, addressing));
+  }
   const auto reduction = static_cast<ScatterReduction>(
       attributes.has("reduction")
-          ? attributes.choice("reduction", {"none", "add", "mul", "max", "min"})
+          ? attributes.choice("reduction", {"none", "add", "mul", "max", "min", "mean"})
           : 0);
   const DType stored = binder.output_type();
   const View table =
       copy_of_data(binder, reduction == ScatterReduction::None ? stored : compute_type(stored));
-  const bool has_tuples = binder.node().op == "ScatterND";
-  const View indices =
-      has_tuples ? binder.dense(binder.input(1)) : binder.converted(binder.input(1), DType::Int64);
-  scatter(binder, binder.input(2), indices, table,
-          has_tuples ? by_tuples(table, indices, 0)
-                     : along_axis(table, indices, binder.shapes().axis()),
-          reduction);
+  scatter(binder, binder.input(2), indices, table, std::move(addressing), reduction);
 }
 
 /// A vector, as the given one of `rank` axes.

@@ -58,7 +58,9 @@ void bind_space_to_depth(Binder& binder) {
   const Extents& y = binder.output_shape();
   const std::int64_t block = binder.attributes().integer("blocksize");
   const View blocks = binder.reshape(x, {x.shape[0], x.shape[1], y[2], block, y[3], block});
-  binder.set_output(0, blocks.transposed({0, 3, 5, 1, 2, 4}));
+  const bool is_dcr = binder.attributes().choice("mode", {"DCR", "CRD"}) == 0;
+  binder.set_output(
+      0, blocks.transposed(is_dcr ? Extents{0, 3, 5, 1, 2, 4} : Extents{0, 1, 3, 5, 2, 4}));
 }
 
 void bind_dropout(Binder& binder) {

@@ -1,5 +1,7 @@
 // Pools, over a window or over a whole image.
 
+#include <algorithm>
+
 #include "core/dtype.h"
 #include "runtime/ops/reduction.h"
 #include "runtime/ops/table.h"
@@ -7,6 +9,19 @@
 
 namespace minirt {
 namespace {
+
+std::vector<WindowAxis> window_of_pool(const Node& node, const View& x) {
+  std::vector<WindowAxis> window = window_over(x, pool_window(node.attributes, to_dims(x.shape)));
+  // Before opset 19, ONNX Runtime divides by the whole of a window that is larger than its input.
+  const bool is_old = node.opset != 0 && node.opset < 19 && !node.attributes.flag("ceil_mode");
+  if (!is_old && !node.attributes.flag(kCountsOverhang)) return window;
+  for (WindowAxis& axis : window) {
+    const std::int64_t end =
+        (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+    axis.pad_end = std::max(axis.pad_end, end - axis.pad_begin - axis.input);
+  }
+  return window;
+}
 
 template <PoolOp op>
 void bind_pool(Binder& binder) {
@@ -19,7 +34,7 @@ void bind_pool(Binder& binder) {
                             dtype,
                             x.shape[0],
                             x.shape[1],
-                            window_over(x, attributes.integers("kernel_shape"), attributes),
+                            window_of_pool(binder.node(), x),
                             attributes.get_or<std::int64_t>("p", 2),
                             binder.needs_output(1),
                             attributes.flag("storage_order")};

@@ -254,7 +254,16 @@ TEST_F(CudaKernels, MapsEveryOperator) {
       SCOPED_TRACE(format("{} {}", info.name, type));
       const DType result = info.returns_bool ? DType::Bool : type;
       const MapProgram program{{type, type}, {{info.op, result, {0, 1, 0}, 0.75F, 1.5F}}};
-      compare(MapProblem{program, {100}, {{1}, {1}}}, {tensor_of(type, x), tensor_of(type, y)},
+      // An integer cannot be divided by zero, which a negative power of zero would do too.
+      std::vector<double> second = y;
+      for (std::size_t at = 0; is_integer(type) && at < y.size(); ++at) {
+        const auto is_zero = [&](double value) {
+          return as_doubles(tensor_of(type, {value}))[0] == 0;
+        };
+        const bool divides = info.op == Div || info.op == Mod || info.op == FMod;
+        if (divides ? is_zero(y[at]) : info.op == Pow && is_zero(x[at])) second[at] = 3;
+      }
+      compare(MapProblem{program, {100}, {{1}, {1}}}, {tensor_of(type, x), tensor_of(type, second)},
               {Tensor::zeros(result, {100})});
     }
   }

@@ -96,7 +96,8 @@ TEST(Map, VectorFunctionsKeepTheirRelativeAccuracy) {
   std::vector<double> values;
   for (double x = 1e-30; x < 86; x *= x < 1e-3 ? 1.5 : 1.001) values.insert(values.end(), {x, -x});
   const Tensor input = tensor_of(DType::Float32, values);
-  for (const MapOp op : {Exp, Log, Erf, Tanh, Elu, Sigmoid, Softplus, Mish, Gelu, Sin, Cos}) {
+  for (const MapOp op :
+       {Exp, Expm1, Log, Log1p, Erf, Tanh, Elu, Sigmoid, Softplus, Mish, Gelu, Sin, Cos}) {
     const auto expected = reference(map_op_info(op), {input, input, input});
     const double absolute = op == Gelu || op == Sin || op == Cos ? 1e-7 : 0;
     for_each_simd_target([&] {
@@ -140,13 +141,15 @@ TEST(Map, KnownValues) {
       {Softplus, kFloat, {{0, 200}}, {0.6931471806, 200}},
       {HardSwish, kFloat, {{-4, 1, 4}}, {0, 2.0 / 3, 4}},
       {Mod, kFloat, {{-7, 7}, {3, -3}}, {2, -2}},
-      {Div, DType::Int32, {{-7, 5, kLeast}, {2, 0, -1}}, {-3, 0, kLeast}},
-      {Mod, DType::Int32, {{-7, 7, 5, kLeast}, {3, -3, 0, -1}}, {2, -2, 0, 0}},
+      {Div, DType::Int32, {{-7, kLeast}, {2, -1}}, {-3, kLeast}},
+      {Mod, DType::Int32, {{-7, 7, kLeast}, {3, -3, -1}}, {2, -2, 0}},
       {FMod, DType::Int32, {{-7, 7}, {3, -3}}, {-1, 1}},
       {Pow, DType::Int32, {{3, 2, -1, 2}, {4, -1, -3, 32}}, {81, 0, -1, 0}},
       {Add, DType::Int8, {{127}, {1}}, {-128}},
       {Mul, DType::UInt16, {{65535}, {65535}}, {1}},
       {ShiftLeft, DType::UInt8, {{3, 1}, {7, 8}}, {128, 0}},
+      {ShiftLeft, DType::Int8, {{-3, 64, 1}, {1, 1, -1}}, {-6, -128, 0}},
+      {ShiftRight, DType::Int16, {{-7, -7, -7, 7}, {1, 16, -1, -1}}, {-4, -1, -1, 0}},
       {ShiftRight, DType::UInt32, {{16, 16}, {2, 32}}, {4, 0}},
       {Sign, DType::Int64, {{-5, 0, 9}}, {-1, 0, 1}},
       {Erf, DType::Int32, {{0, 100}}, {0, 1}},
@@ -166,13 +169,16 @@ TEST(Map, KnownValues) {
 
 template <typename T>
 void check_integer_operators(DType type) {
-  const std::vector<Tensor> inputs = all_triples(type, {0, 1, -1, 3, -7, 100, 3e9, -3e9, 1e19});
-  const auto x = inputs[0].data<T>();
-  const auto y = inputs[1].data<T>();
-  const auto z = inputs[2].data<T>();
   for (const MapOpInfo& info : map_ops()) {
     const bool is_tested = info.op >= Add || info.op <= Sign || info.op == BitwiseNot;
     if (!is_tested || info.op == Where || (info.op >= And && info.op <= Xor)) continue;
+    std::vector<Tensor> inputs = all_triples(type, {0, 1, -1, 3, -7, 100, 3e9, -3e9, 1e19});
+    const auto x = inputs[0].data<T>();
+    const auto y = inputs[1].mutable_data<T>();
+    const auto z = inputs[2].data<T>();
+    for (std::size_t at = 0; at < x.size(); ++at) {
+      if (scalar::divides_by_zero(info.op, x[at], y[at])) y[at] = 2;
+    }
     for_each_simd_target([&] {
       const Tensor found =
           run_op(info.op, info.returns_bool ? DType::Bool : type, inputs).cast(type);
@@ -192,6 +198,16 @@ TEST(Map, IntegerOperatorsMatchTheirScalarDefinitions) {
       if constexpr (std::is_integral_v<T>) check_integer_operators<T>(type);
     });
   }
+}
+
+TEST(Map, RefusesToDivideAnIntegerByZero) {
+  for (const DType type : {DType::Int8, DType::UInt16, DType::Int32, DType::UInt64}) {
+    for (const MapOp op : {Div, Mod, FMod}) {
+      EXPECT_THROW(run_op(op, type, {tensor_of(type, {4, 4}), tensor_of(type, {2, 0})}), Error);
+    }
+  }
+  constexpr DType kLong = DType::Int64;
+  EXPECT_THROW(run_op(Pow, kLong, {tensor_of(kLong, {0}), tensor_of(kLong, {-1})}), Error);
 }
 
 TEST(Map, PowTakesBroadcastAndMixedExponents) {

@@ -55,6 +55,24 @@ TEST(Softmax, MatchesTheReferenceOnAnyAxis) {
   }
 }
 
+TEST(Softmax, TheLogarithmOfAProbabilityNearOneKeepsItsDigits) {
+  for (const AxisSplit& shape : {AxisSplit{20, 3, 1}, AxisSplit{2, 37, 1}, AxisSplit{2, 9, 5}}) {
+    for (const DType type : {DType::Float32, DType::Float64}) {
+      Tensor wide = Tensor::uninitialized(DType::Float64, {shape.outer, shape.length, shape.inner});
+      const std::span<double> values = wide.mutable_data<double>();
+      for (std::int64_t at = 0; at < wide.size(); ++at) {
+        values[at] = at / shape.inner % shape.length == 0 ? 5 : -45;
+      }
+      const double expected = -static_cast<double>(shape.length - 1) * std::exp(-50.0);
+      const Tensor y = Tensor::uninitialized(type, wide.shape());
+      for_each_simd_target([&] {
+        run_kernel(cpu::prepare(SoftmaxProblem{type, shape, true}), {wide.cast(type)}, {y});
+        EXPECT_NEAR(as_doubles(y).front() / expected, 1, 2e-6);
+      });
+    }
+  }
+}
+
 TEST(Softmax, HandlesMasksLargeValuesAndNaN) {
   std::mt19937 random(2);
   for (const AxisSplit& shape : {AxisSplit{20, 3, 1}, AxisSplit{20, 37, 1}, AxisSplit{20, 9, 5}}) {

@@ -104,12 +104,14 @@ def test_a_branch_that_does_not_fit_fails_only_if_it_is_taken(minirt):
     assert "MatMul" in run(minirt, graph, p=YES, x=X, code=4)
 
 
-def test_a_loop_with_only_a_trip_count_ignores_its_condition(minirt):
+@pytest.mark.parametrize(("limit", "trips"), [(0, 0), (2, 2), (9, 4)])
+def test_a_loop_with_only_a_trip_count_heeds_its_bodys_condition(minirt, limit, trips):
     graph = """(int64 n) => (int64[?] y) {
       y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, int64 j) {
-        d = Not(c)
+        three = Constant <value_int = 3> ()
+        d = Less(i, three)
         j = Identity(i) }> }"""
-    assert_close(run(minirt, graph, n=np.array(4)), {"y": np.arange(4)})
+    assert_close(run(minirt, graph, n=np.array(limit)), {"y": np.arange(trips)})
 
 
 def test_an_endless_loop_meets_the_time_limit(minirt):

@@ -34,7 +34,7 @@ def test_large_magnitudes_lose_nothing(minirt):
             case("CumSum", wide, np.int64(0), expected=[wide.cumsum()]),
             case("ReduceSum", wide, expected=[i64(3 * 2**60 + 7)]),
             case("ReduceMax", wide, expected=[wide[2:]]),
-            case("Div", i64(7, LOWEST, 42), i64(0, -1, 6), expected=[i64(0, LOWEST, 7)]),
+            case("Div", i64(LOWEST, 42), i64(-1, 6), expected=[i64(LOWEST, 7)]),
         ],
     )
     sums = f32([1000 + np.log(2)], [-1000], [-np.inf])
@@ -44,6 +44,32 @@ def test_large_magnitudes_lose_nothing(minirt):
         case("LayerNormalization", 1e5 + signs, abs(signs), expected=[signs]),
     ]
     check(minirt, cases, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Div(a, b)",
+        "y = Mod(a, b)",
+        "y = Mod <fmod = 1> (a, b)",
+        "minus = Neg(a) y = Pow(b, minus)",
+        "sum = Add(a, a) part = Div(sum, b) y = Neg(part)",
+        "y = Div(one, zero)",
+        "size = Shape(a) none = Sub(size, size) y = Mod(size, none)",
+        "size = Shape(a) target = Div(size, zero) y = Reshape(a, target)",
+    ],
+)
+def test_an_integer_divided_by_zero_is_an_error(minirt, nodes):
+    graph = f"(int64[n] a, int64[n] b) => (int64[?] y) {{ {nodes} }}"
+    model = parse(graph, one=i64(1), zero=i64(0))
+    assert "divided by zero" in run(minirt, model, a=i64(4, 4), b=i64(2, 0), code=4)
+
+
+def test_a_division_by_zero_in_a_branch_that_is_not_taken_is_no_error(minirt):
+    graph = """(bool p) => (int64[1] y) {
+      y = If(p) <then_branch = t () => (int64[1] u) { u = Div(one, zero) },
+                 else_branch = e () => (int64[1] v) { v = Neg(one) }> }"""
+    assert run(minirt, parse(graph, one=i64(1), zero=i64(0)), p=np.array(False))["y"] == -1
 
 
 def test_a_long_sum_does_not_drift(minirt):

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from graphs import assert_close, check, parse, run
 
@@ -78,3 +79,20 @@ def test_draws_follow_their_distributions(minirt):
     np.testing.assert_allclose(np.quantile(found["u"], [0, 0.25, 1]), [-1, 0, 3], atol=0.05)
     np.testing.assert_allclose(found["b"].mean(), 0.2, atol=0.015)
     np.testing.assert_allclose(np.bincount(found["m"][0]) / 20000, [0.25, 0, 0.75], atol=0.015)
+
+
+def matching(pattern):
+    model = parse("(string[?] x) => (bool[?] y) { y = RegexFullMatch(x) }")
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("pattern", pattern))
+    return model
+
+
+@pytest.mark.parametrize("pattern", [r"\pL+", r"(?i)é.", r"\d{2,}|", r"a.c"])
+def test_patterns_match_whole_strings_of_unicode(minirt, pattern):
+    check(minirt, matching(pattern), x=np.array(["Éa", "éé", "123", "", "a\nc", "a€c", "abcd"]))
+
+
+def test_no_pattern_takes_exponential_time_or_deep_recursion(minirt):
+    x = np.array(["a" * 200_000, "a" * 200_000 + "b"])
+    assert run(minirt, matching("(a|aa)*(a*)*b"), x=x)["y"].tolist() == [False, True]
+    assert "pattern is not valid" in run(minirt, matching(r"(a)\1"), x=x, code=range(3, 5))

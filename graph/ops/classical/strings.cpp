@@ -23,6 +23,7 @@ void string_normalizer_rule(ShapeContext& context) {
 void define_string_operators(OperatorTable& table) {
   table["StringConcat"] = {string_concat_rule};
   table["StringSplit"] = {string_split_rule};
+  table["RegexFullMatch"] = {same_shape};
   table["StringNormalizer"] = {string_normalizer_rule};
 }
 

@@ -26,9 +26,16 @@ void matmul_rule(ShapeContext& context) {
 }
 
 void gemm_rule(ShapeContext& context) {
-  context.set_shape(0, unknown_dims(2));
-  require(context.rank(0) == 2 && context.rank(1) == 2, "both factors must be matrices");
-  const Dims shape = product_shape(context);
+  // From opset 29 on, A may have any rank. A node that a rewrite made has no opset.
+  if (const int opset = context.node().opset; opset != 0 && opset < 29) {
+    context.set_shape(0, unknown_dims(2));
+    require(context.rank(0) == 2, "before opset 29, both factors must be matrices");
+  }
+  require(context.rank(1) == 2, "the second factor must be a matrix");
+  const Attributes& attributes = context.attributes();
+  const Dims shape = matmul_shape(
+      transposed_if(attributes.flag("transA") && context.rank(0) > 1, context.shape(0)),
+      transposed_if(attributes.flag("transB"), context.shape(1)));
   require_broadcasts_to(context, 2, shape);
   context.set_shape(0, shape);
 }

@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "kernels/cpu/map/map_steps.h"
 #include "kernels/map_functions.h"
+#include "kernels/map_lowering.h"
 
 namespace minirt::cpu {
 namespace {
@@ -30,6 +31,7 @@ void for_each_element(const PreparedStep& step, const Input* slots, const StepTa
 template <typename T>
 void map_step(const PreparedStep& step, const Input* slots, const StepTarget& target) {
   for_each_element<T, T>(step, slots, target, [&](T x, T y, T z) {
+    if (scalar::divides_by_zero(step.op, x, y)) fail_division_by_zero();
     return scalar::map(step.op, x, y, z, step.alpha, step.beta);
   });
 }

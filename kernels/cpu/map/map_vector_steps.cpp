@@ -95,6 +95,20 @@ HWY_INLINE V elu(D d, V x, V exponent, V alpha) {
   return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Mul(alpha, math::expm1(d, exponent)), x);
 }
 
+template <class D, class V>
+HWY_INLINE V exp_minus_one(D d, V x) {
+  const V limit = hn::Set(d, 80.0F);
+  const V moderate = hn::CopySign(math::expm1(d, math::at_most(x, limit)), x);
+  const auto is_large = hn::Gt(x, limit);
+  return hn::AllFalse(d, is_large) ? moderate : hn::IfThenElse(is_large, math::exp(d, x), moderate);
+}
+
+template <class D, class V>
+HWY_INLINE V log_of_one_plus(D d, V x) {
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Set(d, 0.5F)), math::log1p_in_range(d, x),
+                        math::log(d, hn::Add(x, hn::Set(d, 1.0F))));
+}
+
 /// Highway's sine and cosine hold only for moderate angles.
 template <MapOp op, class D, class V>
 HWY_NOINLINE V sine_or_cosine(D d, V x) {
@@ -145,7 +159,9 @@ struct Formula {
     if constexpr (op == Ceil) return hn::Ceil(x);
     if constexpr (op == Round) return hn::Round(x);
     if constexpr (op == Exp) return math::exp(d, x);
+    if constexpr (op == Expm1) return exp_minus_one(d, x);
     if constexpr (op == Log) return math::log(d, x);
+    if constexpr (op == Log1p) return log_of_one_plus(d, x);
     if constexpr (op == Erf) return math::erf(d, x);
     if constexpr (op == Sin || op == Cos) return sine_or_cosine<op>(d, x);
     if constexpr (op == Tanh) return math::tanh(d, x);
@@ -273,9 +289,9 @@ StepFunction float_step(MapOp op, StepFunction otherwise = nullptr) {
 
 StepFunction activation_step(MapOp op) {
   using enum MapOp;
-  return among<float, Reciprocal, Floor, Ceil, Round, Exp, Log, Erf, Sin, Cos, Tanh, LeakyRelu, Elu,
-               Selu, Sigmoid, HardSigmoid, HardSwish, Swish, Softplus, Mish, Gelu, GeluTanh, IsNaN,
-               PRelu>(op);
+  return among<float, Reciprocal, Floor, Ceil, Round, Exp, Expm1, Log, Log1p, Erf, Sin, Cos, Tanh,
+               LeakyRelu, Elu, Selu, Sigmoid, HardSigmoid, HardSwish, Swish, Softplus, Mish, Gelu,
+               GeluTanh, IsNaN, PRelu>(op);
 }
 
 /// The operators to which only an element's size matters.

@@ -86,53 +86,88 @@ HWY_INLINE V row_maximum(const float* x, std::int64_t length) {
   return hn::MaxOfLanes(d, hn::Max(even, odd));
 }
 
-template <bool kIsLong>
-void softmax_row(const float* x, float* y, std::int64_t length, bool logarithm) {
+/// The sum of the powers of shifted values. For a logarithm, the ones that the maxima give are kept
+/// apart, since they would swallow a small rest, which is all of a confident class's result.
+template <bool kLogarithm>
+struct PowerSum {
+  /// Returns the power.
+  HWY_INLINE V add(V shifted) {
+    const V power = math::exp_flushed(d, shifted);
+    if constexpr (kLogarithm) {
+      const auto is_maximum = hn::Eq(shifted, hn::Zero(d));
+      maxima = hn::Add(maxima, hn::IfThenElseZero(is_maximum, hn::Set(d, 1)));
+      rest = hn::Add(rest, hn::IfThenZeroElse(is_maximum, power));
+    } else {
+      rest = hn::Add(rest, power);
+    }
+    return power;
+  }
+
+  HWY_INLINE void add(const PowerSum& other) {
+    if constexpr (kLogarithm) maxima = hn::Add(maxima, other.maxima);
+    rest = hn::Add(rest, other.rest);
+  }
+
+  /// What to subtract from a shifted value, or else what to multiply its power by.
+  HWY_INLINE V normalizer() const {
+    const V one = hn::Set(d, 1);
+    if constexpr (!kLogarithm) return hn::Div(one, rest);
+    const V excess = hn::Add(hn::Sub(maxima, one), rest);
+    return hn::IfThenElse(hn::Le(excess, one), math::log1p_in_range(d, excess),
+                          math::log(d, hn::Add(maxima, rest)));
+  }
+
+  static HWY_INLINE PowerSum zero() { return {hn::Zero(d), hn::Zero(d)}; }
+
+  V maxima;
+  V rest;
+};
+
+template <bool kLogarithm, bool kIsLong>
+void softmax_row(const float* x, float* y, std::int64_t length) {
+  using Sum = PowerSum<kLogarithm>;
   const V maximum = row_maximum<kIsLong>(x, length);
   const std::int64_t whole = length - length % kLanes;
   // The partial vector stays in a register. Its padding adds nothing to the sum.
   const V last = hn::Sub(load(x + whole, length - whole), maximum);
-  const V last_power = whole < length ? math::exp_flushed(d, last) : hn::Zero(d);
-  V total = last_power;
+  Sum total = Sum::zero();
+  const V last_power = whole < length ? total.add(last) : hn::Zero(d);
   for (std::int64_t first = 0; first < whole; first += kTermsPerSum * kLanes) {
     const std::int64_t end = std::min(whole, first + kTermsPerSum * kLanes);
     pace_line<kIsLong>(first);
-    V sum = hn::Zero(d);
+    Sum sum = Sum::zero();
     for (std::int64_t at = first; at < end; at += kLanes) {
-      const V power = math::exp_flushed(d, hn::Sub(hn::LoadU(d, x + at), maximum));
-      hn::StoreU(power, d, y + at);
-      sum = hn::Add(sum, power);
+      const V shifted = hn::Sub(hn::LoadU(d, x + at), maximum);
+      const V power = sum.add(shifted);
+      hn::StoreU(kLogarithm ? shifted : power, d, y + at);
     }
-    total = hn::Add(total, sum);
+    total.add(sum);
   }
-  total = hn::SumOfLanes(d, total);
-  if (logarithm) {
-    const V shift = math::log(d, total);
-    for (std::int64_t at = 0; at < whole; at += kLanes) {
-      pace_line<kIsLong>(at);
-      hn::StoreU(hn::Sub(hn::Sub(hn::LoadU(d, x + at), maximum), shift), d, y + at);
-    }
-    return store(hn::Sub(last, shift), y + whole, length - whole);
-  }
-  const V scale = hn::Div(hn::Set(d, 1), total);
+  const V normalizer =
+      Sum{hn::SumOfLanes(d, total.maxima), hn::SumOfLanes(d, total.rest)}.normalizer();
   for (std::int64_t at = 0; at < whole; at += kLanes) {
     pace_line<kIsLong>(at);
-    hn::StoreU(hn::Mul(hn::LoadU(d, y + at), scale), d, y + at);
+    const V value = hn::LoadU(d, y + at);
+    hn::StoreU(kLogarithm ? hn::Sub(value, normalizer) : hn::Mul(value, normalizer), d, y + at);
   }
-  store(hn::Mul(last_power, scale), y + whole, length - whole);
+  store(kLogarithm ? hn::Sub(last, normalizer) : hn::Mul(last_power, normalizer), y + whole,
+        length - whole);
 }
 
 /// Along columns, each in a lane of its own. `y` may be `x`.
+template <bool kLogarithm>
 void softmax_strip(const float* x, float* y, std::int64_t length, std::int64_t stride,
-                   std::int64_t width, bool logarithm) {
+                   std::int64_t width) {
+  using Sum = PowerSum<kLogarithm>;
   std::array<V, kStripWidth / kLanes> maxima;
-  std::array<V, kStripWidth / kLanes> totals;
-  std::array<V, kStripWidth / kLanes> sums;
+  std::array<V, kStripWidth / kLanes> normalizers;
+  std::array<Sum, kStripWidth / kLanes> totals;
+  std::array<Sum, kStripWidth / kLanes> sums;
   const std::int64_t vectors = divide_up(width, kLanes);
   Pace pace;
   for (std::int64_t v = 0; v < vectors; ++v) {
     maxima[v] = hn::Set(d, kLowest);
-    totals[v] = sums[v] = hn::Zero(d);
+    totals[v] = sums[v] = Sum::zero();
   }
   for (std::int64_t row = 0; row < length; ++row) {
     pace.add(vectors);
@@ -145,25 +180,22 @@ void softmax_strip(const float* x, float* y, std::int64_t length, std::int64_t s
     for (std::int64_t v = 0; v < vectors; ++v) {
       const std::int64_t at = row * stride + v * kLanes;
       const V shifted = hn::Sub(load(x + at, width - v * kLanes), maxima[v]);
-      const V power = math::exp_flushed(d, shifted);
-      sums[v] = hn::Add(sums[v], power);
-      store(logarithm ? shifted : power, y + at, width - v * kLanes);
+      const V power = sums[v].add(shifted);
+      store(kLogarithm ? shifted : power, y + at, width - v * kLanes);
     }
     if ((row + 1) % kTermsPerSum != 0 && row + 1 != length) continue;
     for (std::int64_t v = 0; v < vectors; ++v) {
-      totals[v] = hn::Add(totals[v], sums[v]);
-      sums[v] = hn::Zero(d);
+      totals[v].add(sums[v]);
+      sums[v] = Sum::zero();
     }
   }
-  for (std::int64_t v = 0; v < vectors; ++v) {
-    totals[v] = logarithm ? math::log(d, totals[v]) : hn::Div(hn::Set(d, 1), totals[v]);
-  }
+  for (std::int64_t v = 0; v < vectors; ++v) normalizers[v] = totals[v].normalizer();
   for (std::int64_t row = 0; row < length; ++row) {
     pace.add(vectors);
     for (std::int64_t v = 0; v < vectors; ++v) {
       float* at = y + row * stride + v * kLanes;
       const V value = load(at, width - v * kLanes);
-      store(logarithm ? hn::Sub(value, totals[v]) : hn::Mul(value, totals[v]), at,
+      store(kLogarithm ? hn::Sub(value, normalizers[v]) : hn::Mul(value, normalizers[v]), at,
             width - v * kLanes);
     }
   }
@@ -172,8 +204,8 @@ void softmax_strip(const float* x, float* y, std::int64_t length, std::int64_t s
 /// Rows that would leave most of a vector empty are turned into columns.
 constexpr std::int64_t kShortRow = 12;
 
-void softmax_short_rows(const float* x, float* y, std::int64_t rows, std::int64_t length,
-                        bool logarithm) {
+template <bool kLogarithm>
+void softmax_short_rows(const float* x, float* y, std::int64_t rows, std::int64_t length) {
   HWY_ALIGN std::array<float, kShortRow * kStripWidth> columns;
   for (std::int64_t first = 0; first < rows; first += kStripWidth) {
     const std::int64_t width = std::min(kStripWidth, rows - first);
@@ -182,7 +214,7 @@ void softmax_short_rows(const float* x, float* y, std::int64_t rows, std::int64_
         columns[at * kStripWidth + row] = x[(first + row) * length + at];
       }
     }
-    softmax_strip(columns.data(), columns.data(), length, kStripWidth, width, logarithm);
+    softmax_strip<kLogarithm>(columns.data(), columns.data(), length, kStripWidth, width);
     for (std::int64_t at = 0; at < length; ++at) {
       for (std::int64_t row = 0; row < width; ++row) {
         y[(first + row) * length + at] = columns[at * kStripWidth + row];
@@ -191,24 +223,26 @@ void softmax_short_rows(const float* x, float* y, std::int64_t rows, std::int64_
   }
 }
 
+template <bool kLogarithm>
 void softmax_float32(const SoftmaxPart& part, const void* input, void* output) {
   const auto [outer, length, inner] = part.shape;
   const auto* x = static_cast<const float*>(input);
   auto* y = static_cast<float*>(output);
   if (inner == 1 && length <= kShortRow && outer >= kLanes) {
-    return softmax_short_rows(x, y, outer, length, part.logarithm);
+    return softmax_short_rows<kLogarithm>(x, y, outer, length);
   }
   for (std::int64_t slab = 0; slab < outer; ++slab, x += length * inner, y += length * inner) {
     if (inner == 1) {
-      (length > kLongLine ? softmax_row<true> : softmax_row<false>)(x, y, length, part.logarithm);
+      (length > kLongLine ? softmax_row<kLogarithm, true> : softmax_row<kLogarithm, false>)(x, y,
+                                                                                            length);
     } else {
-      softmax_strip(x, y, length, inner, part.width, part.logarithm);
+      softmax_strip<kLogarithm>(x, y, length, inner, part.width);
     }
   }
 }
 
-SoftmaxFunction choose_softmax() {
-  return softmax_float32;
+SoftmaxFunction choose_softmax(bool logarithm) {
+  return logarithm ? softmax_float32<true> : softmax_float32<false>;
 }
 
 }  // namespace
@@ -236,12 +270,15 @@ void softmax_float64(const SoftmaxPart& part, const void* input, void* output) {
       pace.add();
       maximum = std::max(maximum, x[at]);
     }
-    double sum = 0;
+    double maxima = 0;
+    double rest = 0;
     for (std::int64_t at = 0; at < end; at += inner) {
       pace.add();
-      sum += y[at] = std::exp(x[at] - maximum);
+      y[at] = std::exp(x[at] - maximum);
+      (x[at] == maximum ? maxima : rest) += y[at];
     }
-    const double shift = std::log(sum);
+    const double sum = maxima + rest;
+    const double shift = std::log1p(maxima - 1 + rest);
     for (std::int64_t at = 0; at < end; at += inner) {
       pace.add();
       y[at] = part.logarithm ? x[at] - maximum - shift : y[at] / sum;
@@ -255,8 +292,9 @@ Kernel prepare(const SoftmaxProblem& problem) {
   if (problem.type != DType::Float32 && problem.type != DType::Float64) {
     fail(ErrorKind::Unsupported, "Softmax does not take {}", problem.type);
   }
-  const SoftmaxFunction function =
-      problem.type == DType::Float32 ? HWY_DYNAMIC_DISPATCH(choose_softmax)() : softmax_float64;
+  const SoftmaxFunction function = problem.type == DType::Float32
+                                       ? HWY_DYNAMIC_DISPATCH(choose_softmax)(problem.logarithm)
+                                       : softmax_float64;
   const AxisSplit shape = problem.shape;
   const auto size = static_cast<std::int64_t>(dtype_size(problem.type));
   const std::int64_t strips = divide_up(shape.inner, kStripWidth);

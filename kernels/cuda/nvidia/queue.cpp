@@ -23,8 +23,8 @@ class StreamQueue : public DeviceQueue {
     event_.reset(event);
     // With unified addressing, kernels reach this host memory by the same pointer.
     void* pinned = nullptr;
-    check(cudaHostAlloc(&pinned, sizeof(IndexFault), cudaHostAllocMapped), "pin host memory");
-    fault_.reset(new (pinned) IndexFault{});
+    check(cudaHostAlloc(&pinned, sizeof(Fault), cudaHostAllocMapped), "pin host memory");
+    fault_.reset(new (pinned) Fault{});
   }
 
   void run(FunctionRef<void()> work) override {
@@ -35,7 +35,7 @@ class StreamQueue : public DeviceQueue {
       wait();
     } catch (...) {
       cudaStreamSynchronize(stream());  // The first error is the one to report.
-      fault_->is_set = 0;
+      fault_->clear();
       current_queue = outer;
       throw;
     }
@@ -77,14 +77,14 @@ class StreamQueue : public DeviceQueue {
   }
 
   cudaStream_t stream() const { return stream_.get(); }
-  IndexFault* fault() const { return fault_.get(); }
+  Fault* fault() const { return fault_.get(); }
   std::shared_ptr<void>& cudnn_handle() { return cudnn_handle_; }
 
  private:
   int ordinal_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Owned<cudaEvent_t, cudaEventDestroy> event_;
-  Owned<IndexFault*, cudaFreeHost> fault_;
+  Owned<Fault*, cudaFreeHost> fault_;
   std::shared_ptr<void> cudnn_handle_;
 };
 
@@ -118,7 +118,7 @@ std::shared_ptr<void>& current_cudnn_handle() {
   return current_queue->cudnn_handle();
 }
 
-IndexFault* current_fault() {
+Fault* current_fault() {
   return current_queue->fault();
 }
 

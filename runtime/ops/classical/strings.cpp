@@ -1,9 +1,12 @@
-// Operators that make new strings, or read numbers from them.
+// Operators that make new strings, match them, or read numbers from them.
+
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <locale>
+#include <memory>
 #include <optional>
 #include <set>
 
@@ -14,6 +17,7 @@
 #include "graph/ops/elementwise.h"
 #include "graph/shape_context.h"
 #include "runtime/ops/eager.h"
+#include "runtime/run/node_setup.h"
 
 namespace minirt {
 namespace {
@@ -225,12 +229,34 @@ void normalize_strings(EagerCall& call) {
   call.outputs[0] = words.into_tensor(shape);
 }
 
+std::any compile_pattern(NodeSetup& setup) {
+  auto pattern = std::make_shared<const RE2>(
+      setup.node().attributes.get_or<std::string>("pattern", ""), RE2::Quiet);
+  require(pattern->ok(), "its pattern is not valid: {}", pattern->error());
+  return pattern;
+}
+
+void match_strings(EagerCall& call) {
+  const RE2& pattern = *std::any_cast<const std::shared_ptr<const RE2>&>(call.state);
+  const Tensor& x = *call.inputs[0];
+  call.outputs[0] = Tensor::uninitialized(DType::Bool, x.shape());
+  const std::span matches = call.outputs[0].mutable_data<bool>();
+  Pace pace;
+  for (std::int64_t index = 0; index < x.size(); ++index) {
+    const std::string& text = x.string_at(index);
+    // At worst, each byte takes a step in each of the pattern's states.
+    pace.add(Pace::kAllocation + std::ssize(text) * pattern.ProgramSize());
+    matches[index] = RE2::FullMatch(text, pattern);
+  }
+}
+
 }  // namespace
 
 void implement_string_operators(ImplementationTable& table) {
   table["Cast"].run = cast_strings;
   table["Cast"].is_eager = casts_strings;
   table["StringConcat"] = {.run = concat_strings};
+  table["RegexFullMatch"] = {.run = match_strings, .setup = compile_pattern};
   table["StringSplit"] = {.run = split_strings};
   table["StringNormalizer"] = {.run = normalize_strings};
 }

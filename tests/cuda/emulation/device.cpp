@@ -44,7 +44,7 @@ class Queue : public DeviceQueue {
     } catch (...) {
       if (std::exchange(is_recording_, false)) commands.clear();
       drain();
-      fault.is_set = 0;
+      fault.clear();
       current_queue = outer;
       throw;
     }
@@ -78,7 +78,7 @@ class Queue : public DeviceQueue {
   }
 
   Commands commands;
-  cuda::IndexFault fault = {};
+  cuda::Fault fault = {};
 
  private:
   void drain() {
@@ -185,7 +185,7 @@ void fill_with_zeros(void* target, std::size_t bytes) {
   emulation::current_queue->commands.emplace_back([=] { std::memset(target, 0, bytes); });
 }
 
-IndexFault* current_fault() {
+Fault* current_fault() {
   return &emulation::current_queue->fault;
 }
 
