@@ -1,14 +1,47 @@
 #include "minirt/files.h"
 
+#include <ostream>
+#include <system_error>
+
 #include "api/model_impl.h"
+#include "core/format.h"
+#include "core/os_files.h"
 #include "graph/onnx/import.h"
 
 namespace minirt {
+namespace {
+
+/// Lets a stream write to a file.
+class FileBuffer : public std::streambuf {
+ public:
+  explicit FileBuffer(const os::AtomicFile& file) : file_(file), bytes_(1 << 16) { reset(); }
+
+ private:
+  void reset() { setp(bytes_.data(), bytes_.data() + bytes_.size()); }
+
+  int sync() override {
+    file_.write({pbase(), pptr()});
+    reset();
+    return 0;
+  }
+
+  int overflow(int letter) override {
+    sync();
+    return letter == traits_type::eof() ? 0 : sputc(static_cast<char>(letter));
+  }
+
+  const os::AtomicFile& file_;
+  std::vector<char> bytes_;
+};
+
+}  // namespace
 
 ModelSummary summarize_model(const std::filesystem::path& path, const LoadOptions& options) {
   ModelSummary summary;
   while_loading(options, [&] {
-    ModelGraph model = import_model(path, options);
+    LoadOptions lenient = options;
+    lenient.allow_newer_opsets = true;
+    ModelGraph model = import_model(path, lenient);
     const Interface interface(*model.graph);
     summary.ir_version = model.ir_version;
     const ModelDescription& about = model.description;
@@ -23,12 +56,34 @@ ModelSummary summarize_model(const std::filesystem::path& path, const LoadOption
     summary.weight_bytes = model.weight_bytes;
     summary.unsupported_operators =
         unsupported_operators(*model.graph, optimizer_options(options).backend);
+    if (options.allow_newer_opsets) return;
+    for (const auto& [domain, newest] : model.assumed_opsets) {
+      summary.unsupported_operators.push_back(
+          format("those of {} after opset {}", domain.empty() ? "ai.onnx" : domain, newest));
+    }
   });
   return summary;
 }
 
 TensorMap::Entry read_onnx_value(const std::filesystem::path& path, const ValueInfo& expected) {
   return import_value(path, expected);
+}
+
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(std::ostream&)>& write) {
+  try {
+    os::AtomicFile file(path);
+    FileBuffer buffer(file);
+    std::ostream stream(&buffer);
+    stream.exceptions(std::ios::badbit | std::ios::failbit);
+    write(stream);
+    stream.flush();
+    file.commit();
+  } catch (const std::system_error& error) {
+    fail(ErrorKind::WriteFailed, "cannot write {}: {}", path.string(), error.code().message());
+  } catch (const std::bad_alloc&) {
+    fail(ErrorKind::OutOfMemory, "the system could not allocate memory");
+  }
 }
 
 }  // namespace minirt

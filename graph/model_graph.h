@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "graph/graph.h"
 #include "minirt/model.h"
@@ -23,6 +25,10 @@ struct ModelGraph {
   /// Nodes per operator, as the file has them.
   std::map<std::string, std::int64_t> operator_counts;
   std::int64_t weight_bytes = 0;
+  /// The newest opset that minirt knows, for each domain whose nodes have a later one.
+  std::map<std::string, int> assumed_opsets;
+  /// The model's file, which is empty for one in memory, and then those of its external data.
+  std::vector<std::filesystem::path> files;
 };
 
 }  // namespace minirt

@@ -163,6 +163,7 @@ void bind_model(nb::module_& module) {
       .def_rw("threads", &LoadOptions::threads)
       .def_rw("device", &LoadOptions::device)
       .def_rw("optimize", &LoadOptions::optimize)
+      .def_rw("allow_newer_opsets", &LoadOptions::allow_newer_opsets)
       .def_rw("allow_tf32", &LoadOptions::allow_tf32);
   nb::class_<ModelDescription>(module, "ModelDescription")
       .def_ro("producer_name", &ModelDescription::producer_name)

@@ -7,6 +7,7 @@
 #include "minirt/version.h"
 #include "tools/commands.h"
 #include "tools/common/console.h"
+#include "tools/common/files.h"
 
 namespace minirt::tools {
 namespace {
@@ -35,6 +36,16 @@ CLI::Validator number_check(bool allow_zero) {
     const bool is_number = !text.empty() && *end == '\0' && std::isfinite(value);
     if (is_number && (value > 0 || (allow_zero && value == 0))) return {};
     return format("expected a number {}, found '{}'", allow_zero ? "from 0 up" : "above 0", text);
+  };
+  return {check, ""};
+}
+
+/// Accepts a file whose name says one of these formats, or none at all, as a device's does.
+CLI::Validator format_check(const std::vector<std::string>& extensions) {
+  const auto check = [extensions](const std::string& path) -> std::string {
+    const std::string found = extension_of(path);
+    if (found.empty() || found == ".tmp" || std::ranges::count(extensions, found) > 0) return {};
+    return format("cannot write a {} file; end its name in {}", found, listed(extensions, " or "));
   };
   return {check, ""};
 }
@@ -99,6 +110,8 @@ class Command {
     app_->add_flag_callback(
         "--no-opt", [&load] { load.optimize = false; }, "Switch off all optional rewrites");
     repeatable("--disable", "RULE", load.disabled_rules, "Switch off one rewrite; repeatable");
+    flag("--allow-newer-opsets", load.allow_newer_opsets,
+         "Read an opset that minirt does not know as the newest that it does");
     add_limits();
   }
 
@@ -130,11 +143,14 @@ class Command {
     add_model();
     add_input_options();
     add_output_choice();
-    option("-o,--save", "FILE.npz", arguments_.save, "Save the outputs under their names");
+    option("-o,--save", "FILE.npz", arguments_.save,
+           "Save the outputs under their names, or a lone one as .npy")
+        ->check(format_check({".npz", ".npy"}));
     option("--expect", "FILE.npz", arguments_.expect, "Compare the outputs with these");
     add_tolerances();
     flag("--profile", arguments_.profile, "Print each step's time, GB/s and GFLOP/s");
-    option("--trace", "FILE.json", arguments_.trace, "Write a trace that Perfetto opens");
+    option("--trace", "FILE.json", arguments_.trace, "Write a trace that Perfetto opens")
+        ->check(format_check({".json"}));
     add_device_options();
     add_load_options();
   }
@@ -205,7 +221,8 @@ void add_optimizer_commands(CLI::App& app, Arguments& arguments) {
       ->excludes("--stop-after");
   inspect.flag("--portable", arguments.portable, "Apply only the rules that `optimize` does")
       ->excludes("--plan");
-  inspect.option("--html", "FILE", arguments.html, "Write a page that draws each rewrite");
+  inspect.option("--html", "FILE", arguments.html, "Write a page that draws each rewrite")
+      ->check(format_check({".html", ".htm"}));
   inspect.add_input_options();
   inspect.add_output_choice();
   inspect.add_tolerances();

@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include <csignal>
 #include <cstdio>
 #include <exception>
@@ -48,12 +50,26 @@ ExitCode execute(std::vector<std::string> words) {
   }
 }
 
+/// The main thread holds these signals back while a draft has a name, and then one of the library's
+/// threads would take them. So only the main thread lets them end the process.
+void end_on_main_thread() {
+  static const pthread_t main_thread = pthread_self();
+  const auto pass_on = [](int number) {
+    if (pthread_equal(pthread_self(), main_thread) != 0) std::signal(number, SIG_DFL);
+    pthread_kill(main_thread, number);
+  };
+  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
+    if (std::signal(number, pass_on) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+}
+
 }  // namespace
 }  // namespace minirt::tools
 
 int main(int argc, char** argv) {
   using minirt::tools::ExitCode;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, as a full disk is.
+  minirt::tools::end_on_main_thread();
   ExitCode code = minirt::tools::execute({argv + 1, argv + argc});
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     minirt::tools::print_diagnostic("error", "cannot write to standard output");

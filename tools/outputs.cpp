@@ -7,7 +7,6 @@
 
 #include "tools/common/console.h"
 #include "tools/common/elements.h"
-#include "tools/common/files.h"
 #include "tools/compare.h"
 #include "tools/formats/npy.h"
 #include "tools/formats/tensor_files.h"
@@ -163,9 +162,7 @@ std::optional<Comparison> save_and_compare(const TensorMap& outputs, const Argum
   std::optional<Comparison> comparison;
   // In this order, since both may name one file.
   if (!arguments.expect.empty()) comparison = compare_with_file(arrays, arguments);
-  if (!arguments.save.empty()) {
-    replace_file(arguments.save, [&](std::ostream& stream) { write_npz(arrays, stream); });
-  }
+  if (!arguments.save.empty()) write_tensors(arguments.save, arrays);
   return comparison;
 }
 

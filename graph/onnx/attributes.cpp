@@ -50,7 +50,12 @@ AttributeValue import_attribute(const Proto& proto, WeightSource& weights) {
     case Proto::SPARSE_TENSOR: return import_tensor(proto.sparse_tensor(), weights);
     case Proto::GRAPHS:
       fail(ErrorKind::Unsupported, "the attribute '{}' is a list of graphs", proto.name());
-    default: return OpaqueAttribute{proto.SerializeAsString()};
+    default:
+      // Their weights may still be in the file.
+      if (proto.has_t() || proto.has_g()) {
+        fail(ErrorKind::InvalidModel, "the attribute '{}' lacks its type", proto.name());
+      }
+      return OpaqueAttribute{proto.SerializeAsString()};
   }
 }
 

@@ -1,12 +1,12 @@
 #include "graph/onnx/export.h"
 
 #include <algorithm>
-#include <system_error>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "core/format.h"
 #include "graph/onnx/export_versions.h"
+#include "graph/onnx/model_files.h"
 #include "graph/onnx/protos.h"
 
 namespace minirt {
@@ -24,7 +24,7 @@ class Exporter {
   explicit Exporter(const std::map<std::string, int>& opsets) : opsets_(opsets) {}
 
   /// All constants go to the outermost graph, where subgraphs can share them.
-  const std::vector<std::pair<std::string, Tensor>>& constants() const { return constants_; }
+  const NamedTensors& constants() const { return constants_; }
 
   void export_main(const Graph& graph, onnx::GraphProto& proto) {
     std::vector<onnx::ValueInfoProto> declared(proto.input().begin(), proto.input().end());
@@ -96,10 +96,10 @@ class Exporter {
   }
 
   void export_node(const Node& node, onnx::NodeProto& proto) {
-    const auto [domain, op_type] = split_op(node.op);
-    proto.set_op_type(op_type);
-    if (!domain.empty()) proto.set_domain(domain);
+    const std::string domain = split_op(node.op).first;
     const NodeSpelling spelling = spell_node(node, opsets_.at(domain));
+    proto.set_op_type(split_op(spelling.op).second);
+    if (!domain.empty()) proto.set_domain(domain);
     for (const Value* input : spelling.inputs) proto.add_input(name_of(input));
     for (const Value* output : node.outputs) proto.add_output(name_of(output));
     for (const Attribute& attribute : spelling.attributes) {
@@ -139,50 +139,8 @@ class Exporter {
   std::unordered_set<std::string> taken_;
   std::size_t suffix_ = 0;
   std::unordered_map<std::string, std::string> constant_names_;
-  std::vector<std::pair<std::string, Tensor>> constants_;
+  NamedTensors constants_;
 };
-
-/// A name beside the model that no file has: the model that is being replaced may need its own.
-std::filesystem::path free_data_path(const std::filesystem::path& model) {
-  std::filesystem::path path = model.string() + ".data";
-  for (int attempt = 1; std::filesystem::exists(path); ++attempt)
-    path = format("{}.{}.data", model.string(), attempt);
-  return path;
-}
-
-void write_model(onnx::ModelProto& proto,
-                 const std::vector<std::pair<std::string, Tensor>>& constants,
-                 const std::filesystem::path& path, std::size_t most_embedded_bytes) {
-  constexpr std::size_t kLeastExternal = 1024;
-  constexpr std::int64_t kPage = 4096;
-  std::size_t total = 0;
-  for (const auto& [name, tensor] : constants) total += tensor.byte_size();
-  const std::filesystem::path data_path = free_data_path(path);
-  std::optional<os::AtomicFile> data;
-  if (total > most_embedded_bytes) data.emplace(data_path);
-
-  std::int64_t offset = 0;
-  for (const auto& [name, tensor] : constants) {
-    onnx::TensorProto& exported = *proto.mutable_graph()->add_initializer();
-    exported.set_name(name);
-    export_tensor(tensor, exported);
-    if (!data || exported.raw_data().size() < kLeastExternal) continue;
-    const std::unique_ptr<std::string> bytes(exported.release_raw_data());
-    add_external_entry(exported, "location", data_path.filename().string());
-    add_external_entry(exported, "offset", std::to_string(offset));
-    add_external_entry(exported, "length", std::to_string(bytes->size()));
-    const std::int64_t padded = round_up(std::ssize(*bytes), kPage);
-    data->write(*bytes);
-    data->write(std::string(padded - bytes->size(), '\0'));
-    offset += padded;
-  }
-  if (proto.ByteSizeLong() > INT_MAX)
-    fail(ErrorKind::WriteFailed, "the graph is over ONNX's limit of 2 GB");
-  os::AtomicFile file(path);
-  file.write(proto.SerializeAsString());
-  if (data) data->commit();
-  file.commit();
-}
 
 }  // namespace
 
@@ -191,6 +149,7 @@ void export_model(const ModelGraph& model, const std::filesystem::path& path,
   onnx::ModelProto proto;
   std::ignore = proto.ParseFromString(model.header);
   std::map<std::string, int> opsets = model.opsets;
+  for (const auto& [domain, assumed] : model.assumed_opsets) opsets[domain] = assumed;
   // Inlined functions may have brought in domains, and rewrites may need the default one.
   for (const Node* node : nested_nodes(*model.graph))
     opsets.emplace(split_op(node->op).first, std::max(node->opset, 1));
@@ -207,11 +166,7 @@ void export_model(const ModelGraph& model, const std::filesystem::path& path,
   }
   Exporter exporter(opsets);
   exporter.export_main(*model.graph, *proto.mutable_graph());
-  try {
-    write_model(proto, exporter.constants(), path, most_embedded_bytes);
-  } catch (const std::system_error& error) {
-    fail(ErrorKind::WriteFailed, "cannot write '{}': {}", path.string(), error.code().message());
-  }
+  write_model(proto, exporter.constants(), path, most_embedded_bytes, model.files);
 }
 
 }  // namespace minirt

@@ -11,7 +11,7 @@ namespace minirt {
 /// only as far as each of its nodes converts. Never below its own.
 int highest_export_opset(const ModelGraph& model);
 
-/// Writes standard ONNX, in the model's own opset unless a node needs a later one. The file is
+/// Writes binary ONNX, in the model's own opset unless a node needs a later one. The file is
 /// replaced atomically. Weights of more than `most_embedded_bytes` in all go to a file beside it.
 void export_model(const ModelGraph& model, const std::filesystem::path& path,
                   std::size_t most_embedded_bytes = 2'000'000'000);

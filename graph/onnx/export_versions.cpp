@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/format.h"
 #include "graph/onnx/export.h"
 #include "graph/onnx/protos.h"
 #include "graph/onnx/versions.h"
@@ -35,24 +36,66 @@ bool is_same(const AttributeValue* left, const AttributeValue& right) {
   return left != nullptr && attribute_key(*left) == attribute_key(right);
 }
 
+/// False where an opset would take a node's inputs and attributes, but mean something else by them.
+bool means_the_same(const Node& node, const onnx::OpSchema& schema, int opset) {
+  // Until opset 7, broadcasting and inference had to be asked for.
+  if (opset < 7 && (schema.attributes().contains("broadcast") ||
+                    schema.attributes().contains("is_test") || node.op == "PRelu")) {
+    return false;
+  }
+  if (node.op == "Scan") return opset >= 9;
+  if (node.op == "Resize") return opset >= 11;
+  if (opset < 13 && (node.op == "Softmax" || node.op == "LogSoftmax" || node.op == "Hardmax")) {
+    const std::int64_t axis = node.attributes.integer("axis");
+    const std::optional<Dims>& shape = node.input(0)->type.shape;
+    return axis == -1 || (shape && axis == std::ssize(*shape) - 1);
+  }
+  return true;
+}
+
+bool has_negative_axis(const Attributes& attributes) {
+  const auto is_negative = [](std::int64_t axis) { return axis < 0; };
+  return (attributes.has("axis") && is_negative(attributes.integer("axis"))) ||
+         (attributes.has("axes") && std::ranges::any_of(attributes.integers("axes"), is_negative));
+}
+
 bool can_spell(const Node& node, int opset) {
-  const onnx::OpSchema* schema = find_schema(node.op, opset);
-  if (schema == nullptr || (node.op == "Scan" && opset < 9)) return false;
-  // Until opset 7, broadcasting had to be asked for.
-  if (opset < 7 && schema->attributes().contains("broadcast")) return false;
   const NodeSpelling spelling = spell_node(node, opset);
-  const auto is_known = [&](const Attribute& attribute) {
+  const onnx::OpSchema* schema = find_schema(spelling.op, opset);
+  if (schema == nullptr || !means_the_same(node, *schema, opset)) return false;
+  // Until opset 11 no axis was negative. Files have them all the same, but rewrites add none.
+  if (opset < 11 && node.opset == 0 && has_negative_axis(spelling.attributes)) return false;
+  if (std::cmp_less(spelling.inputs.size(), schema->min_input()) ||
+      std::cmp_greater(spelling.inputs.size(), schema->max_input())) {
+    return false;
+  }
+  for (std::size_t index = 0; index < spelling.inputs.size(); ++index) {
+    const auto& formal = schema->inputs()[std::min(index, schema->inputs().size() - 1)];
+    if (spelling.inputs[index] == nullptr && formal.GetOption() == onnx::OpSchema::Single) {
+      return false;
+    }
+  }
+  return std::ranges::all_of(spelling.attributes, [&](const Attribute& attribute) {
     return schema->attributes().contains(attribute.name);
-  };
-  return std::cmp_greater_equal(spelling.inputs.size(), schema->min_input()) &&
-         std::cmp_less_equal(spelling.inputs.size(), schema->max_input()) &&
-         std::ranges::all_of(spelling.attributes, is_known);
+  });
+}
+
+/// Writes an operator that ONNX has retired as the one that took its place.
+void spell_successor(NodeSpelling& spelling, const Attributes& attributes, int opset) {
+  if (spelling.op == "Scatter" && opset >= 11) spelling.op = "ScatterElements";
+  if (spelling.op != "Upsample" || opset < 10) return;
+  spelling.op = "Resize";
+  spelling.inputs.insert(spelling.inputs.begin() + 1, nullptr);
+  const bool is_nearest = attributes.text("mode") == "nearest";
+  spelling.attributes = {{"mode", is_nearest ? "nearest" : "linear"},
+                         {"coordinate_transformation_mode", "asymmetric"},
+                         {"nearest_mode", "floor"}};
 }
 
 }  // namespace
 
 NodeSpelling spell_node(const Node& node, int opset) {
-  NodeSpelling spelling{{node.inputs.begin(), node.inputs.end()}, node.attributes};
+  NodeSpelling spelling{node.op, {node.inputs.begin(), node.inputs.end()}, node.attributes};
   spelling.inputs.resize(node.own_input_count());
   if (node.signature == nullptr) return spelling;
   for (const MovedAttribute& moved : moved_attributes()) {
@@ -67,6 +110,10 @@ NodeSpelling spell_node(const Node& node, int opset) {
   if (node.op == "Split" && opset >= 18 && spelling.inputs.size() == 1) {
     spelling.attributes.set("num_outputs", std::ssize(node.outputs));
   }
+  // Before opset 9, each element could have parameters of its own.
+  if (node.op == "BatchNormalization" && node.input(1)->type.shape.value_or(Dims{}).size() > 1) {
+    spelling.attributes.set("spatial", std::int64_t{0});
+  }
   const onnx::OpSchema& schema =
       *find_schema(node.op, std::max(opset, node.signature->first_opset));
   const Attributes defaults = default_attributes(schema);
@@ -78,15 +125,24 @@ NodeSpelling spell_node(const Node& node, int opset) {
   if (node.op == "GridSample" && opset < 20 && node.attributes.text("mode") != "nearest") {
     spelling.attributes.set("mode", "bi" + node.attributes.text("mode"));
   }
+  spell_successor(spelling, node.attributes, opset);
   return spelling;
 }
 
 int lowest_export_opset(const Graph& graph, int source_opset) {
+  std::vector<Node*> nodes = nested_nodes(graph);
+  std::erase_if(nodes, [](const Node* node) { return !is_standard(*node); });
   int opset = source_opset;
-  for (const Node* node : nested_nodes(graph)) {
-    while (opset < kHighestRaisedOpset && is_standard(*node) && !can_spell(*node, opset)) ++opset;
+  // An inlined function may have had a later opset than its model.
+  for (const Node* node : nodes) opset = std::max(opset, node->opset);
+  for (const int last = *newest_opset("");; ++opset) {
+    const auto misfit =
+        std::ranges::find_if(nodes, [&](const Node* node) { return !can_spell(*node, opset); });
+    if (misfit == nodes.end()) return opset;
+    if (opset < last) continue;
+    fail(ErrorKind::Unsupported, "{}: no opset has both it and the model's other nodes",
+         (*misfit)->description());
   }
-  return opset;
 }
 
 int highest_export_opset(const ModelGraph& model) {
@@ -102,7 +158,10 @@ int highest_export_opset(const ModelGraph& model) {
       return later == own ||
              (node->definition != nullptr && later != nullptr && !later->Deprecated());
     };
-    while (highest > source && !converts(find_schema(node->op, highest))) --highest;
+    while (highest > source &&
+           !(converts(find_schema(node->op, highest)) && can_spell(*node, highest))) {
+      --highest;
+    }
   }
   return highest;
 }

@@ -27,10 +27,9 @@ std::map<std::string, std::shared_ptr<const CustomOperator>> by_qualified_op(
   return table;
 }
 
-ModelGraph import_bytes(std::span<const std::byte> bytes, WeightSource weights,
-                        const LoadOptions& options) {
+ModelGraph import_from(WeightSource& source, const LoadOptions& options) {
   google::protobuf::Arena arena;
-  onnx::ModelProto& proto = parse_model(bytes, arena);
+  onnx::ModelProto& proto = parse_model(source, arena);
   ModelGraph model;
   model.graph = std::make_unique<Graph>();
   model.opsets = import_opsets(proto.opset_import());
@@ -45,17 +44,15 @@ ModelGraph import_bytes(std::span<const std::byte> bytes, WeightSource weights,
                        .graph_doc_string = proto.graph().doc_string()};
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
 
-  ImportState state;
-  state.weights = std::move(weights);
+  ImportState state(source);
   state.model = &model;
+  state.allows_newer_opsets = options.allow_newer_opsets;
   state.operators = by_qualified_op(options.operators);
   for (const onnx::FunctionProto& function : proto.functions()) {
     state.functions[{qualified_op(function.domain(), function.name()), function.overload()}] =
         &function;
   }
-  const Attributes no_arguments;
-  Importer(*model.graph, state, model.opsets, no_arguments, nullptr, true)
-      .import_graph(proto.graph(), options.outputs);
+  Importer(*model.graph, state, model.opsets, true).import_graph(proto.graph(), options.outputs);
 
   proto.clear_functions();
   proto.clear_training_info();
@@ -65,14 +62,30 @@ ModelGraph import_bytes(std::span<const std::byte> bytes, WeightSource weights,
   graph.clear_sparse_initializer();
   graph.clear_value_info();
   model.header = proto.SerializeAsString();
+  model.files = source.paths();
   return model;
 }
 
-/// Calls `read(file)`, and names the file in any error.
 template <typename Read>
-auto read_file(const std::filesystem::path& path, ErrorKind kind, Read read) {
+auto while_unchanged(WeightSource& source, Read read) {
+  decltype(read(source)) result;
   try {
-    return read(os::MappedFile(path));
+    result = read(source);
+  } catch (const Error&) {
+    source.require_unchanged();  // That would be the real cause.
+    throw;
+  }
+  source.require_unchanged();
+  return result;
+}
+
+/// Calls `read(source)`, and names the file in any error.
+template <typename Read>
+auto read_file(const std::filesystem::path& path, const std::filesystem::path& data_folder,
+               ErrorKind kind, Read read) {
+  try {
+    WeightSource source(path, data_folder);
+    return while_unchanged(source, read);
   } catch (const std::system_error& error) {
     fail(kind, "cannot read '{}': {}", path.string(), error.code().message());
   } catch (const Error& error) {
@@ -126,29 +139,44 @@ Tensor import_sequence(const onnx::SequenceProto& proto, WeightSource& weights) 
 }
 
 template <typename Proto>
-Proto parse_value(std::span<const std::byte> bytes) {
+Proto parse_value(const WeightSource& source) {
+  require(source.size() <= INT_MAX, "it is over protobuf's limit of 2 GB");
+  std::string bytes;
+  source.append({0, source.size()}, bytes);
   Proto proto;
-  require(
-      bytes.size() <= INT_MAX && proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())),
-      "it is not a serialized {}, or it is truncated", proto.GetTypeName());
+  require(proto.ParseFromString(bytes), "it is not a serialized {}, or it is truncated",
+          proto.GetTypeName());
   return proto;
+}
+
+TensorMap::Entry value_from(WeightSource& source, const ValueInfo& expected) {
+  if (expected.is_optional) {
+    const auto proto = parse_value<onnx::OptionalProto>(source);
+    if (proto.has_tensor_value())
+      return {proto.name(), import_tensor(proto.tensor_value(), source)};
+    if (!proto.has_sequence_value()) return {proto.name(), {}};
+    return {proto.name(), import_sequence(proto.sequence_value(), source)};
+  }
+  if (expected.is_sequence) {
+    const auto proto = parse_value<onnx::SequenceProto>(source);
+    return {proto.name(), import_sequence(proto, source)};
+  }
+  const auto proto = parse_value<onnx::TensorProto>(source);
+  require(proto.has_data_type(), "it is not a serialized tensor");
+  return {proto.name(), import_tensor(proto, source)};
 }
 
 }  // namespace
 
 ModelGraph import_model(const std::filesystem::path& path, const LoadOptions& options) {
-  const std::filesystem::path& chosen = options.external_data_folder;
-  return read_file(path, ErrorKind::InvalidModel, [&](const os::MappedFile& file) {
-    return import_bytes(
-        file.bytes(), {file.bytes(), &file, chosen.empty() ? path.parent_path() : chosen}, options);
-  });
+  return read_file(path, options.external_data_folder, ErrorKind::InvalidModel,
+                   [&](WeightSource& source) { return import_from(source, options); });
 }
 
 ModelGraph import_model(std::span<const std::byte> bytes, const LoadOptions& options) {
-  const std::filesystem::path& chosen = options.external_data_folder;
   try {
-    return import_bytes(
-        bytes, {bytes, nullptr, chosen.empty() ? std::nullopt : std::optional(chosen)}, options);
+    WeightSource source(bytes, options.external_data_folder);
+    return while_unchanged(source, [&](WeightSource&) { return import_from(source, options); });
   } catch (const Error& error) {
     fail(error.kind(), "the model: {}", error.what());
   }
@@ -162,33 +190,18 @@ bool has_function_body(const Node& node) {
 std::vector<Value*> expand_function_body(Graph& graph, const Node& node) {
   const std::optional<onnx::FunctionProto> body = function_body(node, *schema_of(node));
   if (!body) return {};
-  ImportState state;
+  WeightSource no_weights;
+  ImportState state(no_weights);
   const Opsets opsets;
-  Importer importer(graph, state, opsets, node.attributes, nullptr, false);
+  Importer importer(graph, state, opsets, false);
   importer.node_name_ = node.name;
   return importer.inline_function(
       *body, {node.op, node.opset, node.inputs, node.attributes, node.outputs.size()});
 }
 
 TensorMap::Entry import_value(const std::filesystem::path& path, const ValueInfo& expected) {
-  return read_file(path, ErrorKind::InvalidInput,
-                   [&](const os::MappedFile& file) -> TensorMap::Entry {
-                     WeightSource weights({}, nullptr, path.parent_path());
-                     if (expected.is_optional) {
-                       const auto proto = parse_value<onnx::OptionalProto>(file.bytes());
-                       if (proto.has_tensor_value())
-                         return {proto.name(), import_tensor(proto.tensor_value(), weights)};
-                       if (!proto.has_sequence_value()) return {proto.name(), {}};
-                       return {proto.name(), import_sequence(proto.sequence_value(), weights)};
-                     }
-                     if (expected.is_sequence) {
-                       const auto proto = parse_value<onnx::SequenceProto>(file.bytes());
-                       return {proto.name(), import_sequence(proto, weights)};
-                     }
-                     const auto proto = parse_value<onnx::TensorProto>(file.bytes());
-                     require(proto.has_data_type(), "it is not a serialized tensor");
-                     return {proto.name(), import_tensor(proto, weights)};
-                   });
+  return read_file(path, {}, ErrorKind::InvalidInput,
+                   [&](WeightSource& source) { return value_from(source, expected); });
 }
 
 }  // namespace minirt

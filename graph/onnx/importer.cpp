@@ -101,6 +101,10 @@ std::size_t inlined_size(const onnx::FunctionProto& function, ImportState& state
   return known->second = size;
 }
 
+void require_few_inlined(std::size_t nodes) {
+  require(nodes <= kMaxInlinedNodes, "functions expand to more than {} nodes", kMaxInlinedNodes);
+}
+
 std::string node_label(const onnx::NodeProto& proto) {
   return !proto.name().empty() || proto.output().empty() ? proto.name() : proto.output(0);
 }
@@ -117,25 +121,32 @@ Opsets import_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetI
   return opsets;
 }
 
-Importer::Importer(Graph& graph, ImportState& state, const Opsets& opsets,
-                   const Attributes& arguments, Importer* outer, bool is_strict)
-    : Builder(graph), state_(&state), opsets_(&opsets), arguments_(&arguments), outer_(outer) {
+Importer::Importer(Graph& graph, ImportState& state, const Opsets& opsets, bool is_strict)
+    : Builder(graph), state_(&state), opsets_(&opsets) {
   is_strict_ = is_strict;
 }
 
 void Importer::define(const std::string& name, Value* value) {
   require(values_.emplace(name, value).second, "the value '{}' is defined twice", name);
   // The names within a function would recur with each call.
-  if (!is_function_ && value != nullptr && value->name.empty()) value->name = name;
+  if (call_ == nullptr && value != nullptr && value->name.empty()) value->name = name;
 }
 
 Value* Importer::find(const std::string& name) {
   if (const auto found = values_.find(name); found != values_.end()) return found->second;
   Value* outer = outer_ != nullptr ? outer_->find(name) : nullptr;
-  if (outer == nullptr) return nullptr;
-  if (outer->is_constant()) return values_[name] = graph().add_value(outer->type, outer->name);
-  captured_.push_back(outer);
-  return values_[name] = graph().add_capture(name, outer->type);
+  return outer != nullptr ? values_[name] = reach(*outer_, outer, name) : nullptr;
+}
+
+Value* Importer::reach(const Importer& owner, Value* value, const std::string& name) {
+  if (this == &owner) return value;
+  value = parent_->reach(owner, value, name);
+  if (outer_ == nullptr) return value;  // A function's body is in its caller's graph.
+  Value*& stand_in = stand_ins_[value];
+  if (stand_in != nullptr) return stand_in;
+  if (value->is_constant()) return stand_in = graph().add_value(value->type, value->name);
+  captured_.push_back(value);
+  return stand_in = graph().add_capture(name, value->type);
 }
 
 Value* Importer::lookup(const std::string& name) {
@@ -151,6 +162,8 @@ void Importer::import_graph(const onnx::GraphProto& proto,
   const auto add_weight = [&](const std::string& name, Tensor tensor) {
     if (state_->model != nullptr)
       state_->model->weight_bytes += static_cast<std::int64_t>(tensor.byte_size());
+    // Of two with one name the last counts, as in ONNX Runtime.
+    if (const auto earlier = values_.extract(name)) earlier.mapped()->type.constant = {};
     define(name, constant(std::move(tensor)));
   };
   for (const auto& weight : proto.initializer()) {
@@ -205,7 +218,7 @@ void Importer::import_nodes(const NodeProtos& nodes) {
           kMaxScopeDepth);
   for (const onnx::NodeProto* proto : in_dataflow_order(nodes)) {
     check_interrupt();
-    if (!is_function_) node_name_ = node_label(*proto);
+    if (call_ == nullptr) node_name_ = node_label(*proto);
     try {
       import_node(*proto);
     } catch (const Error& error) {
@@ -222,11 +235,12 @@ void Importer::import_node(const onnx::NodeProto& proto) {
   const std::string domain = canonical_domain(proto.domain());
   const std::string op = qualified_op(domain, proto.op_type());
   require(!op.starts_with("minirt::") && !op.starts_with(kCustomPrefix), "its domain is reserved");
-  const auto opset = opsets_->find(domain);
-  require(opset != opsets_->end(),
-          "the model imports no opset for its domain; the file may be incomplete");
+  const auto listed = state_->operators.find(op);
+  const auto custom = listed != state_->operators.end() ? listed->second : nullptr;
+  const auto found = state_->functions.find({op, proto.overload()});
+  const auto* function = !custom && found != state_->functions.end() ? found->second : nullptr;
 
-  NodeDraft draft{op, opset->second, {}, {}, 0};
+  NodeDraft draft{op, opset_of(domain, !custom && function == nullptr), {}, {}, 0};
   for (const std::string& name : proto.input()) draft.inputs.push_back(lookup(name));
   while (!draft.inputs.empty() && draft.inputs.back() == nullptr) draft.inputs.pop_back();
   if (draft.op == "Loop" && draft.inputs.size() < 2) draft.inputs.resize(2);
@@ -234,61 +248,91 @@ void Importer::import_node(const onnx::NodeProto& proto) {
     if (!proto.output(index).empty()) draft.output_count = index + 1;
   }
   if (draft.output_count == 0) return;
-  std::vector<Value*> captures;
-  draft.attributes = import_attributes(proto, captures);
-  if (state_->model != nullptr && !is_function_) ++state_->model->operator_counts[draft.op];
+  GraphArguments graphs;
+  draft.attributes = import_attributes(proto, graphs);
+  if (state_->model != nullptr && call_ == nullptr) ++state_->model->operator_counts[draft.op];
 
   const std::size_t count = draft.output_count;
-  const auto listed = state_->operators.find(draft.op);
-  const auto custom = listed != state_->operators.end() ? listed->second : nullptr;
-  if (custom) draft.op.insert(0, kCustomPrefix);
-  const auto function = state_->functions.find({draft.op, proto.overload()});
-  const std::vector<Value*> outputs = function != state_->functions.end()
-                                          ? inline_function(*function->second, draft)
-                                          : add_draft(std::move(draft), captures, custom);
+  std::vector<Value*> outputs;
+  if (function != nullptr) {
+    outputs = inline_function(*function, draft, std::move(graphs));
+  } else {
+    std::vector<Value*> captures;
+    for (const auto& [name, argument] : graphs) {
+      auto subgraph = std::make_shared<Graph>(graph().history());
+      std::ranges::copy(import_subgraph(argument, *subgraph), std::back_inserter(captures));
+      draft.attributes.set(name, std::move(subgraph));
+    }
+    if (custom) draft.op.insert(0, kCustomPrefix);
+    outputs = add_draft(std::move(draft), captures, custom);
+  }
   require(outputs.size() >= count, "it has {} outputs, but gives {}", count, outputs.size());
   for (std::size_t index = 0; index < count; ++index) {
     const std::string& name = proto.output(static_cast<int>(index));
     require(outputs[index] != nullptr, "it does not give output {}", index);
     if (!name.empty()) {
       define(name, outputs[index]);
-    } else if (function == state_->functions.end()) {
+    } else if (function == nullptr) {
       outputs[index]->is_omitted = true;
     }
   }
 }
 
-Attributes Importer::import_attributes(const onnx::NodeProto& proto,
-                                       std::vector<Value*>& captures) {
+int Importer::opset_of(const std::string& domain, bool is_built_in) {
+  const std::optional<int> newest = newest_opset(domain);
+  const auto imported = opsets_->find(domain);
+  if (imported == opsets_->end()) {
+    // The imports are at a file's end. ONNX Runtime lets it leave out those of other domains.
+    require(!domain.empty() && !opsets_->empty(),
+            "the model imports no opset for its domain; the file may be incomplete");
+    return newest.value_or(1);
+  }
+  const int opset = imported->second;
+  if (!is_built_in || opset <= newest.value_or(opset)) return opset;
+  if (!state_->allows_newer_opsets) {
+    fail(ErrorKind::Unsupported,
+         "its opset {0} is newer than {1}, the newest that minirt knows, and may have changed what "
+         "it means; export the model for an earlier opset, or have it read as {1} with the option "
+         "allow_newer_opsets (--allow-newer-opsets)",
+         opset, *newest);
+  }
+  return state_->model->assumed_opsets[domain] = *newest;
+}
+
+Attributes Importer::import_attributes(const onnx::NodeProto& proto, GraphArguments& graphs) {
   Attributes attributes;
-  std::map<std::string, std::vector<Value*>> captures_by_name;
   for (const onnx::AttributeProto& attribute : proto.attribute()) {
     const std::string& name = attribute.name();
-    require(!attributes.has(name), "the attribute '{}' is given twice", name);
+    require(!attributes.has(name) && !graphs.contains(name), "the attribute '{}' is given twice",
+            name);
     if (name.starts_with("__")) continue;  // ONNX leaves such names to tools.
-    if (!attribute.ref_attr_name().empty()) {
-      const AttributeValue* argument = arguments_->find(attribute.ref_attr_name());
-      if (argument == nullptr) continue;
-      if (attribute_type(*argument) == onnx::AttributeProto::GRAPH) {
-        fail(ErrorKind::Unsupported, "a graph cannot be passed to a function");
+    if (const std::string& formal = attribute.ref_attr_name(); !formal.empty()) {
+      if (call_ == nullptr) continue;
+      if (call_->graphs.contains(formal)) {
+        graphs.emplace(name, call_->graphs.at(formal));
+      } else if (const AttributeValue* argument = call_->attributes.find(formal)) {
+        require(attribute_type(*argument) != onnx::AttributeProto::GRAPH,
+                "the attribute '{}' cannot be a graph", formal);
+        attributes.set(name, *argument);
       }
-      attributes.set(name, *argument);
     } else if (attribute.type() == onnx::AttributeProto::GRAPH) {
-      auto subgraph = std::make_shared<Graph>(graph().history());
-      Importer inner(*subgraph, *state_, *opsets_, *arguments_, this, false);
-      inner.is_function_ = is_function_;
-      inner.node_name_ = node_name_;
-      inner.import_graph(attribute.g());
-      captures_by_name[name] = std::move(inner.captured_);
-      attributes.set(name, std::move(subgraph));
+      graphs.emplace(name, GraphArgument{&attribute.g(), this});
     } else {
       attributes.set(name, import_attribute(attribute, state_->weights));
     }
   }
-  for (const auto& [name, values] : captures_by_name) {
-    captures.insert(captures.end(), values.begin(), values.end());
-  }
   return attributes;
+}
+
+std::vector<Value*> Importer::import_subgraph(const GraphArgument& argument, Graph& subgraph) {
+  if (call_ != nullptr) require_few_inlined(state_->inlined_nodes += argument.proto->node_size());
+  Importer inner(subgraph, *state_, *argument.scope->opsets_, false);
+  inner.call_ = argument.scope->call_;
+  inner.parent_ = this;
+  inner.outer_ = argument.scope;
+  inner.node_name_ = node_name_;
+  inner.import_graph(*argument.proto);
+  return std::move(inner.captured_);
 }
 
 std::vector<Value*> Importer::add_draft(NodeDraft draft, const std::vector<Value*>& captures,
@@ -325,32 +369,36 @@ std::vector<Value*> Importer::add_draft(NodeDraft draft, const std::vector<Value
 }
 
 std::vector<Value*> Importer::inline_function(const onnx::FunctionProto& function,
-                                              const NodeDraft& call) {
-  std::vector<const onnx::FunctionProto*>& calls = state_->calls_in_progress;
-  require(std::ranges::find(calls, &function) == calls.end(),
-          "the function '{}' is recursive: it calls itself", function.name());
-  require(state_->inlined_nodes + inlined_size(function, *state_) <= kMaxInlinedNodes,
-          "functions expand to more than {} nodes", kMaxInlinedNodes);
+                                              const NodeDraft& call, GraphArguments graphs) {
+  for (const Importer* scope = this; scope != nullptr;
+       scope = scope->outer_ != nullptr ? scope->outer_ : scope->parent_) {
+    require(scope->call_ == nullptr || scope->call_->function != &function,
+            "the function '{}' is recursive: it calls itself", function.name());
+  }
+  require_few_inlined(state_->inlined_nodes + inlined_size(function, *state_));
   state_->inlined_nodes += function.node_size() + 1;
   check_arity("inputs", call.inputs.size(), 0, function.input_size());
-
-  Attributes arguments = call.attributes;
-  for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
-    arguments.add_defaults({{fallback.name(), import_attribute(fallback, state_->weights)}});
-  }
   Opsets opsets = import_opsets(function.opset_import());
   opsets.insert(opsets_->begin(), opsets_->end());
 
-  Importer body(graph(), *state_, opsets, arguments, nullptr, is_strict_);
-  body.is_function_ = true;
+  Call arguments = {&function, call.attributes, std::move(graphs)};
+  Importer body(graph(), *state_, opsets, is_strict_);
+  for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
+    if (fallback.type() == onnx::AttributeProto::GRAPH) {
+      arguments.graphs.emplace(fallback.name(), GraphArgument{&fallback.g(), &body});
+    } else {
+      arguments.attributes.add_defaults(
+          {{fallback.name(), import_attribute(fallback, state_->weights)}});
+    }
+  }
+  body.call_ = &arguments;
+  body.parent_ = this;
   body.node_name_ = node_name_;
   for (int index = 0; index < function.input_size(); ++index) {
     body.define(function.input(index),
                 std::cmp_less(index, call.inputs.size()) ? call.inputs[index] : nullptr);
   }
-  calls.push_back(&function);
   body.import_nodes(function.node());
-  calls.pop_back();
 
   std::vector<Value*> outputs;
   for (const std::string& name : function.output()) outputs.push_back(body.find(name));

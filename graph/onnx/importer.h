@@ -19,10 +19,12 @@ Opsets import_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetI
 
 /// What all the scopes of one import share.
 struct ImportState {
-  WeightSource weights;
+  explicit ImportState(WeightSource& source) : weights(source) {}
+
+  WeightSource& weights;
+  bool allows_newer_opsets = false;
   /// By operator and overload.
   std::map<std::pair<std::string, std::string>, const onnx::FunctionProto*> functions;
-  std::vector<const onnx::FunctionProto*> calls_in_progress;
   /// The user's, by operator.
   std::map<std::string, std::shared_ptr<const CustomOperator>> operators;
   /// Null while a definition of ONNX's own is expanded, whose nodes are not the file's.
@@ -38,42 +40,66 @@ struct ImportState {
 /// Imports the nodes of one scope of names: a graph, a subgraph, or the body of a function.
 class Importer : private Builder {
  public:
-  /// `arguments` are the attributes of the function call that the scope lies in.
-  Importer(Graph& graph, ImportState& state, const Opsets& opsets, const Attributes& arguments,
-           Importer* outer, bool is_strict);
+  /// A graph among a node's attributes, and the scope whose names it reads.
+  struct GraphArgument {
+    const onnx::GraphProto* proto;
+    Importer* scope;
+  };
+  using GraphArguments = std::map<std::string, GraphArgument>;
+
+  /// For an outermost scope.
+  Importer(Graph& graph, ImportState& state, const Opsets& opsets, bool is_strict);
 
   /// Imports a graph, with the listed outputs in place of its own if there are any.
   void import_graph(const onnx::GraphProto& proto, const std::vector<std::string>& outputs = {});
 
   /// Adds a function's body to the graph, and returns its outputs.
-  std::vector<Value*> inline_function(const onnx::FunctionProto& function, const NodeDraft& call);
+  std::vector<Value*> inline_function(const onnx::FunctionProto& function, const NodeDraft& call,
+                                      GraphArguments graphs = {});
 
   using Builder::node_name_;
 
  private:
   using NodeProtos = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
+  /// The attributes that a function was called with.
+  struct Call {
+    const onnx::FunctionProto* function;
+    Attributes attributes;
+    GraphArguments graphs;
+  };
+
   void define(const std::string& name, Value* value);
   Value* find(const std::string& name);
   Value* lookup(const std::string& name);
+  /// What stands here for a value of an enclosing scope.
+  Value* reach(const Importer& owner, Value* value, const std::string& name);
 
   void import_input(const onnx::ValueInfoProto& proto);
   void import_output(ValueInfo declared);
   void import_nodes(const NodeProtos& nodes);
   void import_node(const onnx::NodeProto& proto);
-  /// Also collects what the node's subgraphs capture.
-  Attributes import_attributes(const onnx::NodeProto& proto, std::vector<Value*>& captures);
+  int opset_of(const std::string& domain, bool is_built_in);
+  /// Leaves the graphs as they are, since a function imports one wherever it uses it.
+  Attributes import_attributes(const onnx::NodeProto& proto, GraphArguments& graphs);
+  /// Returns the values that it captures.
+  std::vector<Value*> import_subgraph(const GraphArgument& argument, Graph& subgraph);
   std::vector<Value*> add_draft(NodeDraft draft, const std::vector<Value*>& captures,
                                 const std::shared_ptr<const CustomOperator>& custom);
 
   ImportState* state_;
   const Opsets* opsets_;
-  const Attributes* arguments_;
-  Importer* outer_;
-  bool is_function_ = false;
+  /// Null outside a function.
+  const Call* call_ = nullptr;
+  /// The scope of the node that this one is a subgraph or the body of.
+  Importer* parent_ = nullptr;
+  /// For a subgraph, the scope that it is written in. That is its parent, unless it was passed to
+  /// a function.
+  Importer* outer_ = nullptr;
   std::unordered_map<std::string, Value*> values_;
-  /// The outer values behind this graph's captures.
+  /// The parent's values behind this graph's captures.
   std::vector<Value*> captured_;
+  std::unordered_map<const Value*, Value*> stand_ins_;
 };
 
 }  // namespace minirt

@@ -5,7 +5,7 @@
 #include <onnx/defs/parser.h>
 
 #include <algorithm>
-#include <array>
+#include <optional>
 
 #include "graph/onnx/protos.h"
 #include "graph/shape_context.h"
@@ -15,7 +15,6 @@ namespace {
 
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
-using google::protobuf::io::CodedOutputStream;
 
 /// Protobuf's own limit. A subgraph takes three levels.
 constexpr int kMaxDepth = 100;
@@ -47,55 +46,123 @@ std::optional<Message> field_message(Message parent, int field) {
   }
 }
 
-void append_varint(std::string& bytes, std::uint64_t number) {
-  std::array<std::uint8_t, 10> buffer = {};
-  bytes.append(buffer.data(), CodedOutputStream::WriteVarint64ToArray(number, buffer.data()));
-}
-
 [[noreturn]] void refuse_damaged() {
   fail(ErrorKind::InvalidModel, "it is not an ONNX model, or it is damaged");
 }
 
-/// A message with each large raw_data replaced by its place in the model, which spares protobuf's
-/// parser a copy of every weight. No field is added, dropped or moved, so the parser alone decides
-/// what their order and repetition mean.
-std::string without_weights(std::string_view message, Message kind, const char* model, int depth) {
-  constexpr std::uint32_t kLargeField = 256;
-  require_shallow(depth);
-  CodedInputStream input(reinterpret_cast<const std::uint8_t*>(message.data()),
-                         static_cast<int>(message.size()));
-  std::string result;
-  while (std::cmp_less(input.CurrentPosition(), message.size())) {
-    const int start = input.CurrentPosition();
-    const std::uint32_t tag = input.ReadTag();
-    const int field = WireFormatLite::GetTagFieldNumber(tag);
-    const std::optional<Message> child = field_message(kind, field);
-    std::uint32_t length = 0;
-    if (WireFormatLite::GetTagWireType(tag) != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
-      if (!WireFormatLite::SkipField(&input, tag)) refuse_damaged();
-    } else if (!input.ReadVarint32(&length) || !input.Skip(static_cast<int>(length))) {
-      if (child != Message::Graph || depth > 0) refuse_damaged();
-      fail(ErrorKind::InvalidModel,
-           "it is truncated: its graph takes {} bytes, but it ends after {}; "
-           "download or copy it again",
-           length, message.size());
-    }
-    const std::string_view payload = message.substr(input.CurrentPosition() - length, length);
-    const bool is_weight =
-        kind == Message::Tensor && field == onnx::TensorProto::kRawDataFieldNumber;
-    if (length < kLargeField || !(child || is_weight)) {
-      result += message.substr(start, input.CurrentPosition() - start);
-      continue;
-    }
-    const std::string smaller =
-        child ? without_weights(payload, *child, model, depth + 1)
-              : WeightSource::reference({static_cast<std::size_t>(payload.data() - model), length});
-    append_varint(result, tag);
-    append_varint(result, smaller.size());
-    result += smaller;
+/// Copies a model with each large raw_data replaced by its place in the source, which spares
+/// protobuf's parser a copy of every weight. No field is added, dropped or moved, so the parser
+/// alone decides what their order and repetition mean.
+class WeightCutter {
+ public:
+  explicit WeightCutter(const WeightSource& source) : source_(source) {}
+
+  std::string cut() && {
+    copy_message({0, source_.size()}, Message::Model, 0);
+    return std::move(result_);
   }
-  return result;
-}
+
+ private:
+  using Range = WeightSource::Range;
+
+  static constexpr std::size_t kLargeField = 256;
+  static constexpr std::size_t kLongestLength = 5;
+  static constexpr std::size_t kWindow = 4096;
+
+  /// All of a field but the payload that follows a length.
+  struct Head {
+    std::uint32_t tag = 0;
+    std::size_t tag_size = 0;
+    std::size_t size = 0;
+    std::uint64_t payload_size = 0;
+  };
+
+  /// The ranges are at most a window long.
+  std::string_view peek(Range range) {
+    if (range.offset < window_offset_ ||
+        range.offset + range.length > window_offset_ + window_.size()) {
+      window_offset_ = range.offset;
+      window_.resize(std::min(kWindow, source_.size() - range.offset));
+      source_.read({range.offset, window_.size()}, window_.data());
+    }
+    return std::string_view(window_).substr(range.offset - window_offset_, range.length);
+  }
+
+  void copy(Range range) {
+    if (range.length > kWindow) return source_.append(range, result_);
+    result_ += peek(range);
+  }
+
+  Head read_head(std::size_t offset, std::size_t end) {
+    const std::string_view bytes = peek({offset, std::min<std::size_t>(end - offset, 20)});
+    CodedInputStream input(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                           static_cast<int>(bytes.size()));
+    Head head = {.tag = input.ReadTag()};
+    head.tag_size = input.CurrentPosition();
+    switch (WireFormatLite::GetTagWireType(head.tag)) {
+      case WireFormatLite::WIRETYPE_START_GROUP:
+      case WireFormatLite::WIRETYPE_END_GROUP: break;
+      case WireFormatLite::WIRETYPE_LENGTH_DELIMITED:
+        if (!input.ReadVarint64(&head.payload_size)) refuse_damaged();
+        if (input.CurrentPosition() - head.tag_size > kLongestLength) refuse_damaged();
+        break;
+      default:
+        if (!WireFormatLite::SkipField(&input, head.tag)) refuse_damaged();
+    }
+    head.size = input.CurrentPosition();
+    return head;
+  }
+
+  void copy_message(Range message, Message kind, int depth) {
+    require_shallow(depth);
+    const std::size_t end = message.offset + message.length;
+    int open_groups = 0;  // ONNX has none, so the fields within one are not ONNX's.
+    for (std::size_t offset = message.offset; offset < end;) {
+      const Head head = read_head(offset, end);
+      const auto wire_type = WireFormatLite::GetTagWireType(head.tag);
+      if (wire_type == WireFormatLite::WIRETYPE_START_GROUP) ++open_groups;
+      if (wire_type == WireFormatLite::WIRETYPE_END_GROUP && --open_groups < 0) refuse_damaged();
+      const int field = open_groups == 0 ? WireFormatLite::GetTagFieldNumber(head.tag) : 0;
+      const std::optional<Message> child = field_message(kind, field);
+      const Range payload = {offset + head.size, head.payload_size};
+      if (payload.length > end - payload.offset) {
+        if (child != Message::Graph || depth > 0) refuse_damaged();
+        fail(ErrorKind::InvalidModel,
+             "it is truncated: its graph takes {} bytes, but it ends after {}; "
+             "download or copy it again",
+             payload.length, end);
+      }
+      const bool is_weight =
+          kind == Message::Tensor && field == onnx::TensorProto::kRawDataFieldNumber;
+      if (payload.length >= kLargeField && (child || is_weight)) {
+        copy({offset, head.tag_size});
+        copy_smaller(payload, child, depth);
+      } else {
+        copy({offset, head.size + payload.length});
+      }
+      offset = payload.offset + payload.length;
+    }
+  }
+
+  /// The length is known last, so it is written in its longest form.
+  void copy_smaller(Range payload, std::optional<Message> kind, int depth) {
+    const std::size_t start = result_.append(kLongestLength, '\0').size();
+    if (kind) {
+      copy_message(payload, *kind, depth + 1);
+    } else {
+      result_ += WeightSource::reference(payload);
+    }
+    std::size_t length = result_.size() - start;
+    for (std::size_t left = kLongestLength; left > 0; --left, length >>= 7) {
+      result_[start - left] = static_cast<char>((length & 0x7f) | (left > 1 ? 0x80 : 0));
+    }
+  }
+
+  const WeightSource& source_;
+  std::string window_;
+  std::size_t window_offset_ = 0;
+  std::string result_;
+};
 
 /// ONNX's parser recurses once for each bracket.
 void require_shallow_text(std::string_view text) {
@@ -114,15 +181,14 @@ void require_shallow_text(std::string_view text) {
   }
 }
 
-onnx::ModelProto parse_text(std::string_view text) {
+onnx::ModelProto parse_text(const std::string& text) {
   require_shallow_text(text);
-  const std::string terminated(text);
-  onnx::OnnxParser parser(terminated.c_str());
+  onnx::OnnxParser parser(text.c_str());
   onnx::ModelProto model;
   std::string complaint;
   try {
     const onnx::Common::Status status = parser.Parse(model);
-    if (status.IsOK() && text.find('\0') == std::string_view::npos) return model;
+    if (status.IsOK() && text.find('\0') == std::string::npos) return model;
     complaint = status.IsOK() ? "it holds a zero byte" : status.ErrorMessage();
   } catch (const std::logic_error&) {
     complaint = "a number is malformed or out of range at " + parser.GetCurrentPos();
@@ -160,18 +226,23 @@ void refuse_lookalikes(std::string_view bytes, std::string_view text) {
 
 }  // namespace
 
-onnx::ModelProto& parse_model(std::span<const std::byte> bytes, google::protobuf::Arena& arena) {
+onnx::ModelProto& parse_model(const WeightSource& source, google::protobuf::Arena& arena) {
   auto& model = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
-  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  const std::string_view text = all.starts_with("\xef\xbb\xbf") ? all.substr(3) : all;
-  const std::size_t first_letter = std::min(text.find_first_not_of(" \t\r\n"), text.size());
-  refuse_lookalikes(all, text.substr(first_letter));
-  // Neither byte can start a message in the binary format.
-  const std::string_view start = text.substr(first_letter, 1);
-  if (start == "<" || start == "#") return model = parse_text(text);
+  std::string head;
+  source.append({0, std::min<std::size_t>(source.size(), 4096)}, head);
+  const std::size_t mark_size = head.starts_with("\xef\xbb\xbf") ? 3 : 0;
+  const std::string start =
+      head.substr(std::min(head.find_first_not_of(" \t\r\n", mark_size), head.size()));
+  refuse_lookalikes(head, start);
+  // Neither letter can start a message in the binary format.
+  if (start.empty() || start[0] == '<' || start[0] == '#') {
+    std::string text;
+    source.append({mark_size, source.size() - mark_size}, text);
+    return model = parse_text(text);
+  }
 
-  require(all.size() <= INT_MAX, "it is over ONNX's limit of 2 GB; save it with external data");
-  if (!model.ParseFromString(without_weights(all, Message::Model, all.data(), 0))) refuse_damaged();
+  require(source.size() <= INT_MAX, "it is over ONNX's limit of 2 GB; save it with external data");
+  if (!model.ParseFromString(WeightCutter(source).cut())) refuse_damaged();
   require(model.has_graph(), "it has no graph, so it is not an ONNX model, or it is incomplete");
   return model;
 }

@@ -6,15 +6,11 @@
 #include <onnx/onnx_pb.h>
 
 #include <climits>
-#include <filesystem>
-#include <map>
-#include <memory>
 #include <optional>
-#include <span>
 #include <string>
 
-#include "core/os_files.h"
 #include "graph/graph.h"
+#include "graph/onnx/weight_source.h"
 
 namespace minirt {
 
@@ -27,45 +23,15 @@ std::string canonical_domain(const std::string& domain);
 /// The domain and the op_type.
 std::pair<std::string, std::string> split_op(const std::string& op);
 
+/// The last one whose meanings minirt knows. Nothing for a domain that has no built-in operator.
+std::optional<int> newest_opset(const std::string& domain);
+
 /// The operator's version in force at an opset, or null.
 const onnx::OpSchema* find_schema(std::string_view op, int opset);
 
-/// Where the bytes of tensors lie, when they are not in their TensorProto.
-class WeightSource {
- public:
-  /// A stretch of a file.
-  struct Range {
-    std::size_t offset = 0;
-    std::size_t length = 0;
-  };
-
-  /// What stands in a raw_data for the bytes that were left in the model.
-  static std::string reference(Range range);
-
-  WeightSource() = default;
-  /// `file` is null for a model in memory. Without a folder, external data is refused.
-  WeightSource(std::span<const std::byte> model, const os::MappedFile* file,
-               std::optional<std::filesystem::path> folder)
-      : model_(model), file_(file), folder_(std::move(folder)) {}
-
-  /// These give a tensor of `dtype` and `shape`, which must account for all of the bytes.
-  Tensor read_raw(std::string_view raw_data, DType dtype, const Shape& shape) const;
-  Tensor read_external(const onnx::TensorProto& proto, DType dtype, const Shape& shape);
-
- private:
-  const os::MappedFile& open(const std::string& location);
-
-  std::span<const std::byte> model_;
-  const os::MappedFile* file_ = nullptr;
-  std::optional<std::filesystem::path> folder_;
-  /// Only one stays open, since a model may have a file for each of a thousand tensors.
-  std::string open_location_;
-  std::unique_ptr<os::MappedFile> open_file_;
-};
-
 /// Parses the binary or the text format. Large weights are left where they are, for WeightSource.
 /// Only in an arena can a message be destroyed after an allocation has failed within it.
-onnx::ModelProto& parse_model(std::span<const std::byte> bytes, google::protobuf::Arena& arena);
+onnx::ModelProto& parse_model(const WeightSource& source, google::protobuf::Arena& arena);
 
 Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights);
 Tensor import_tensor(const onnx::SparseTensorProto& proto, WeightSource& weights);

@@ -108,6 +108,13 @@ std::pair<std::string, std::string> split_op(const std::string& op) {
   return {op.substr(0, mark), op.substr(mark + 2)};
 }
 
+std::optional<int> newest_opset(const std::string& domain) {
+  if (domain == "com.microsoft") return 1;
+  const auto& ranges = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
+  const auto range = ranges.find(domain);
+  return range != ranges.end() ? std::optional(range->second.second) : std::nullopt;
+}
+
 const onnx::OpSchema* find_schema(std::string_view op, int opset) {
   Versions* versions = find_versions(op);
   if (versions == nullptr) return nullptr;

@@ -2,14 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstring>
-#include <random>
-#include <system_error>
 
 #include "core/dtype.h"
 #include "core/limits.h"
-#include "core/memory.h"
 #include "graph/onnx/protos.h"
 #include "graph/shape_context.h"
 
@@ -17,38 +13,6 @@ namespace minirt {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian numbers");
-
-std::uint64_t parse_size(const std::string& key, const std::string& text) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  require(error == std::errc{} && end == text.data() + text.size(), "its {} is '{}'", key, text);
-  return number;
-}
-
-void require_bytes(std::size_t found, std::size_t needed) {
-  require(found == needed, "its shape takes {} bytes, but it has {}", needed, found);
-}
-
-/// Starts each reference. It is drawn anew in each process, so that no file's own bytes have it.
-const std::string& reference_mark() {
-  static const std::string mark = [] {
-    std::random_device device;
-    std::string letters(16, '\0');
-    for (char& letter : letters) letter = static_cast<char>(device());
-    return letters;
-  }();
-  return mark;
-}
-
-Tensor read_from(const os::MappedFile& file, std::size_t offset, DType dtype, const Shape& shape) {
-  Tensor tensor = Tensor::uninitialized(dtype, shape);
-  try {
-    file.read(offset, {static_cast<std::byte*>(tensor.mutable_raw_data()), tensor.byte_size()});
-  } catch (const std::system_error& error) {
-    fail(ErrorKind::InvalidModel, "its data cannot be read: {}", error.code().message());
-  }
-  return tensor;
-}
 
 /// A typed field, whose numbers may be wider than the elements.
 template <typename Field>
@@ -111,8 +75,13 @@ Tensor read_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
     const Shape bytes = {divide_up(element_count(shape) * dtype_bits(*dtype), 8)};
     return unpack(stored_elements(proto, DType::UInt8, bytes, weights), *dtype, shape);
   }
-  if (dtype == DType::Bool)
-    return stored_elements(proto, DType::UInt8, shape, weights).cast(*dtype);
+  if (dtype == DType::Bool) {
+    // Any number but 0 is true, and kernels count on 1.
+    const bool has_bytes =
+        proto.has_raw_data() || proto.data_location() == onnx::TensorProto::EXTERNAL;
+    return stored_elements(proto, has_bytes ? DType::UInt8 : DType::Int32, shape, weights)
+        .cast(*dtype);
+  }
   return stored_elements(proto, *dtype, shape, weights);
 }
 
@@ -123,69 +92,6 @@ Dimension import_dimension(const onnx::TensorShapeProto::Dimension& proto) {
 }
 
 }  // namespace
-
-const os::MappedFile& WeightSource::open(const std::string& location) {
-  if (open_file_ && location == open_location_) return *open_file_;
-  const std::filesystem::path path(location);
-  const bool escapes = path.has_root_path() || std::ranges::find(path, "..") != path.end();
-  require(!escapes && location.find('\0') == std::string::npos,
-          "its data is at '{}', outside the model's folder; a location must be relative, with no "
-          "'..' in it",
-          location);
-  require(folder_.has_value(),
-          "its data is in the file '{}', so LoadOptions::external_data_folder must be set",
-          location);
-  try {
-    open_file_ = std::make_unique<os::MappedFile>(*folder_ / path);
-  } catch (const std::system_error& error) {
-    fail(ErrorKind::InvalidModel,
-         "its external data '{}' cannot be read ({}); copy that file "
-         "along with the model",
-         (*folder_ / path).string(), error.code().message());
-  }
-  open_location_ = location;
-  return *open_file_;
-}
-
-std::string WeightSource::reference(Range range) {
-  return reference_mark() + std::string(reinterpret_cast<const char*>(&range), sizeof range);
-}
-
-Tensor WeightSource::read_raw(std::string_view raw_data, DType dtype, const Shape& shape) const {
-  check_interrupt();
-  const void* elements = raw_data.data();
-  Range range = {0, raw_data.size()};
-  const std::string& mark = reference_mark();
-  const bool is_reference =
-      raw_data.size() == mark.size() + sizeof range && raw_data.starts_with(mark);
-  if (is_reference) {
-    std::memcpy(&range, raw_data.data() + mark.size(), sizeof range);
-    elements = model_.data() + range.offset;
-  }
-  require_bytes(range.length, byte_count(dtype, shape));
-  if (is_reference && file_ != nullptr) return read_from(*file_, range.offset, dtype, shape);
-  return Tensor::view(dtype, elements, shape).clone();
-}
-
-Tensor WeightSource::read_external(const onnx::TensorProto& proto, DType dtype,
-                                   const Shape& shape) {
-  check_interrupt();
-  std::map<std::string, std::string, std::less<>> entries;
-  for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
-  const std::size_t length = byte_count(dtype, shape);
-  if (entries.contains("length")) require_bytes(parse_size("length", entries["length"]), length);
-  const std::size_t offset =
-      entries.contains("offset") ? parse_size("offset", entries["offset"]) : 0;
-
-  require(!entries["location"].empty(), "its external data has no location");
-  const os::MappedFile& file = open(entries["location"]);
-  const std::size_t available = file.bytes().size();
-  require(
-      offset <= available && length <= available - offset,
-      "it needs {} bytes from offset {} of '{}', which is cut short at {} bytes; download it again",
-      length, offset, entries["location"], available);
-  return read_from(file, offset, dtype, shape);
-}
 
 Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
   try {
@@ -199,8 +105,12 @@ Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
 
 Tensor import_tensor(const onnx::SparseTensorProto& proto, WeightSource& weights) {
   const Tensor values = import_tensor(proto.values(), weights);
-  const Tensor indices = import_tensor(proto.indices(), weights);
   Tensor tensor = Tensor::zeros(values.dtype(), {proto.dims().begin(), proto.dims().end()});
+  if (values.size() == 0 && !proto.has_indices()) return tensor;
+  Tensor indices = import_tensor(proto.indices(), weights);
+  require(is_integer(indices.dtype()), "the sparse tensor '{}' has indices of type {}",
+          proto.values().name(), indices.dtype());
+  indices = indices.cast(DType::Int64);
   // An index is either flat, or has a coordinate for each axis.
   const Extents bounds = indices.shape().size() == 2 ? tensor.shape() : Extents{tensor.size()};
   require(values.dtype() != DType::String && indices.size() == values.size() * std::ssize(bounds),

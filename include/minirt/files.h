@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <iosfwd>
 #include <map>
 #include <string>
 #include <vector>
@@ -37,5 +39,10 @@ MINIRT_API ModelSummary summarize_model(const std::filesystem::path& path,
 /// a sequence or an optional, so `expected` does. The name is empty if the file has none.
 MINIRT_API TensorMap::Entry read_onnx_value(const std::filesystem::path& path,
                                             const ValueInfo& expected = {});
+
+/// Makes a file hold all that `write` writes, or else leaves it as it was and throws. The file
+/// keeps its permissions, and a link is written through. A write that fails throws from the stream.
+MINIRT_API void replace_file(const std::filesystem::path& path,
+                             const std::function<void(std::ostream&)>& write);
 
 }  // namespace minirt

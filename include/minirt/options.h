@@ -38,6 +38,9 @@ struct LoadOptions {
   bool use_callers_arena = false;
   /// The model keeps copies of them.
   std::vector<CustomOperator> operators = {};
+  /// Reads an opset that minirt does not know as the newest that it does. Otherwise a node that
+  /// uses one is refused, since its meaning may have changed.
+  bool allow_newer_opsets = false;
 };
 
 /// One execution of one kernel.

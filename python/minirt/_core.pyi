@@ -45,6 +45,7 @@ class LoadOptions:
     threads: int
     device: str
     optimize: bool
+    allow_newer_opsets: bool
     allow_tf32: bool
 
 class ModelDescription:

@@ -59,7 +59,7 @@ class _Hints:
 
 @dataclass(slots=True)
 class SessionOptions(_Hints):
-    """How to load a model. Only the first two members have an effect."""
+    """How to load a model. Only the first two members and the last have an effect."""
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -69,6 +69,7 @@ class SessionOptions(_Hints):
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
+    allow_newer_opsets: bool = False
 
     add_session_config_entry = _Hints._add_entry
     get_session_config_entry = _Hints._get_entry

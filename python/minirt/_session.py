@@ -102,6 +102,7 @@ class InferenceSession:
         options.threads = self._options.intra_op_num_threads
         level = self._options.graph_optimization_level
         options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.allow_newer_opsets = self._options.allow_newer_opsets
         if process != _threads_owner and options.threads != 1:
             warnings.warn("minirt uses one thread after a fork; spawn keeps them all", stacklevel=3)
             options.threads = 1

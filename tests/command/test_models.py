@@ -72,9 +72,8 @@ def unsorted_nodes(model):
     model.graph.node.reverse()
 
 
-def newer_versions(model):
+def newer_ir_version(model):
     model.ir_version = 99
-    model.opset_import[0].version = 99
 
 
 def unused_domains(model):
@@ -106,7 +105,7 @@ def extents_named_alike(model):
 @pytest.mark.parametrize(
     "untidy",
     [
-        *(stale_shapes, unsorted_nodes, newer_versions, unused_domains, weights_in_a_node),
+        *(stale_shapes, unsorted_nodes, newer_ir_version, unused_domains, weights_in_a_node),
         *(weights_among_the_inputs, open_extents, extents_named_alike),
     ],
 )

@@ -1,11 +1,7 @@
 #include "tools/common/files.h"
 
-#include <unistd.h>
-
-#include <atomic>
+#include <cctype>
 #include <cerrno>
-#include <csignal>
-#include <random>
 #include <sstream>
 
 #include "tools/common/console.h"
@@ -15,49 +11,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void write_file(const fs::path& path, const std::function<void(std::ostream&)>& write) {
-  std::ofstream file(path, std::ios::binary);
-  if (file) {
-    write(file);
-    file.close();
+std::string from_utf16(std::string_view bytes, bool is_big_endian, const fs::path& path) {
+  std::u16string units;
+  for (std::size_t index = 0; index + 1 < bytes.size(); index += 2) {
+    const auto first = static_cast<unsigned char>(bytes[index]);
+    const auto second = static_cast<unsigned char>(bytes[index + 1]);
+    units += static_cast<char16_t>(is_big_endian ? first << 8 | second : second << 8 | first);
   }
-  if (!file) throw std::system_error(errno, std::generic_category());
-}
-
-/// A file that goes away with this object, or with the process if a signal ends that.
-class Draft {
- public:
-  explicit Draft(fs::path path) : path_(std::move(path)) {
-    current = path_.c_str();
-    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-      if (std::signal(number, remove_and_die) == SIG_IGN) std::signal(number, SIG_IGN);
-    }
+  try {
+    return fs::path(units).string();  // The standard library's one converter.
+  } catch (const fs::filesystem_error&) {
+    fail(ErrorKind::InvalidInput, "cannot read {}: it is damaged UTF-16", path.string());
   }
-  ~Draft() {
-    unlink(path_.c_str());
-    current = "";
-  }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-
-  const fs::path& path() const { return path_; }
-
- private:
-  static void remove_and_die(int number) {
-    unlink(current);
-    std::signal(number, SIG_DFL);
-    std::raise(number);
-  }
-
-  static inline std::atomic<const char*> current = "";
-  fs::path path_;
-};
-
-void write_and_rename(const fs::path& path, const std::function<void(std::ostream&)>& write) {
-  const Draft draft(path.parent_path() / format(".minirt-{:08x}", std::random_device()()));
-  write_file(draft.path(), write);
-  if (fs::exists(path)) fs::permissions(draft.path(), fs::status(path).permissions());
-  fs::rename(draft.path(), path);
 }
 
 }  // namespace
@@ -77,22 +42,21 @@ std::ifstream open_file(const fs::path& path) {
 }
 
 std::string read_text(const fs::path& path) {
-  std::ostringstream text;
-  text << open_file(path).rdbuf();
-  return std::move(text).str();
+  std::ostringstream stream;
+  stream << open_file(path).rdbuf();
+  const std::string_view text = stream.view();
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    return from_utf16(text.substr(2), text[0] == '\xfe', path);
+  }
+  return std::string(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
 }
 
-void replace_file(const fs::path& path, const std::function<void(std::ostream&)>& write) {
-  try {
-    // A device or a pipe must stay what it is, and a link must keep pointing at the new contents.
-    if (fs::exists(path) && !fs::is_regular_file(path)) {
-      write_file(path, write);
-    } else {
-      write_and_rename(fs::weakly_canonical(path), write);
-    }
-  } catch (const std::system_error& error) {
-    fail(ErrorKind::WriteFailed, "cannot write {}: {}", path.string(), error.code().message());
+std::string extension_of(const fs::path& path) {
+  std::string extension = path.extension().string();
+  for (char& letter : extension) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
+  return extension;
 }
 
 }  // namespace minirt::tools

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <fstream>
-#include <functional>
 #include <string>
 
 namespace minirt::tools {
@@ -10,10 +9,10 @@ namespace minirt::tools {
 /// Opens a file that the user named. Throws an Error that says why it cannot be read.
 std::ifstream open_file(const std::filesystem::path& path);
 
+/// As UTF-8. A byte-order mark, which Windows' programs write, may also say that it is UTF-16.
 std::string read_text(const std::filesystem::path& path);
 
-/// Makes the file hold all that `write` writes, or else leaves it as it was and throws.
-void replace_file(const std::filesystem::path& path,
-                  const std::function<void(std::ostream&)>& write);
+/// With its dot, in lower case.
+std::string extension_of(const std::filesystem::path& path);
 
 }  // namespace minirt::tools

@@ -17,21 +17,23 @@ static_assert(std::endian::native == std::endian::little);
 struct TypeCode {
   std::string_view code;
   DType dtype;
+  /// NumPy's other spellings, as on a 64-bit Linux.
+  std::string_view aliases;
 };
 
 constexpr std::array<TypeCode, 12> kTypeCodes = {{
-    {"b1", DType::Bool},
-    {"i1", DType::Int8},
-    {"i2", DType::Int16},
-    {"i4", DType::Int32},
-    {"i8", DType::Int64},
-    {"u1", DType::UInt8},
-    {"u2", DType::UInt16},
-    {"u4", DType::UInt32},
-    {"u8", DType::UInt64},
-    {"f2", DType::Float16},
-    {"f4", DType::Float32},
-    {"f8", DType::Float64},
+    {"b1", DType::Bool, "? bool bool_ bool8"},
+    {"i1", DType::Int8, "b int8 byte"},
+    {"i2", DType::Int16, "h int16 short"},
+    {"i4", DType::Int32, "i int32 intc"},
+    {"i8", DType::Int64, "l q n p int64 int int_ intp long longlong"},
+    {"u1", DType::UInt8, "B uint8 ubyte"},
+    {"u2", DType::UInt16, "H uint16 ushort"},
+    {"u4", DType::UInt32, "I uint32 uintc"},
+    {"u8", DType::UInt64, "L Q N P uint64 uint uintp ulong ulonglong"},
+    {"f2", DType::Float16, "e float16 half"},
+    {"f4", DType::Float32, "f float32 single"},
+    {"f8", DType::Float64, "d float64 float double"},
 }};
 
 struct Header {
@@ -58,24 +60,26 @@ void parse_type(std::string_view text, Header& header) {
     fail(ErrorKind::InvalidInput, "it holds a structured array; save each field on its own");
   }
   const std::vector<std::string_view> parts = split(text, "'\"");
-  if (parts.size() < 3 || parts[1].size() < 2) {
+  std::string_view code = parts.size() >= 3 ? parts[1] : "";
+  header.big_endian = code.starts_with('>');
+  if (code.find_first_of("<>=|") == 0) code.remove_prefix(1);
+  if (code.empty())
     fail(ErrorKind::InvalidInput, "its header is damaged: it names no element type");
-  }
-  header.big_endian = parts[1][0] == '>';
-  const std::string_view code = parts[1].substr(1);
   const auto length = parse_number<std::uint32_t>(code.substr(1));
-  if (code[0] == 'O') {
+  if (code[0] == 'O' || code == "object") {
     fail(ErrorKind::InvalidInput,
          "it holds pickled Python objects, as a ragged list gives. Pad the rows to one length, "
          "and save an array of numbers or of str");
   }
-  if ((code[0] == 'U' || code[0] == 'S') && length > 0U) {
+  if ((code[0] == 'U' || code[0] == 'S' || code[0] == 'a') && length > 0U) {
     header.dtype = DType::String;
     header.word_size = code[0] == 'U' ? sizeof(char32_t) : 1;
     header.element_size = header.word_size * *length;
     return;
   }
-  const auto* known = std::ranges::find(kTypeCodes, code, &TypeCode::code);
+  const auto* known = std::ranges::find_if(kTypeCodes, [&](const TypeCode& type) {
+    return type.code == code || std::ranges::count(split(type.aliases, " "), code) > 0;
+  });
   if (known == kTypeCodes.end()) {
     fail(ErrorKind::InvalidInput,
          "its element type '{}' is not a real number, bool or string. For a type that NumPy "
@@ -92,8 +96,10 @@ Shape parse_shape(std::string_view text) {
     fail(ErrorKind::InvalidInput, "its header is damaged: the shape is not a tuple");
   }
   Shape shape;
-  for (const std::string_view part : split(text.substr(1, end - 1), ",")) {
+  for (std::string_view part : split(text.substr(1, end - 1), ",")) {
     if (part.empty()) continue;
+    if (part.ends_with('L')) part = trimmed(part.substr(0, part.size() - 1));  // As in Python 2.
+    if (part.starts_with('+')) part.remove_prefix(1);
     const auto extent = parse_number<std::int64_t>(part);
     if (!extent || *extent < 0) {
       fail(ErrorKind::InvalidInput, "its header is damaged: '{}' is not an extent", part);
@@ -110,7 +116,11 @@ Shape parse_shape(std::string_view text) {
 Header parse_header(std::string_view dictionary) {
   Header header;
   parse_type(after_key(dictionary, "descr"), header);
-  header.fortran_order = after_key(dictionary, "fortran_order").starts_with("True");
+  const std::string_view order = after_key(dictionary, "fortran_order");
+  header.fortran_order = order.starts_with("True");
+  if (!header.fortran_order && !order.starts_with("False")) {
+    fail(ErrorKind::InvalidInput, "its header is damaged: fortran_order is not True or False");
+  }
   header.shape = parse_shape(after_key(dictionary, "shape"));
   return header;
 }

@@ -22,6 +22,10 @@ Tensor read_npy(std::uint64_t size, const ReadBytes& read);
 struct NpyFile {
   std::string header;
   Tensor body;
+
+  std::string_view body_bytes() const {
+    return {static_cast<const char*>(body.raw_data()), body.byte_size()};
+  }
 };
 
 /// Takes a tensor that came from as_numpy_arrays.

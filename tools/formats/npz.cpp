@@ -2,7 +2,9 @@
 
 #include <miniz.h>
 
+#include <exception>
 #include <memory>
+#include <utility>
 
 #include "tools/common/console.h"
 #include "tools/formats/npy.h"
@@ -45,61 +47,65 @@ Tensor read_member(mz_zip_archive& archive, mz_uint index) {
   return array;
 }
 
-// miniz refuses to write a name that starts with a slash, as most of PyTorch's do, so the records
-// of an uncompressed ZIP64 archive are written here. See PKWARE's APPNOTE.TXT, section 4.3.
+/// Writes an uncompressed archive, as numpy.savez does.
+class ArchiveWriter {
+ public:
+  explicit ArchiveWriter(std::ostream& stream) : stream_(stream) {
+    archive_.m_pIO_opaque = this;
+    archive_.m_pWrite = write;
+    check(mz_zip_writer_init(&archive_, 0));
+  }
+  ~ArchiveWriter() { mz_zip_writer_end(&archive_); }
+  ArchiveWriter(const ArchiveWriter&) = delete;
+  ArchiveWriter& operator=(const ArchiveWriter&) = delete;
 
-using U16 = std::uint16_t;
-using U32 = std::uint32_t;
-using U64 = std::uint64_t;
+  void add(std::string name, NpyFile file) {
+    name_ = std::move(name);
+    // miniz refuses a name that starts with a slash, as most of PyTorch's do and as NumPy allows.
+    // It checks before it writes anything, so `write` puts the slash back in time.
+    hides_slash_ = name_.starts_with('/');
+    if (hides_slash_) name_[0] = '_';
+    const std::uint64_t size = file.header.size() + file.body.byte_size();
+    check(mz_zip_writer_add_read_buf_callback(&archive_, name_.c_str(), read, &file, size, nullptr,
+                                              nullptr, 0, MZ_NO_COMPRESSION, nullptr, 0, nullptr,
+                                              0));
+  }
 
-constexpr U16 kZip64Version = 45;
-constexpr U16 kZip64Tag = 1;
-constexpr U32 kSeeZip64 = 0xffffffff;
+  void finish() { check(mz_zip_writer_finalize_archive(&archive_)); }
 
-/// The fields' bytes, one after another.
-template <typename... Fields>
-std::string packed(const Fields&... fields) {
-  std::string bytes;
-  (bytes.append(reinterpret_cast<const char*>(&fields), sizeof fields), ...);
-  return bytes;
-}
+ private:
+  static std::size_t read(void* opaque, mz_uint64 offset, void* target, std::size_t count) {
+    const auto& file = *static_cast<const NpyFile*>(opaque);
+    auto* bytes = static_cast<char*>(target);
+    if (offset < file.header.size()) return file.header.copy(bytes, count, offset);
+    return file.body_bytes().copy(bytes, count, offset - file.header.size());
+  }
 
-/// The fields that a member's own header shares with its entry in the directory.
-std::string member_fields(U32 checksum, const std::string& name, const std::string& extra) {
-  constexpr U16 kUtf8Name = 1 << 11;
-  constexpr U16 kStored = 0;
-  constexpr U32 kStartOf1980 = 0x00210000;
-  return packed(kZip64Version, kUtf8Name, kStored, kStartOf1980, checksum, kSeeZip64, kSeeZip64,
-                static_cast<U16>(name.size()), static_cast<U16>(extra.size()));
-}
+  static std::size_t write(void* opaque, mz_uint64, const void* source, std::size_t count) {
+    auto& writer = *static_cast<ArchiveWriter*>(opaque);
+    if (std::exchange(writer.hides_slash_, false)) writer.name_[0] = '/';
+    try {
+      writer.stream_.write(static_cast<const char*>(source), static_cast<std::streamsize>(count));
+      return count;
+    } catch (...) {
+      writer.failure_ = std::current_exception();  // It must not pass through C.
+      return 0;
+    }
+  }
 
-std::string local_header(const std::string& name, U32 checksum, U64 size) {
-  const std::string extra = packed(kZip64Tag, U16{16}, size, size);
-  return "PK\3\4" + member_fields(checksum, name, extra) + name + extra;
-}
+  void check(mz_bool succeeded) {
+    if (failure_) std::rethrow_exception(failure_);
+    if (succeeded != MZ_FALSE) return;
+    fail(ErrorKind::WriteFailed, "cannot write the archive: {}",
+         mz_zip_get_error_string(mz_zip_get_last_error(&archive_)));
+  }
 
-std::string directory_entry(const std::string& name, U32 checksum, U64 size, U64 offset) {
-  const std::string extra = packed(kZip64Tag, U16{24}, size, size, offset);
-  const std::string no_comment_or_attributes(10, '\0');
-  return "PK\1\2" + packed(kZip64Version) + member_fields(checksum, name, extra) +
-         no_comment_or_attributes + packed(kSeeZip64) + name + extra;
-}
-
-std::string end_records(U64 count, U64 directory_size, U64 directory_offset) {
-  constexpr U32 kFirstDisk = 0;
-  const std::string plain_end = "PK\5\6";
-  if (count == 0) return plain_end + std::string(18, '\0');  // NumPy knows only this form.
-  const std::string end = packed(kZip64Version, kZip64Version, kFirstDisk, kFirstDisk, count, count,
-                                 directory_size, directory_offset);
-  return "PK\6\6" + packed(U64{end.size()}) + end +                                  //
-         "PK\6\7" + packed(kFirstDisk, directory_offset + directory_size, U32{1}) +  //
-         plain_end + packed(kFirstDisk, kSeeZip64, kSeeZip64, kSeeZip64, U16{0});
-}
-
-U32 add_to_checksum(U32 checksum, std::string_view bytes) {
-  if (bytes.empty()) return checksum;
-  return mz_crc32(checksum, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-}
+  std::ostream& stream_;
+  mz_zip_archive archive_ = {};
+  std::string name_;
+  bool hides_slash_ = false;
+  std::exception_ptr failure_;
+};
 
 }  // namespace
 
@@ -127,24 +133,16 @@ TensorMap read_npz(const std::filesystem::path& path, const ArrayFilter& wanted)
 }
 
 void write_npz(const TensorMap& arrays, std::ostream& stream) {
-  std::string directory;
-  U64 offset = 0;
+  ArchiveWriter writer(stream);
   for (const auto& [key, tensor] : arrays) {
-    const std::string name = key + std::string(kExtension);
-    if (name.size() > std::numeric_limits<U16>::max()) {
-      fail(ErrorKind::WriteFailed, "the name '{:.40}...' is too long for an .npz file", key);
+    std::string name = key + std::string(kExtension);
+    if (name.size() > UINT16_MAX || name.find('\0') != std::string::npos) {
+      fail(ErrorKind::WriteFailed,
+           "the name '{:.40}' is too long for an .npz file, or has a zero byte", key);
     }
-    const NpyFile file = encode_npy(tensor);
-    const std::string_view body(static_cast<const char*>(file.body.raw_data()),
-                                file.body.byte_size());
-    const U32 checksum = add_to_checksum(add_to_checksum(0, file.header), body);
-    const U64 size = file.header.size() + body.size();
-    const std::string header = local_header(name, checksum, size);
-    stream << header << file.header << body;
-    directory += directory_entry(name, checksum, size, offset);
-    offset += header.size() + size;
+    writer.add(std::move(name), encode_npy(tensor));
   }
-  stream << directory << end_records(arrays.size(), directory.size(), offset);
+  writer.finish();
 }
 
 }  // namespace minirt::tools

@@ -29,11 +29,16 @@ bool is_image(std::string_view start) {
 }
 
 Tensor read_npy_file(const std::filesystem::path& path, std::ifstream& file) {
-  return read_npy(std::filesystem::file_size(path), [&](void* target, std::size_t count) {
+  const auto written = std::filesystem::last_write_time(path);
+  Tensor array = read_npy(std::filesystem::file_size(path), [&](void* target, std::size_t count) {
     if (!file.read(static_cast<char*>(target), static_cast<std::streamsize>(count))) {
       fail(ErrorKind::InvalidInput, "it ended while it was being read");
     }
   });
+  if (std::filesystem::last_write_time(path) != written) {
+    fail(ErrorKind::InvalidInput, "it changed while it was being read");
+  }
+  return array;
 }
 
 }  // namespace
@@ -52,7 +57,7 @@ TensorMap read_tensors(const std::filesystem::path& path, const ValueInfo& expec
     fail(error.kind(), "cannot read {}: {}", path.string(), error.what());
   }
   // Protobuf has no signature, so here the name decides.
-  if (path.extension() == ".pb" || path.extension() == ".PB") {
+  if (extension_of(path) == ".pb") {
     TensorMap::Entry value = read_onnx_value(path, expected);
     if (value.name.empty()) value.name = kUnnamedArray;
     return {value};
@@ -65,6 +70,20 @@ TensorMap read_tensors(const std::filesystem::path& path, const ValueInfo& expec
   }
   fail(ErrorKind::InvalidInput, "{} is {}. Save the array with numpy.save or numpy.savez",
        path.string(), start.empty() ? "empty" : "not an .npy, .npz or .pb file");
+}
+
+void write_tensors(const std::filesystem::path& path, const TensorMap& arrays) {
+  if (extension_of(path) != ".npy") {
+    return replace_file(path, [&](std::ostream& stream) { write_npz(arrays, stream); });
+  }
+  if (arrays.size() != 1) {
+    fail(ErrorKind::InvalidArgument,
+         "{} can hold one array, but there are {}: {}. Save an .npz file, or choose one with "
+         "--output",
+         path.string(), arrays.size(), listed(names_of(arrays)));
+  }
+  const NpyFile file = encode_npy(arrays[0]);
+  replace_file(path, [&](std::ostream& stream) { stream << file.header << file.body_bytes(); });
 }
 
 }  // namespace minirt::tools

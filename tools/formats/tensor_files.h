@@ -16,4 +16,8 @@ constexpr std::string_view kUnnamedArray = "arr_0";
 TensorMap read_tensors(const std::filesystem::path& path, const ValueInfo& expected,
                        const ArrayFilter& wanted);
 
+/// Writes an .npy file if that is its name, and else an .npz file. Takes tensors that came from
+/// as_numpy_arrays.
+void write_tensors(const std::filesystem::path& path, const TensorMap& arrays);
+
 }  // namespace minirt::tools

@@ -1,8 +1,9 @@
 #include "tools/page/page.h"
 
 #include <map>
+#include <ostream>
 
-#include "tools/common/files.h"
+#include "minirt/files.h"
 
 namespace minirt::tools {
 namespace {
