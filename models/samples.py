@@ -26,6 +26,7 @@ SENTENCES = [
 BATCHES = [SENTENCES[:1], SENTENCES[:3], SENTENCES[3:4], SENTENCES, [" ".join(SENTENCES * 2)]]
 # "Rain." and "Someone plays music outside."
 PHONEMES = ["ɹˈeɪn.", "sˈʌmwʌn plˈeɪz mjˈuːzɪk aʊtsˈaɪd."]  # noqa: RUF001
+LINES = ["Platform 4 at noon", "Fresh fish on Friday", "Keep your ticket"]
 
 
 def tokenize(repository: str, texts: Sequence[str], *, token_types: bool) -> Feed:
@@ -67,6 +68,39 @@ def photographs(name: str, **normalization: Any) -> list[Feed]:
         for photograph in (skimage.data.coffee, skimage.data.chelsea)
     )
     return [{name: cup}, {name: np.concatenate([cat, cup])}]
+
+
+def drawn_text(
+    pages: Sequence[Sequence[str]], height: int, width: int, size: int
+) -> NDArray[np.float32]:
+    """Draw each page's lines, evenly spaced, black on white, and scale them as PaddleOCR does."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    images = [Image.new("RGB", (width, height), "white") for _ in pages]
+    for image, lines in zip(images, pages, strict=True):
+        for number, line in enumerate(lines):
+            start = (size // 2, (number + 0.5) * height / len(lines))
+            ImageDraw.Draw(image).text(start, line, "black", ImageFont.load_default(size), "lm")
+    pixels = np.array(images, np.float32).transpose(0, 3, 1, 2)
+    return np.ascontiguousarray(pixels / 127.5 - 1, np.float32)
+
+
+def pages_of_text() -> list[Feed]:
+    """Return pages of several sizes, the last two as one batch."""
+    return [
+        {"x": drawn_text([LINES], 256, 384, size=24)},
+        {"x": drawn_text([LINES[:1]], 32, 224, size=18)},
+        {"x": drawn_text([LINES, LINES[1:]], 160, 288, size=20)},
+    ]
+
+
+def lines_of_text() -> list[Feed]:
+    """Return lines at the height that the reader was trained on, and at a smaller one."""
+    return [
+        {"x": drawn_text([LINES[:1]], 48, 320, size=32)},
+        {"x": drawn_text([[line] for line in LINES], 48, 411, size=32)},
+        {"x": drawn_text([LINES[1:2]], 32, 250, size=22)},
+    ]
 
 
 def phonemes() -> list[Feed]:
@@ -125,6 +159,8 @@ SAMPLES: dict[str, Callable[[], list[Feed]]] = {
     "detr": imagenet_photographs,
     "t5": partial(sentences, "google-t5/t5-small", token_types=False),
     "piper": phonemes,
+    "ocr-detector": pages_of_text,
+    "ocr-reader": lines_of_text,
 }
 
 # The models of reduced precision, each with its float32 original, whose samples it takes.
