@@ -21,7 +21,7 @@ test-arm:
 sanitize: build/Makefile
 	$(BUILD) sanitized_build
 	$(BUILD_SANITIZED) all
-	ctest --test-dir build/sanitize --parallel $(JOBS) --output-on-failure -E "package|minilm"
+	ctest --test-dir build/sanitize --parallel $(JOBS) --output-on-failure
 
 fuzz: build/Makefile
 	$(BUILD) sanitized_build

@@ -41,18 +41,18 @@ minirt_import(spdlog::spdlog_header_only ${headers})
 set(highway ${MINIRT_DEPS_DIR}/arm-highway/lib)
 minirt_import(hwy::hwy ${headers} ${highway}/libhwy.so ${highway}/libgcc_s.so.1)
 minirt_import(TBB::tbb ${debian}/usr ${libraries}/libtbb.so)
-minirt_import(GTest::all ${debian}/usr ${libraries}/libgtest_main.a ${libraries}/libgmock.a
-              ${libraries}/libgtest.a)
+minirt_import(GTest::all ${debian}/usr ${libraries}/libgmock.a ${libraries}/libgtest.a)
 
 set(MINIRT_CUDA OFF)
 add_subdirectory(core)
 add_subdirectory(kernels)
 
 file(GLOB sources CONFIGURE_DEPENDS tests/kernels/*.cpp)
-add_executable(kernels_tests ${sources})
+add_executable(kernels_tests ${sources} tests/main.cpp)
 minirt_configure_target(kernels_tests)
 target_compile_options(kernels_tests PRIVATE -Og)
 target_link_libraries(kernels_tests PRIVATE minirt_kernels GTest::all)
 
 enable_testing()
 add_test(NAME kernels COMMAND kernels_tests --gtest_brief=1)
+set_tests_properties(kernels PROPERTIES ENVIRONMENT CI=true)  # So that a skip fails.

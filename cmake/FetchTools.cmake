@@ -34,6 +34,20 @@ elseif(TOOLS STREQUAL "pytorch")
   # PyPI's PyTorch brings gigabytes of CUDA.
   minirt_conda_install(pytorch --with-dependencies python=3.11 pip pytorch-cpu=2.13 torchvision)
   install_requirements(bench/requirements.txt)
+  # ONNX Runtime, if imported first, would load the machine's libstdc++, which is too old for PyTorch.
+  file(WRITE ${folder}/lib/python3.11/site-packages/libstdcxx.pth
+       "import ctypes, sys; ctypes.CDLL(sys.base_prefix + '/lib/libstdc++.so.6')\n")
+elseif(TOOLS STREQUAL "cuda")
+  minirt_pip_unpack(cuda nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88
+                    nvidia-cuda-cccl==13.0.85 nvidia-cuda-runtime==13.0.96
+                    nvidia-cublas==13.1.0.3 nvidia-cudnn-cu13==9.19.0.56)
+  # A wheel holds no links, and nvcc and the linker look for these.
+  file(CREATE_LINK lib ${folder}/nvidia/cu13/lib64 SYMBOLIC)
+  file(GLOB libraries ${folder}/nvidia/*/lib/*.so.*)
+  foreach(library IN LISTS libraries)
+    cmake_path(REMOVE_EXTENSION library LAST_ONLY OUTPUT_VARIABLE unversioned)
+    file(CREATE_LINK ${library} ${unversioned} SYMBOLIC)
+  endforeach()
 else()
   message(FATAL_ERROR "There is no set of tools named '${TOOLS}'")
 endif()

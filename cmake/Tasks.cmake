@@ -45,8 +45,9 @@ minirt_add_task(lint TOOLS testing lint RUN ${lint_script})
 minirt_add_task(format TOOLS testing lint RUN ${lint_script} --format)
 minirt_add_task(models TOOLS pytorch RUN ${pytorch_bin}/python models/fetch.py)
 minirt_add_task(bench TOOLS pytorch DEPENDS minirt_command RUN ${pytorch_bin}/python -m bench)
+# These two set CI, so that a skip fails.
 minirt_add_task(test-models TOOLS pytorch DEPENDS minirt_command
-  RUN ${pytorch_bin}/python -m pytest -v tests/real_models)
+  RUN env CI=true ${pytorch_bin}/python -m pytest -v tests/real_models)
 minirt_add_task(package-test TOOLS pytorch DEPENDS minirt_command
   RUN env CI=true ${pytorch_bin}/python -m pytest -v tests/package)
 
@@ -59,8 +60,8 @@ add_custom_target(run
 
 # Configures build/sanitize, with the dependencies of this build. See Sanitizers.cmake.
 set(inherited)
-foreach(option MINIRT_DEPS_DIR MINIRT_OFFLINE MINIRT_ONNX_DIR MINIRT_PROTOBUF_DIR MINIRT_TESTING_ENV
-               MINIRT_ONNX_SUITE MINIRT_SANITIZERS_DIR CMAKE_PREFIX_PATH)
+foreach(option MINIRT_DEPS_DIR MINIRT_OFFLINE MINIRT_ONNX_DIR MINIRT_PROTOBUF_DIR MINIRT_RE2_DIR
+               MINIRT_TESTING_ENV MINIRT_ONNX_SUITE MINIRT_SANITIZERS_DIR CMAKE_PREFIX_PATH)
   string(REPLACE ";" "$<SEMICOLON>" value "$CACHE{${option}}")
   list(APPEND inherited -D${option}=${value})
 endforeach()

@@ -1,3 +1,4 @@
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,24 @@ from bench.harness import MINIRT
 def pytest_addoption(parser):
     parser.addoption("--ci-models", action="store_true", help="only the real models that CI checks")
     parser.addoption("--installed", action="store_true", help="the installed module, not the built")
+
+
+def forbid_skip(report):
+    """Under CI a skipped test fails, as in tests/main.cpp. So does an expected failure."""
+    if report.skipped and os.environ.get("CI"):
+        reason = vars(report).pop("wasxfail", None) or report.longrepr
+        report.outcome, report.longrepr = "failed", f"Under CI, no test may be skipped: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return forbid_skip((yield))
 
 
 @dataclass

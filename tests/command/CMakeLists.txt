@@ -15,15 +15,25 @@ function(minirt_add_pytest name)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
     FIXTURES_REQUIRED python ENVIRONMENT MINIRT=$<TARGET_FILE:minirt_command>
-    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ deselected)? in ")
 endfunction()
 
 minirt_add_pytest(command tests/command)
 minirt_add_pytest(random_graphs tests/random_graphs)
 minirt_add_pytest(operators tests/operators)
+minirt_add_pytest(decoder tests/decoder)
+if(MINIRT_SANITIZE)
+  return()  # The rest use the installed library, the Python module or large models.
+endif()
+
+# Ray, the published libraries and the routes that compile again are left to `make package-test`.
 minirt_add_pytest(package tests/package -m "not slow")
 if(TARGET minirt_python)
-  minirt_add_pytest(python tests/python)
+  minirt_add_pytest(python tests/python --ignore tests/python/test_ray.py -k "not published_code")
+else()
+  minirt_add_skipped_test(python "The Python module was not built: it needs Python's headers")
 endif()
 # It skips itself unless CI is set, since it needs the model hub.
-minirt_add_pytest(minilm tests/real_models --ci-models)
+minirt_add_pytest(real_models tests/real_models --ci-models)
+# The longest starts first, so that no core idles at the end.
+set_tests_properties(package PROPERTIES COST 100)

@@ -18,7 +18,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(cuda_tests ${test_sources} ../kernels/harness.cpp)
 minirt_configure_target(cuda_tests)
 target_compile_options(cuda_tests PRIVATE -Og)
-target_link_libraries(cuda_tests PRIVATE minirt_api GTest::gmock GTest::gtest_main)
+target_link_libraries(cuda_tests PRIVATE minirt_api test_main)
 set_target_properties(cuda_tests PROPERTIES BUILD_RPATH $ORIGIN/../lib)
 target_link_options(cuda_tests PRIVATE LINKER:--enable-new-dtags)  # LD_LIBRARY_PATH comes first.
 add_dependencies(cuda_tests cuda_emulation)
@@ -26,10 +26,15 @@ add_dependencies(cuda_tests cuda_emulation)
 # The sanitizer must be loaded first, and only here: NVIDIA's driver does not work under it.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
                 OUTPUT_VARIABLE sanitizer_library OUTPUT_STRIP_TRAILING_WHITESPACE)
-add_test(NAME cuda_emulated COMMAND cuda_tests --gtest_brief=1)
+add_test(NAME cuda_emulated COMMAND cuda_tests --gtest_brief=1 --gtest_filter=-*.CountsBeyond32Bits)
 set_tests_properties(cuda_emulated PROPERTIES FAIL_REGULAR_EXPRESSION "No GPU:")
-add_test(NAME cuda_gpu COMMAND cuda_tests --gtest_brief=1)
-set_tests_properties(cuda_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU:")
+if(TARGET minirt_cuda)
+  # The only skip that CI allows. The module must load, and get as far as asking for the driver.
+  add_test(NAME cuda_gpu COMMAND cuda_tests --gtest_brief=1)
+  set_tests_properties(cuda_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU:[^\n]*(driver|capability)")
+else()
+  minirt_add_skipped_test(cuda_gpu "The CUDA module was not built: it needs nvcc, cuBLASLt and cuDNN")
+endif()
 
 # ONNX's suite through the emulation, which also checks each operator's placement.
 add_test(NAME onnx_backend_emulated

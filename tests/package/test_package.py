@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tarfile
 
+import onnx
 import pytest
 
 from bench.harness import ROOT
@@ -23,6 +24,18 @@ from tests.package.support import (
 DIGITS = ROOT / "models/digits/digits.onnx"
 AVERAGES = "Row 0 averages 2\nRow 1 averages 20\n"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+GIVEN = {
+    "cpp": "const minirt::Model& model, const minirt::TensorMap& inputs, const char* path, "
+    "void* pixels, void* stream",
+    "c": "void",
+}
+# It has the input and the output of the ResNet-50 that the docs load.
+CLASSIFIER = """<ir_version: 10, opset_import: ["": 21]>
+    main (float[batch, 3, 224, 224] image) => (float[batch, 1000] logits)
+        <int64[2] axes = {2, 3}, int64[2] classes = {3, 1000}> {
+      pooled = ReduceMean <keepdims = 0> (image, axes)
+      weights = ConstantOfShape(classes)
+      logits = MatMul(pooled, weights) }"""
 
 
 @pytest.fixture(scope="module")
@@ -120,24 +133,30 @@ def test_the_custom_operator_example(build):
     assert call(build(ROOT / "examples/custom_operator.cpp")) == "Median: 2\nMedian: 20\n"
 
 
-@pytest.mark.parametrize(
-    ("language", "context"),
-    [
-        ("cpp", "void snippets(const minirt::Model& model, const minirt::TensorMap& inputs) {"),
-        ("c", "void snippets(void) {"),
-    ],
-    ids=["cpp", "c"],
-)
-def test_the_documented_code_compiles(language, context, build, tmp_path):
-    text = "".join((ROOT / page).read_text() for page in ("README.md", "docs/embedding.md"))
-    snippets = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert snippets
-    lines = "\n".join(f"{{\n{snippet}}}" for snippet in snippets).splitlines()
-    includes = [line for line in lines if line.startswith("#include")]
-    body = [line for line in lines if line not in includes]
-    source = tmp_path / f"snippets.{language}"
-    source.write_text("\n".join([*includes, context, *body, "}", "int main(void) {}"]))
-    build(source, "-Wno-unused")
+def documented_code(language):
+    """List the blocks of code in the pages for users, which are all but the one on the design."""
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("language", ["cpp", "c"])
+def test_the_documented_code_builds_and_what_is_complete_runs(language, build, tmp_path):
+    """A block is complete if it starts with our header. The others may use what GIVEN declares."""
+    blocks = documented_code(language)
+    complete = [block for block in blocks if block.startswith("#include <minirt/")]
+    fragments = [block for block in blocks if block not in complete]
+    assert complete
+    lines = [f"void fragments({GIVEN[language]}) {{", *(f"{{\n{x}}}" for x in fragments), "}"]
+    lines += ["int main(void) {", *(f"{{\n{x}}}" for x in complete), "}"]
+    lines = "\n".join(lines).splitlines()
+    source = tmp_path / f"documented.{language}"
+    source.write_text("\n".join(sorted(lines, key=lambda line: not line.startswith("#include"))))
+    program = build(source, "-Wno-unused", "-Wno-unused-parameter")
+
+    onnx.save(onnx.parser.parse_model(CLASSIFIER), tmp_path / "resnet50.onnx")
+    result = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 @downloads

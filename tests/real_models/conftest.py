@@ -2,17 +2,24 @@ import os
 
 import pytest
 
-CI_MODELS = ["minilm", "minilm-quantized", "silero-vad"]
+# These need no PyTorch.
+CI_MODELS = ["minilm", "minilm-quantized", "silero-vad", "ocr-detector", "ocr-reader"]
 
 
 def pytest_generate_tests(metafunc):
     for mark in metafunc.definition.iter_markers("models"):
-        names = mark.args
-        if metafunc.config.getoption("--ci-models"):
-            names = [name for name in names if name in CI_MODELS and os.environ.get("CI")]
-        metafunc.parametrize("name", names)
+        metafunc.parametrize("name", mark.args)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_for_ci(item):
+        return item.get_closest_marker("models") and item.callspec.params["name"] in CI_MODELS
+
+    if config.getoption("--ci-models"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_for_ci(item)])
+        items[:] = filter(is_for_ci, items)
 
 
 def pytest_runtest_setup(item):
-    if item.config.getoption("--ci-models") and not item.get_closest_marker("models"):
-        pytest.skip("it runs only on demand")
+    if item.config.getoption("--ci-models") and not os.environ.get("CI"):
+        pytest.skip("it downloads a model; CI and `make test-models` run it")
