@@ -55,4 +55,13 @@ Value* Builder::unsqueeze(Value* value, const Extents& axes) {
   return axes.empty() ? value : add("Unsqueeze", {value, integers(axes)});
 }
 
+Value* Builder::extent(Value* value, std::int64_t axis) {
+  return add("Gather", {add("Shape", {value}), integers({axis})});
+}
+
+Value* Builder::positions(Value* value, std::int64_t axis) {
+  Value* count = add("Gather", {add("Shape", {value}), constant(Tensor::scalar(axis))});
+  return add("Range", {scalar(0, DType::Int64), count, scalar(1, DType::Int64)});
+}
+
 }  // namespace minirt

@@ -29,6 +29,10 @@ class Builder {
   Value* reshape(Value* value, const Extents& target);
   Value* transpose(Value* value, const Extents& permutation);
   Value* unsqueeze(Value* value, const Extents& axes);
+  /// The length of an axis, as a vector of one int64.
+  Value* extent(Value* value, std::int64_t axis);
+  /// 0, 1, 2 and so on, for each place along an axis.
+  Value* positions(Value* value, std::int64_t axis);
 
  protected:
   /// Completes a node that was added to the graph directly.

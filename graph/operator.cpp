@@ -7,6 +7,7 @@ OperatorTable make_table() {
   OperatorTable table;
   define_lookup_operators(table);
   define_random_operators(table);
+  define_require_operator(table);
   define_control_flow_operators(table);
   define_recurrent_operators(table);
   define_sequence_operators(table);

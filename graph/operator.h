@@ -46,6 +46,7 @@ void define_quantization_operators(OperatorTable& table);
 void define_random_operators(OperatorTable& table);
 void define_recurrent_operators(OperatorTable& table);
 void define_reduction_operators(OperatorTable& table);
+void define_require_operator(OperatorTable& table);
 void define_resize_operators(OperatorTable& table);
 void define_selection_operators(OperatorTable& table);
 void define_sequence_operators(OperatorTable& table);

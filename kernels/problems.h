@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/attention.h"
 #include "core/convert.h"
 #include "core/extents.h"
 #include "core/map_program.h"
@@ -123,10 +124,14 @@ struct PoolProblem {
   bool column_major_indices = false;
 };
 
-/// softmax(scale * q * transpose(k) + mask) * v for float32, per batch and head. Each array has the
-/// axes (batch, head, position, feature), with a stride of 1 on the last; the mask has (batch,
-/// head, query, key), with strides of 0 where it broadcasts and 0 or 1 on the last.
-/// Inputs: q, k, v, mask (float32, or null). Outputs: y.
+/// softmax(scale * q * transpose(k) + bias) * v for float32, per batch and head, with the rules of
+/// core/attention.h. A key is visible to a query if it lies in the query's span, from its start up
+/// to but not including its end, and `keep` is true of the two. A span may reach beyond the keys.
+///
+/// Inputs: q, k, v, then bias (float32), keep (bool), starts and ends (int64), each of which may be
+/// null. Outputs: y. The first three and y have the axes (batch, head, position, feature), with a
+/// stride of 1 on the last. The others have (batch, head, query, key), with strides of 0 where they
+/// broadcast and 0 or 1 on the last.
 struct AttentionProblem {
   std::int64_t batch;
   std::int64_t heads;
@@ -141,12 +146,15 @@ struct AttentionProblem {
   Extents k_strides;
   Extents v_strides;
   Extents y_strides;
-  /// Empty without a mask.
-  Extents mask_strides = {};
-  /// If set, query i sees only the keys up to i + causal_offset.
-  std::optional<std::int64_t> causal_offset = {};
-  /// A query whose scores are all -inf gives zeros, where Softmax gives NaN.
-  bool zero_masked_rows = false;
+  // Each is empty if its input is null.
+  Extents bias_strides = {};
+  Extents keep_strides = {};
+  Extents start_strides = {};
+  Extents end_strides = {};
+  /// If positive, a scaled product p becomes softcap * tanh(p / softcap) before the bias is added.
+  float softcap = 0;
+  HiddenScore hidden = {};
+  UndefinedWeights undefined_weights = UndefinedWeights::Nan;
 };
 
 using Problem =

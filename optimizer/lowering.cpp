@@ -8,6 +8,7 @@ namespace {
 
 LoweringTable make_table() {
   LoweringTable table;
+  add_attention_lowerings(table);
   add_basic_lowerings(table);
   add_classical_lowerings(table);
   add_recurrent_lowerings(table);

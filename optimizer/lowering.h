@@ -21,6 +21,7 @@ const LoweringTable& all_lowerings();
 bool can_lower(const Node& node);
 
 // Each family of lowerings, from its file in optimizer/lowerings.
+void add_attention_lowerings(LoweringTable& table);
 void add_basic_lowerings(LoweringTable& table);
 void add_classical_lowerings(LoweringTable& table);
 void add_microsoft_attention_lowerings(LoweringTable& table);

@@ -95,23 +95,25 @@ TensorMap read_values(const fs::path& data_set, std::string_view prefix,
   return TensorMap(std::move(values));
 }
 
-Tolerance tolerance_for(const TestCase& test, const Arguments& arguments) {
+Tolerance tolerance_for(const TestCase& test, DType dtype, const Arguments& arguments) {
   const fs::path settings = test.folder / "data.json";
-  const Tolerance own =
+  Tolerance own =
       fs::exists(settings) ? read_tolerance(settings, kSuiteTolerance) : kSuiteTolerance;
+  // As in ONNX's own runner: two units in the last place.
+  if (dtype == DType::BFloat16) own.rtol = std::max(own.rtol, 0x1p-6);
   return {arguments.rtol.value_or(own.rtol), arguments.atol.value_or(own.atol)};
 }
 
 /// Why the case fails, if it does.
 std::optional<std::string> run_case(const TestCase& test, const Arguments& arguments) {
   try {
-    const Tolerance tolerance = tolerance_for(test, arguments);
     const Model model = Model::load(test.folder / "model.onnx", arguments.load);
     for (const fs::path& data_set : test.data_sets) {
       const TensorMap inputs = read_values(data_set, "input", model.inputs());
       const TensorMap expected = read_values(data_set, "output", model.outputs());
       const TensorMap outputs = model.run(inputs, arguments.run_options());
       for (const auto& [name, wanted] : expected) {
+        const Tolerance tolerance = tolerance_for(test, wanted.dtype(), arguments);
         if (const auto difference = find_difference(outputs[name], wanted, tolerance)) {
           return format("{}, output '{}': {}", data_set.filename().string(), name, *difference);
         }

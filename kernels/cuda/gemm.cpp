@@ -1,4 +1,4 @@
-// Matrix products in the form that cuBLASLt takes, and attention as two of them.
+// Matrix products in the form that cuBLASLt takes.
 
 #include <algorithm>
 #include <array>
@@ -146,61 +146,6 @@ std::optional<Kernel> prepare(const GemmProblem& problem, const Libraries& libra
                 .workspace_bytes = workspace.bytes(),
                 .flops = 2 * outputs * static_cast<double>(problem.k),
                 .bytes = (inputs + outputs) * static_cast<double>(dtype_size(problem.type))};
-}
-
-std::optional<Kernel> prepare(const AttentionProblem& problem, const Libraries& libraries) {
-  constexpr DType kFloat = DType::Float32;
-  const std::int64_t sharers = problem.heads / problem.key_heads;
-  const Extents batch = {problem.batch, problem.key_heads, sharers};
-  const auto per_head = [&](const Extents& strides) -> MatrixStrides {
-    return {{strides[0], strides[1] * sharers, strides[1]}, strides[2], 1};
-  };
-  const Extents& k = problem.k_strides;
-  const Extents& v = problem.v_strides;
-  const Extents scores_shape = {problem.batch, problem.heads, problem.queries, problem.keys};
-  const Extents y_shape = {problem.batch, problem.heads, problem.queries, problem.value_depth};
-  if (problem.keys == 0) return {};
-  const auto score = prepare(GemmProblem{kFloat,
-                                         batch,
-                                         problem.queries,
-                                         problem.keys,
-                                         problem.depth,
-                                         per_head(problem.q_strides),
-                                         {{k[0], k[1], 0}, 1, k[2]},
-                                         problem.scale},
-                             libraries);
-  const Kernel weigh = prepare_attention_weights(problem);
-  const auto mix = prepare(GemmProblem{kFloat,
-                                       batch,
-                                       problem.queries,
-                                       problem.value_depth,
-                                       problem.keys,
-                                       per_head(dense_strides(scores_shape)),
-                                       {{v[0], v[1], 0}, v[2], 1}},
-                           libraries);
-  const auto arrange =
-      prepare(CopyProblem{kFloat, kFloat, y_shape, dense_strides(y_shape), problem.y_strides});
-  if (!score || !mix || !arrange) return {};
-  WorkspacePlan workspace;
-  const std::size_t scores_offset = workspace.add(byte_count(kFloat, scores_shape));
-  const std::size_t mixed_offset = workspace.add(byte_count(kFloat, y_shape));
-  const std::size_t inner = workspace.add(std::max(score->workspace_bytes, mix->workspace_bytes));
-  const auto run = [=, has_mask = !problem.mask_strides.empty()](const Operands& operands) {
-    void* const scores = WorkspacePlan::part(operands, scores_offset);
-    void* const mixed = WorkspacePlan::part(operands, mixed_offset);
-    score->run({operands.inputs, &scores, WorkspacePlan::part(operands, inner)});
-    std::array<const void*, 2> inputs = {scores, has_mask ? operands.inputs[3] : nullptr};
-    weigh.run({inputs.data(), &scores});
-    inputs[1] = operands.inputs[2];
-    mix->run({inputs.data(), &mixed, WorkspacePlan::part(operands, inner)});
-    inputs[0] = mixed;
-    arrange->run({inputs.data(), operands.outputs});
-  };
-  return Kernel{.name = "cublaslt-attention",
-                .run = run,
-                .workspace_bytes = workspace.bytes(),
-                .flops = score->flops + mix->flops,
-                .bytes = score->bytes + mix->bytes - weigh.bytes};
 }
 
 }  // namespace minirt::cuda

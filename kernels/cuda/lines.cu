@@ -17,14 +17,6 @@ struct Softmax {
   AxisSplit shape;
   Teams teams;
   bool logarithm;
-  // The rest is for attention.
-  const void* mask;
-  Loops<1> mask_rows;
-  std::int64_t mask_stride;
-  bool is_causal;
-  std::int64_t causal_offset;
-  std::int64_t queries;
-  bool zero_masked_rows;
 };
 
 template <typename T>
@@ -38,14 +30,8 @@ __global__ void __launch_bounds__(kThreads) softmax_kernel(const __grid_constant
     const std::int64_t line = group * teams.per_block() + teams.team();
     const std::int64_t length = line < lines ? job.shape.length : 0;
     const std::int64_t start = line / inner * length * inner + line % inner;
-    const std::int64_t visible =
-        job.is_causal ? line % job.queries + job.causal_offset + 1 : length;
-    const std::int64_t mask_start = job.mask_rows.offsets(line)[0];
     const auto score = [&](std::int64_t at) {
-      if (at >= visible) return T{kLowest};
-      const T value = static_cast<const T*>(job.x)[start + at * inner];
-      if (job.mask == nullptr) return value;
-      return value + static_cast<const T*>(job.mask)[mask_start + at * job.mask_stride];
+      return static_cast<const T*>(job.x)[start + at * inner];
     };
     T maximum = kLowest;
     for (std::int64_t at = teams.member(); at < length; at += teams.size) {
@@ -61,32 +47,13 @@ __global__ void __launch_bounds__(kThreads) softmax_kernel(const __grid_constant
     }
     sum = teams.merge(sum, [](T a, T b) { return a + b; });
     if (job.logarithm) sum += teams.merge(maxima, [](T a, T b) { return a + b; }) - 1;
-    const bool gives_zeros = job.zero_masked_rows && maximum == kLowest;
     const T factor = job.logarithm ? std::log1p(sum) : 1 / sum;
     for (std::int64_t at = teams.member(); at < length; at += teams.size) {
       const T shifted = score(at) - maximum;
       const T result = job.logarithm ? shifted - factor : std::exp(shifted) * factor;
-      static_cast<T*>(job.y)[start + at * inner] = gives_zeros ? 0 : result;
+      static_cast<T*>(job.y)[start + at * inner] = result;
     }
   }
-}
-
-Kernel softmax_kernel_for(DType type, Softmax plan, bool has_mask) {
-  const AxisSplit shape = plan.shape;
-  plan.teams = Teams::for_lines(shape.length, shape.inner);
-  const auto kernel = type == DType::Float32 ? softmax_kernel<float> : softmax_kernel<double>;
-  const auto run = [=](const Operands& operands) {
-    Softmax job = plan;
-    job.x = operands.inputs[0];
-    job.mask = has_mask ? operands.inputs[1] : nullptr;
-    job.y = operands.outputs[0];
-    launch(kernel, job, divide_up(shape.outer * shape.inner, job.teams.per_block()));
-  };
-  const auto elements = static_cast<double>(shape.outer * shape.length * shape.inner);
-  return {.name = "cuda-softmax",
-          .run = run,
-          .flops = 5 * elements,
-          .bytes = 2 * elements * static_cast<double>(dtype_size(type))};
 }
 
 struct Normalize {
@@ -145,27 +112,19 @@ __global__ void __launch_bounds__(kThreads)
 
 std::optional<Kernel> prepare(const SoftmaxProblem& problem) {
   if (problem.type != DType::Float32 && problem.type != DType::Float64) return {};
-  Softmax plan = {};
-  plan.shape = problem.shape;
-  plan.logarithm = problem.logarithm;
-  return softmax_kernel_for(problem.type, plan, false);
-}
-
-Kernel prepare_attention_weights(const AttentionProblem& problem) {
-  Softmax plan = {};
-  plan.shape = {problem.batch * problem.heads * problem.queries, problem.keys, 1};
-  plan.is_causal = problem.causal_offset.has_value();
-  plan.causal_offset = problem.causal_offset.value_or(0);
-  plan.queries = problem.queries;
-  plan.zero_masked_rows = problem.zero_masked_rows;
-  const Extents& strides = problem.mask_strides;
-  if (!strides.empty()) {
-    plan.mask_stride = strides[3];
-    plan.mask_rows.add_outer(problem.queries, {strides[2]});
-    plan.mask_rows.add_outer(problem.heads, {strides[1]});
-    plan.mask_rows.add_outer(problem.batch, {strides[0]});
-  }
-  return softmax_kernel_for(DType::Float32, plan, !strides.empty());
+  const AxisSplit shape = problem.shape;
+  const auto kernel =
+      problem.type == DType::Float32 ? softmax_kernel<float> : softmax_kernel<double>;
+  const auto run = [=](const Operands& operands) {
+    const Softmax job = {operands.inputs[0], operands.outputs[0], shape,
+                         Teams::for_lines(shape.length, shape.inner), problem.logarithm};
+    launch(kernel, job, divide_up(shape.outer * shape.inner, job.teams.per_block()));
+  };
+  const auto elements = static_cast<double>(shape.outer * shape.length * shape.inner);
+  return Kernel{.name = "cuda-softmax",
+                .run = run,
+                .flops = 5 * elements,
+                .bytes = 2 * elements * static_cast<double>(dtype_size(problem.type))};
 }
 
 std::optional<Kernel> prepare(const NormalizeProblem& problem) {

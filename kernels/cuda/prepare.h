@@ -28,10 +28,6 @@ std::optional<Kernel> prepare_any(const Problem& problem, const Libraries& libra
 
 // Parts of the kernels above.
 
-/// Attention's masking and softmax, on dense scores. Inputs: scores, mask (or null). Outputs: the
-/// weights, which may replace the scores.
-Kernel prepare_attention_weights(const AttentionProblem& problem);
-
 /// A plain convolution over up to three axes, without bias or epilogue, for what cuDNN declines.
 /// Inputs: x, channels-last filters. Outputs: y.
 Kernel prepare_direct_convolution(const ConvProblem& problem);

@@ -55,7 +55,7 @@ Values lower_skip_normalization(Builder& builder, const Node& node) {
 
 Values lower_embed_normalization(Builder& builder, const Node& node) {
   const ContribCall call(builder, node, 9, 3, "epsilon mask_index_type");
-  Value* positions = call.optional(8) != nullptr ? call[8] : call.positions(call[0], 1);
+  Value* positions = call.optional(8) != nullptr ? call[8] : builder.positions(call[0], 1);
   Value* sum =
       call.plus(call.add("Gather", {call[2], call[0]}), call.add("Gather", {call[3], positions}));
   if (call.optional(1) != nullptr || call.optional(4) != nullptr) {
@@ -197,16 +197,6 @@ Value* ContribCall::plus(Value* left, Value* right) const {
 Value* ContribCall::number(double value, const Value* like) const {
   if (like->type.dtype == DType::Undefined) throw NotKnown{};
   return builder_->scalar(value, like->type.dtype);
-}
-
-Value* ContribCall::extent(Value* value, std::int64_t axis) const {
-  return add("Gather", {add("Shape", {value}), builder_->integers({axis})});
-}
-
-Value* ContribCall::positions(Value* value, std::int64_t axis) const {
-  Value* count = builder_->reshape(extent(value, axis), {});
-  return add("Range",
-             {builder_->scalar(0, DType::Int64), count, builder_->scalar(1, DType::Int64)});
 }
 
 Value* ContribCall::slice(Value* value, std::int64_t axis, std::int64_t start,

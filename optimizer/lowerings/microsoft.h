@@ -46,10 +46,7 @@ class ContribCall {
   Value* plus(Value* left, Value* right) const;
   /// A scalar of the other value's type.
   Value* number(double value, const Value* like) const;
-  /// The length of an axis, as a vector of one int64.
-  Value* extent(Value* value, std::int64_t axis) const;
-  /// 0, 1, 2 and so on, for each place along an axis.
-  Value* positions(Value* value, std::int64_t axis) const;
+  Value* extent(Value* value, std::int64_t axis) const { return builder_->extent(value, axis); }
   Value* slice(Value* value, std::int64_t axis, std::int64_t start, std::int64_t end) const;
 
  private:

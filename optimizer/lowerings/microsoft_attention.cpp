@@ -1,9 +1,10 @@
-// ONNX Runtime's attention operators, spelled out so that fuse-attention makes one step of each.
-// Heads have the axes (batch, head, position, feature), and masks (batch, head, query, key).
+// ONNX Runtime's attention operators, which mean what its CPU kernels do.
 
 #include <limits>
 
+#include "graph/ops/require.h"
 #include "graph/shape_context.h"
+#include "optimizer/lowerings/attention.h"
 #include "optimizer/lowerings/microsoft.h"
 #include "optimizer/lowerings/quantization.h"
 
@@ -12,40 +13,19 @@ namespace {
 
 using Values = std::vector<Value*>;
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
 constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
-/// Either the number of heads or their size may be -1.
-Value* split_heads(Builder& builder, Value* x, std::int64_t heads, std::int64_t size = -1) {
-  require(known_rank(x) == 3, "an input must have the axes (batch, position, feature)");
-  return builder.transpose(builder.reshape(x, {0, 0, heads, size}), {0, 2, 1, 3});
+Value* checked(const ContribCall& call, Value* value, Value* condition, std::string_view reason) {
+  return required(call.builder(), value, condition, format("in {}, {}", call.node().op, reason));
 }
 
-Value* join_heads(Builder& builder, Value* heads) {
-  return builder.reshape(builder.transpose(heads, {0, 2, 1, 3}), {0, 0, -1});
-}
-
-Value* append(const ContribCall& call, Value* past, Value* heads) {
-  return past != nullptr ? call.add("Concat", {past, heads}, {{"axis", 2}}) : heads;
-}
-
-/// softmax(scale * q * k + mask) * v, over the last two axes.
-Value* attend(const ContribCall& call, Value* q, Value* k, Value* v, Value* mask) {
-  Builder& builder = call.builder();
-  Extents order = identity_permutation(known_rank(k));
-  std::iter_swap(order.rbegin(), order.rbegin() + 1);
-  Value* scores = call.add("MatMul", {q, builder.transpose(k, order)});
-  if (const float scale = call.real("scale", 0); scale != 0) {
-    scores = call.add("Mul", {scores, call.number(scale, q)});
-  } else {
-    Value* root = call.add("Sqrt", {builder.cast(call.extent(q, -1), DType::Float32)});
-    scores = call.add("Div", {scores, builder.cast(root, q->type.dtype)});
+Value* attend(const ContribCall& call, AttentionCall attention) {
+  if (attention.q->type.dtype == DType::Float64) {
+    fail(ErrorKind::Unsupported, "ONNX Runtime does not define it for float64");
   }
-  if (const float cap = call.real("softcap", 0); cap > 0) {
-    Value* limit = call.number(cap, q);
-    scores = call.add("Mul", {call.add("Tanh", {call.add("Div", {scores, limit})}), limit});
-  }
-  return call.add("MatMul", {call.add("Softmax", {call.plus(scores, mask)}), v});
+  if (const float scale = call.real("scale", 0); scale != 0) attention.settings.scale = scale;
+  attention.settings.softcap = call.real("softcap", 0);
+  return join_heads(call.builder(), add_attention(call.builder(), attention));
 }
 
 /// Whether each key may be seen, from a mask of ones and zeros or from the keys' ends and starts.
@@ -57,15 +37,15 @@ Value* unpadded_keys(const ContribCall& call, Value* mask, Value* k) {
                                 call.number(0, mask)});
   }
   if (rank != 1) fail(ErrorKind::Unsupported, "a mask of rank {} is not supported", rank);
-  Value* shape =
-      call.add("Concat", {builder.integers({-1}), call.extent(k, 0), builder.integers({1, 1, 1})},
-               {{"axis", 0}});
+  Value* shape = call.add(
+      "Concat", {builder.integers({-1}), builder.extent(k, 0), builder.integers({1, 1, 1})},
+      {{"axis", 0}});
   Value* rows = call.add("Reshape", {builder.cast(mask, DType::Int64), shape});
   // This Expand fails unless there is one row or two.
   Value* ends = call.add("Gather", {call.add("Expand", {rows, builder.integers({2, 1, 1, 1, 1})}),
                                     builder.scalar(0, DType::Int64)});
   Value* total = call.add("ReduceSum", {rows, builder.integers({0})}, {{"keepdims", 0}});
-  Value* keys = call.positions(k, 2);
+  Value* keys = builder.positions(k, 2);
   return call.add("And", {call.add("Less", {keys, ends}),
                           call.add("GreaterOrEqual", {keys, call.add("Sub", {total, ends})})});
 }
@@ -75,26 +55,42 @@ struct Masks {
   Value* bias;
 };
 
+/// The place among the keys of the first query. A lone query sees all keys. Of several queries that
+/// are fewer than the new keys, ONNX Runtime lets the last see all, and the others only the first.
+Value* first_causal_place(const ContribCall& call, const Values& heads, Value* past_keys) {
+  Builder& builder = call.builder();
+  Value* queries = builder.extent(heads[0], 2);
+  Value* keys = builder.extent(heads[1], 2);
+  Value* surplus = call.add("Max", {call.add("Sub", {keys, queries}), builder.integers({0})});
+  Value* is_clear = call.add("Or", {call.add("LessOrEqual", {keys, queries}),
+                                    call.add("Equal", {queries, builder.integers({1})})});
+  surplus = checked(call, surplus, is_clear,
+                    "with unidirectional=1, there must be one query, or one for each new key");
+  return past_keys != nullptr ? call.plus(surplus, builder.extent(past_keys, 2)) : surplus;
+}
+
 /// What Attention, QAttention and MultiHeadAttention share. Gives the result, all keys and all
 /// values.
 Values attend_with_past(const ContribCall& call, const Values& heads, Value* past_keys,
                         Value* past_values, const Masks& masks) {
-  Value* q = heads[0];
-  Value* k = append(call, past_keys, heads[1]);
-  Value* v = append(call, past_values, heads[2]);
-  Value* mask = masks.bias;
+  Builder& builder = call.builder();
+  AttentionCall attention = {heads[0], append_heads(builder, past_keys, heads[1]),
+                             append_heads(builder, past_values, heads[2]), masks.bias};
   if (masks.padding != nullptr) {
-    Value* filter = call.number(call.real("mask_filter_value", -10000), q);
-    mask = call.plus(mask, call.add("Where", {unpadded_keys(call, masks.padding, k),
-                                              call.number(0, q), filter}));
+    // Padding only lowers a score, and by no more than the model says.
+    Value* filter = call.number(call.real("mask_filter_value", -10000), attention.q);
+    Value* lowered = call.add("Where", {unpadded_keys(call, masks.padding, attention.k),
+                                        call.number(0, attention.q), filter});
+    attention.bias = call.plus(attention.bias, lowered);
   }
-  if (call.integer("unidirectional", 0) != 0) {
-    Value* queries = call.builder().unsqueeze(call.positions(q, 2), {1});
-    if (past_keys != nullptr) queries = call.plus(queries, call.extent(past_keys, 2));
-    mask = call.add("Where", {call.add("LessOrEqual", {call.positions(k, 2), queries}),
-                              mask != nullptr ? mask : call.number(0, q), call.number(kHidden, q)});
+  if (call.integer("unidirectional", 0) == 1) {
+    attention.visible = spans_of(builder, attention.q, {.after = 0},
+                                 first_causal_place(call, heads, past_keys), nullptr);
+    // Later keys get the lowest float in place of the padding's value.
+    attention.settings.hidden = {std::numeric_limits<float>::lowest(), true,
+                                 masks.padding == nullptr};
   }
-  return {join_heads(call.builder(), attend(call, q, k, v, mask)), k, v};
+  return {attend(call, attention), attention.k, attention.v};
 }
 
 /// For queries, keys and values side by side, and a past that has the keys above the values.
@@ -160,7 +156,7 @@ Values lower_multi_head_attention(Builder& builder, const Node& node) {
       continue;
     }
     if (Value* bias = call.optional(3)) {
-      Value* end = call.plus(start, call.extent(x, 2));
+      Value* end = call.plus(start, builder.extent(x, 2));
       x = call.plus(x, call.add("Slice", {bias, std::exchange(start, end), end}));
     }
     heads.push_back(split_heads(builder, x, call.count("num_heads")));
@@ -179,6 +175,13 @@ std::int64_t rotated_features(const Value* cosines) {
   return count.value();
 }
 
+/// Gather would count a negative position from the end.
+Value* nonnegative_positions(const ContribCall& call, Value* positions) {
+  return checked(call, positions,
+                 call.add("GreaterOrEqual", {positions, call.number(0, positions)}),
+                 "a position is negative");
+}
+
 Values lower_rotary_embedding(Builder& builder, const Node& node) {
   const ContribCall call(builder, node, 4, 1,
                          "interleaved num_heads rotary_embedding_dim scale is_packed_batching");
@@ -188,16 +191,26 @@ Values lower_rotary_embedding(Builder& builder, const Node& node) {
   const bool has_heads = known_rank(call[0]) == 4;
   Value* x = call[0];
   if (!has_heads) {
-    x = features != 0 ? split_heads(builder, x, call.count("num_heads"))
-                      : split_heads(builder, x, -1, rotated_features(call[2]));
+    x = features != 0 || call.integer("num_heads", 0) != 0
+            ? split_heads(builder, x, call.count("num_heads"))
+            : split_heads(builder, x, -1, rotated_features(call[2]));
   }
-  Value* positions = call[1];
+  Value* positions = nonnegative_positions(call, call[1]);
   if (known_rank(positions) < 2) {
-    positions = call.plus(builder.reshape(positions, {1, 1}), call.positions(x, 2));
+    positions = call.plus(builder.reshape(positions, {1, 1}), builder.positions(x, 2));
+  } else {
+    positions = checked(call, positions,
+                        call.add("Equal", {builder.extent(positions, 1), builder.extent(x, 2)}),
+                        "there must be a position for each token");
   }
-  Value* y = call.add(
-      "RotaryEmbedding", {x, call[2], call[3], positions},
-      {{"interleaved", call.integer("interleaved", 0)}, {"rotary_embedding_dim", features}});
+  // ONNX Runtime takes a wider table too, but then reads its rows from the wrong places.
+  Value* turned = features != 0 ? builder.integers({features}) : builder.extent(x, 3);
+  Value* width = builder.extent(call[2], -1);
+  positions = checked(call, positions, call.add("Equal", {call.plus(width, width), turned}),
+                      "the tables must have one column for each two features that are turned");
+  Value* y = call.add("RotaryEmbedding", {x, call[2], call[3], positions},
+                      {{"interleaved", std::int64_t{call.integer("interleaved", 0) == 1}},
+                       {"rotary_embedding_dim", features}});
   return {has_heads ? y : join_heads(builder, y)};
 }
 
@@ -207,10 +220,61 @@ Value* updated_cache(const ContribCall& call, Value* past, Value* heads, Value* 
   if (past == nullptr) return heads;
   Builder& builder = call.builder();
   Value* none = builder.integers({0});
-  Value* growth = call.add("Max", {call.add("Sub", {length, call.extent(past, 2)}), none});
+  Value* growth = call.add("Max", {call.add("Sub", {length, builder.extent(past, 2)}), none});
   Value* pads = call.add("Concat", {none, growth}, {{"axis", 0}});
   Value* cache = call.add("Pad", {past, pads, nullptr, builder.integers({2})});
   return call.add("TensorScatter", {cache, heads, starts});
+}
+
+/// Where one call of GroupQueryAttention stands in its sequences.
+struct CacheStep {
+  /// The length of the longest sequence, with the new tokens.
+  Value* total;
+  /// A first prompt may be padded on the right, and so be longer than its sequences.
+  Value* is_first;
+  // For each sequence.
+  Value* starts;
+  Value* lengths;
+};
+
+CacheStep find_cache_step(const ContribCall& call, Value* q) {
+  Builder& builder = call.builder();
+  Value* zero = builder.integers({0});
+  Value* tokens = builder.extent(q, 2);
+  Value* total = builder.reshape(builder.cast(call[6], DType::Int64), {1});
+  Value* is_first = call.add("Equal", {tokens, total});
+  Value* last_keys = builder.reshape(builder.cast(call[5], DType::Int64), {-1});
+  Value* lengths = call.plus(last_keys, builder.integers({1}));
+  Value* starts = call.add("Where", {is_first, zero, call.add("Sub", {lengths, tokens})});
+  Value* room =
+      call.optional(3) != nullptr ? call.add("Max", {builder.extent(call[3], 2), total}) : tokens;
+  if (call.optional(10) != nullptr) room = call.add("Min", {room, total});
+  Value* fits =
+      call.add("And", {call.add("GreaterOrEqual", {call.add("Min", {starts, last_keys}), zero}),
+                       call.add("LessOrEqual", {lengths, room})});
+  return {total, is_first,
+          checked(call, starts, fits,
+                  "a sequence's length in seqlens_k does not fit its new tokens or its cache"),
+          lengths};
+}
+
+/// In a first prompt, all sequences count on from the very first of position_ids.
+Value* rotary_positions(const ContribCall& call, const CacheStep& step, Value* q) {
+  Builder& builder = call.builder();
+  Value* places = call.plus(builder.unsqueeze(step.starts, {1}), builder.positions(q, 2));
+  if (call.optional(9) == nullptr) return places;
+  require(known_rank(call[9]) == 2, "position_ids must be a matrix");
+  Value* tokens = builder.extent(q, 2);
+  Value* is_single = call.add("Equal", {builder.extent(q, 0), builder.integers({1})});
+  Value* width = builder.extent(call[9], 1);
+  // ONNX Runtime takes longer rows too, but then reads all but the first from the wrong places.
+  Value* fits = call.add("Or", {call.add("Equal", {width, tokens}),
+                                call.add("And", {call.add("Greater", {width, tokens}),
+                                                 call.add("Or", {is_single, step.is_first})})});
+  Value* given = checked(call, call[9], fits, "there must be a position for each token");
+  given = call.add("Slice", {given, builder.integers({0}), tokens, builder.integers({1})});
+  Value* counted = call.plus(call.slice(call.slice(given, 0, 0, 1), 1, 0, 1), places);
+  return nonnegative_positions(call, call.add("Where", {step.is_first, counted, given}));
 }
 
 Values lower_group_query_attention(Builder& builder, const Node& node) {
@@ -222,6 +286,8 @@ Values lower_group_query_attention(Builder& builder, const Node& node) {
   const std::int64_t heads = call.count("num_heads");
   const std::int64_t groups = call.count("kv_num_heads");
   require(heads % groups == 0, "kv_num_heads must divide num_heads");
+  require((call.optional(3) == nullptr) == (call.optional(4) == nullptr),
+          "past keys and past values go together");
   const bool is_packed = call.optional(1) == nullptr;
   Value* first = split_heads(builder, call[0], is_packed ? heads + 2 * groups : heads);
   Value* q = is_packed ? call.slice(first, 1, 0, heads) : first;
@@ -230,50 +296,30 @@ Values lower_group_query_attention(Builder& builder, const Node& node) {
   Value* v = is_packed ? call.slice(first, 1, heads + groups, kEnd)
                        : split_heads(builder, call[2], groups);
 
-  // A first prompt may be padded on the right, and so be longer than its sequences.
-  Value* last_keys = builder.reshape(builder.cast(call[5], DType::Int64), {-1});
-  Value* lengths = call.plus(last_keys, builder.scalar(1, DType::Int64));
-  Value* starts =
-      call.add("Max", {call.add("Sub", {lengths, call.extent(q, 2)}), builder.integers({0})});
-  Value* places = call.plus(builder.unsqueeze(starts, {1}), call.positions(q, 2));
-  if (node.attributes.flag("do_rotary")) {
+  const CacheStep step = find_cache_step(call, q);
+  if (call.integer("do_rotary", 0) == 1) {
+    Value* positions = rotary_positions(call, step, q);
     for (Value** x : {&q, &k}) {
-      *x = call.add("RotaryEmbedding",
-                    {*x, call[7], call[8], call.optional(9) != nullptr ? call[9] : places},
-                    {{"interleaved", call.integer("rotary_interleaved", 0)},
+      *x = call.add("RotaryEmbedding", {*x, call[7], call[8], positions},
+                    {{"interleaved", std::int64_t{call.integer("rotary_interleaved", 0) == 1}},
                      {"rotary_embedding_dim", rotated_features(call[7])}});
     }
   }
-  Value* total = builder.reshape(builder.cast(call[6], DType::Int64), {1});
-  Value* keys = updated_cache(call, call.optional(3), k, starts, total);
-  Value* values = updated_cache(call, call.optional(4), v, starts, total);
-  const auto in_use = [&](Value* cache) {
-    return call.add("Slice", {cache, builder.integers({0}), total, builder.integers({2})});
-  };
-  k = in_use(keys);
-
-  // The heads that share keys get an axis of their own, after that of the groups.
-  Value* newest = call.add("Min", {places, builder.unsqueeze(last_keys, {1})});
-  Value* ages = call.add("Sub", {builder.unsqueeze(newest, {1, 2, 4}), call.positions(k, 2)});
-  Value* is_seen = call.add("GreaterOrEqual", {ages, call.number(0, ages)});
-  if (const std::int64_t window = call.integer("local_window_size", -1); window > 0) {
-    is_seen = call.add("And", {is_seen, call.add("Less", {ages, builder.integers({window})})});
+  Value* keys = updated_cache(call, call.optional(3), k, step.starts, step.total);
+  Value* values = updated_cache(call, call.optional(4), v, step.starts, step.total);
+  AttentionCall attention = {q, keys, values, call.optional(10)};
+  if (attention.bias != nullptr) {
+    attention.k = first_positions(builder, keys, step.total);
+    attention.v = first_positions(builder, values, step.total);
   }
-  const auto grouped = [&](Value* x) {
-    Value* shape = call.add("Concat",
-                            {call.extent(x, 0), builder.integers({groups, heads / groups}),
-                             call.extent(x, 2), call.extent(x, 3)},
-                            {{"axis", 0}});
-    return call.add("Reshape", {x, shape});
-  };
-  Value* bias = call.number(0, q);
-  if (call.optional(10) != nullptr) {
-    bias = grouped(call.add("Expand", {call[10], builder.integers({heads, 1, 1})}));
+  KeyWindow window = {.after = 0};
+  if (const std::int64_t size = call.integer("local_window_size", -1); size >= 0) {
+    window.before = size - 1;
   }
-  Value* y =
-      attend(call, grouped(q), builder.unsqueeze(k, {2}), builder.unsqueeze(in_use(values), {2}),
-             call.add("Where", {is_seen, bias, call.number(kHidden, q)}));
-  return {builder.reshape(builder.transpose(y, {0, 3, 1, 2, 4}), {0, 0, -1}), keys, values};
+  attention.visible = spans_of(builder, q, window, builder.unsqueeze(step.starts, {1, 2, 3}),
+                               builder.unsqueeze(step.lengths, {1, 2, 3}));
+  attention.settings = {.is_grouped = true, .undefined_weights = UndefinedWeights::ZerosIfEmpty};
+  return {attend(call, attention), keys, values};
 }
 
 }  // namespace

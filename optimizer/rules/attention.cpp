@@ -3,19 +3,21 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
+#include <limits>
 #include <optional>
 
+#include "graph/ops/layout.h"
 #include "graph/ops/products/attention.h"
-#include "graph/ops/products/matrix.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 #include "optimizer/rule.h"
+#include "optimizer/rules/attention_masks.h"
 
 namespace minirt {
 namespace {
 
-/// Adding any score to a number this low leaves it as it is.
-constexpr double kAbsorbing = -1e20;
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 /// No exporter takes more steps from the product to the Softmax.
 constexpr int kMostSteps = 6;
 
@@ -53,11 +55,18 @@ struct MaskStep {
   std::size_t scores;
   /// What its result is then multiplied by.
   double factor;
+
+  bool selects() const { return node->op == "Where"; }
+  /// The term, or the filler.
+  Value* other() const { return node->input((selects() ? 3 : 1) - scores); }
 };
 
 struct Scores {
   const Node* product;
+  /// All that the product is multiplied by, if its Tanh is left out.
   double factor;
+  /// What its Tanh is multiplied by, or 0 if there is none.
+  double softcap = 0;
   std::vector<MaskStep> steps = {};
 };
 
@@ -67,13 +76,16 @@ std::optional<Scores> match_scores(Value* value, double factor = 1, int steps_le
   factor *= scaled.factor;
   if (node == nullptr || steps_left == 0) return {};
   if (node->op == "MatMul") return Scores{node, factor};
+  if (node->op == "Tanh") {
+    const Scaled inner = without_scale(node->input(0));
+    const Node* product = produced_by(inner.value, "MatMul");
+    if (product == nullptr) return {};
+    return Scores{product, factor * inner.factor, std::abs(factor)};
+  }
   if (node->op != "Add" && node->op != "Where") return {};
   const std::size_t first = node->op == "Where" ? 1 : 0;
   for (const std::size_t side : {first, first + 1}) {
-    if (node->op == "Where") {
-      const std::optional<double> filler = number_in(node->input(3 - side), node->input(side));
-      if (!filler || !(*filler * factor < kAbsorbing)) continue;
-    }
+    if (node->op == "Where" && !number_in(node->input(3 - side), node->input(side))) continue;
     if (std::optional<Scores> scores = match_scores(node->input(side), factor, steps_left - 1)) {
       scores->steps.push_back({node, side, factor});
       return scores;
@@ -82,22 +94,156 @@ std::optional<Scores> match_scores(Value* value, double factor = 1, int steps_le
   return {};
 }
 
-/// What the steps make of scores that are zero, which is what they add to any. Null if none.
-Value* build_mask(Rewriter& rewriter, const std::vector<MaskStep>& steps, DType dtype) {
-  Value* mask = nullptr;
-  for (const MaskStep& step : steps) {
-    const bool is_where = step.node->op == "Where";
-    Value* other = step.node->input((is_where ? 3 : 1) - step.scores);
-    if (step.factor != 1) other = rewriter.add("Mul", {other, rewriter.scalar(step.factor, dtype)});
-    if (is_where) {
-      std::vector<Value*> inputs = {step.node->input(0), other, other};
-      inputs[step.scores] = mask != nullptr ? mask : rewriter.scalar(0, dtype);
-      mask = rewriter.add("Where", std::move(inputs));
-    } else {
-      mask = mask != nullptr ? rewriter.add("Add", {mask, other}) : other;
+/// Turns the steps into the bias, the visibility and the hidden score of a call.
+class MaskWriter {
+ public:
+  MaskWriter(Rewriter& rewriter, AttentionCall& call)
+      : rewriter_(&rewriter), reader_(rewriter), call_(&call) {}
+
+  void write(const std::vector<MaskStep>& steps) {
+    const std::optional<HiddenScore> hidden = common_hidden_score(steps);
+    // If there is none, the bias holds what the steps make of a product of 0.
+    call_->settings.hidden = hidden.value_or(HiddenScore{.value = 0, .adds_bias = true});
+    is_hidden_score_set_ = std::ranges::any_of(steps, &MaskStep::selects);
+    for (const MaskStep& step : steps) {
+      if (!step.selects()) {
+        add_term(step.other(), step.factor, kMostSteps);
+        continue;
+      }
+      hide(reader_.where(step.node->input(0), step.scores == 1));
+      if (hidden) continue;
+      Value* filler = scaled(step.other(), step.factor);
+      std::vector<Value*> inputs = {step.node->input(0), filler, filler};
+      inputs[step.scores] = call_->bias != nullptr ? call_->bias : rewriter_->scalar(0, dtype());
+      call_->bias = reader_.add("Where", std::move(inputs));
     }
+    call_->visible = reader_.as_visibility(visible_);
   }
-  return mask;
+
+ private:
+  DType dtype() const { return call_->q->type.dtype; }
+
+  float rounded(double number) const {
+    return Tensor::scalar(number).cast(dtype()).cast(DType::Float32).data<float>().front();
+  }
+
+  /// Nothing unless all that the Wheres hide ends up with one score, or with that plus the bias.
+  std::optional<HiddenScore> common_hidden_score(const std::vector<MaskStep>& steps) const {
+    const auto first = std::ranges::find_if(steps, &MaskStep::selects);
+    if (first == steps.end()) return HiddenScore{};
+    const auto filler = [&](const MaskStep& step) {
+      return rounded(scalar_value(step.other()).value() * step.factor);
+    };
+    const float value = filler(*first);
+    const auto agrees = [&](const MaskStep& step) {
+      return !step.selects() || filler(step) == value;
+    };
+    if (!std::ranges::all_of(steps, agrees) || value == -kMinusInfinity) return {};
+    if (value == kMinusInfinity || std::all_of(first, steps.end(), std::mem_fn(&MaskStep::selects)))
+      return HiddenScore{value};
+    if (!std::ranges::is_partitioned(steps, &MaskStep::selects)) return {};
+    return HiddenScore{.value = value, .adds_bias = true};
+  }
+
+  void add_term(Value* term, double factor, int sums_left) {
+    if (take_spans(term, factor, sums_left)) return;
+    term = scaled(term, factor);
+    call_->bias = call_->bias != nullptr ? reader_.add("Add", {call_->bias, term}) : term;
+  }
+
+  /// Accounts for the term, if it or a part of it is a mask with a span.
+  bool take_spans(Value* term, double factor, int sums_left) {
+    HiddenScore& hidden = call_->settings.hidden;
+    if (hidden.value != kMinusInfinity) return false;
+    if (const std::optional<MaskReader::AddedMask> mask = reader_.as_added_mask(term)) {
+      const float value = rounded(mask->hidden * factor);
+      if (value != kMinusInfinity) {
+        if (is_hidden_score_set_ || !std::isfinite(value)) return false;
+        hidden = {.value = value, .adds_product = true, .adds_bias = true};
+      }
+      hide(mask->visible);
+      return true;
+    }
+    const Node* sum = sums_left > 0 ? produced_by(term, "Add") : nullptr;
+    if (sum == nullptr) return false;
+    for (const auto& [part, rest] : either_order(*sum)) {
+      if (!take_spans(part, factor, sums_left - 1)) continue;
+      add_term(rest, factor, sums_left - 1);
+      return true;
+    }
+    return false;
+  }
+
+  void hide(const Places& visible) {
+    visible_ = reader_.both(visible_, visible);
+    is_hidden_score_set_ = true;
+  }
+
+  Value* scaled(Value* value, double factor) {
+    return factor == 1 ? value : reader_.add("Mul", {value, rewriter_->scalar(factor, dtype())});
+  }
+
+  Rewriter* rewriter_;
+  MaskReader reader_;
+  AttentionCall* call_;
+  Places visible_;
+  bool is_hidden_score_set_ = false;
+};
+
+/// Swaps the last two axes.
+Value* transposed_matrices(Builder& builder, Value* value) {
+  const std::size_t rank = value->type.shape->size();
+  const Node* first = produced_by(value, "Transpose");
+  Extents order = first != nullptr ? transpose_permutation(*first, rank)
+                                   : identity_permutation(static_cast<std::int64_t>(rank));
+  std::iter_swap(order.rbegin(), order.rbegin() + 1);
+  return builder.transpose(first != nullptr ? first->input(0) : value, order);
+}
+
+/// If the value repeats each of some heads several times in a row: those heads, with the axis of
+/// length 1 along which they are repeated.
+Value* before_repeating_heads(const Value* value) {
+  const Node* reshape = produced_by(value, "Reshape");
+  const Node* repeat = reshape != nullptr ? reshape->input(0)->producer : nullptr;
+  if (repeat == nullptr || (repeat->op != "Expand" && repeat->op != "Tile")) return nullptr;
+  const std::optional<Dims>& repeated = repeat->output()->type.shape;
+  if (!repeated || repeated->size() < 4) return nullptr;
+  Dims single = *repeated;
+  single.end()[-3] = 1;
+  Dims merged = *repeated;
+  merged.end()[-4] = merged.end()[-4] * merged.end()[-3];
+  merged.erase(merged.end() - 3);
+  if (!value->type.shape || value->type.shape->size() != merged.size()) return nullptr;
+  merged.end()[-2] = value->type.shape->end()[-2];  // It follows from the others.
+  const bool fits = repeat->input(0)->type.shape == single && value->type.shape == merged &&
+                    merged.end()[-3].is_at_least(1);
+  return fits ? repeat->input(0) : nullptr;
+}
+
+/// Has groups of heads share their keys and values, where the model repeats those.
+void share_repeated_heads(Builder& builder, AttentionCall& call) {
+  Value* keys = before_repeating_heads(call.k);
+  Value* values = before_repeating_heads(call.v);
+  const Dims& queries = *call.q->type.shape;
+  if (keys == nullptr || values == nullptr || queries.size() < 3 ||
+      keys->type.shape->end()[-4] != values->type.shape->end()[-4]) {
+    return;
+  }
+  for (const Value* repeated : {call.k, call.v}) {
+    if (repeated->type.shape->end()[-3] != queries.end()[-3]) return;
+  }
+  const auto squeezed = [&](Value* heads) {
+    Dims shape = *heads->type.shape;
+    shape.erase(shape.end() - 3);
+    const Node* first = heads->producer;
+    if (first != nullptr && is_reshaping(*first) && first->input(0)->type.shape == shape) {
+      return first->input(0);
+    }
+    return builder.add("Squeeze", {heads, builder.integers({-3})});
+  };
+  call.k = squeezed(keys);
+  call.v = squeezed(values);
+  call.settings.is_grouped = true;
 }
 
 /// The x of Where(IsNaN(x), 0, x), which PyTorch writes for rows that are wholly masked.
@@ -140,12 +286,18 @@ Outcome fuse_attention(Rewriter& rewriter, const Node& node) {
   if (k.value->is_constant() || v->is_constant()) {
     return decline("constant keys or values are faster as packed weights");
   }
-  const auto scale = static_cast<float>(scores->factor * q.factor * k.factor);
-  if (!std::isnormal(scale)) return decline("the scales together are out of range");
-  return replace_with(
-      rewriter.add(std::string(kFusedAttentionOp),
-                   {q.value, k.value, v, build_mask(rewriter, scores->steps, dtype)},
-                   {{"scale", scale}, {"zero_masked_rows", std::int64_t{is_guarded ? 1 : 0}}}));
+  const Scaled keys = without_scale(transposed_matrices(rewriter, k.value));
+  const auto scale = static_cast<float>(scores->factor * q.factor * k.factor * keys.factor);
+  const auto softcap = static_cast<float>(scores->softcap);
+  if (!std::isnormal(scale) || (scores->softcap != 0 && !std::isnormal(softcap))) {
+    return decline("the scales together are out of range");
+  }
+  AttentionCall call = {.q = q.value, .k = keys.value, .v = v};
+  call.settings = {.scale = scale, .softcap = softcap};
+  if (is_guarded) call.settings.undefined_weights = UndefinedWeights::Zeros;
+  share_repeated_heads(rewriter, call);
+  MaskWriter(rewriter, call).write(scores->steps);
+  return replace_with(add_attention(rewriter, call));
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ ImplementationTable make_table() {
   implement_forest_operators(table);
   implement_lookup_operators(table);
   implement_random_operators(table);
+  implement_require_operator(table);
   implement_string_operators(table);
   implement_pooling_operators(table);
   implement_attention_operators(table);

@@ -31,6 +31,7 @@ void implement_pooling_operators(ImplementationTable& table);
 void implement_quantization_operators(ImplementationTable& table);
 void implement_random_operators(ImplementationTable& table);
 void implement_reduction_operators(ImplementationTable& table);
+void implement_require_operator(ImplementationTable& table);
 void implement_resize_operators(ImplementationTable& table);
 void implement_selection_operators(ImplementationTable& table);
 void implement_sequence_operators(ImplementationTable& table);

@@ -8,6 +8,7 @@
 #include "core/dtype.h"
 #include "kernels/cpu/prepare.h"
 #include "tests/cuda/fixture.h"
+#include "tests/kernels/attention_cases.h"
 #include "tests/kernels/harness.h"
 
 namespace minirt::testing {
@@ -495,26 +496,11 @@ TEST_F(CudaKernels, AppliesEpiloguesInTheLibraryWhereItCan) {
 }
 
 TEST_F(CudaKernels, Attends) {
-  for (const std::int64_t batch : {1, 2}) {
-    for (const std::int64_t key_heads : {2, 4}) {
-      // Heads lie within positions, as they come from a projection.
-      const Extents q = {5 * 4 * 8, 8, 4 * 8, 1};
-      const Extents kv = {7 * key_heads * 8, 8, key_heads * 8, 1};
-      AttentionProblem problem{batch, 4, key_heads, 5, 7, 8, 8, 0.3F, q, kv, kv, q};
-      std::vector<Tensor> inputs = {random(kFloat, {batch, 5, 4, 8}),
-                                    random(kFloat, {batch, 7, key_heads, 8}),
-                                    random(kFloat, {batch, 7, key_heads, 8}),
-                                    {}};
-      const Tensor y = Tensor::zeros(kFloat, inputs[0].shape());
-      compare(problem, inputs, {y});
-      problem.mask_strides = {35, 0, 7, 1};
-      inputs[3] = random(kFloat, {batch, 5, 7});
-      std::fill_n(inputs[3].mutable_data<float>().begin(), 9, -kInf);
-      compare(problem, inputs, {y});
-      problem.causal_offset = 1;
-      problem.zero_masked_rows = true;
-      compare(problem, inputs, {y});
-    }
+  for (int round = 0; round < 60; ++round) {
+    const std::int64_t queries = round < 2 ? 515 : pick(random_, 1, 6);
+    const AttentionCase given(random_, queries, pick(random_, 1, round < 2 ? 3 : 20),
+                              pick(random_, 1, round < 2 ? 2 : 8), round % 2 == 0);
+    compare(given.problem, given.inputs, {Tensor::zeros(kFloat, {given.result_size()})});
   }
 }
 

@@ -1,11 +1,53 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
+
+#include "core/attention.h"
+#include "graph/builder.h"
 
 namespace minirt {
 
-// MatMul(Softmax(scale * MatMul(q, k) + mask), v), where the mask is optional. With
-// "zero_masked_rows", the Softmax gives zeros where it would give NaN.
-constexpr std::string_view kFusedAttentionOp = "minirt::Attention";
+// Softmax(scale * q * Transpose(k) + bias) * v over the last two axes, the others being broadcast.
+// Its inputs are q, k, v, bias, keep, starts and ends.
+constexpr std::string_view kAttentionOp = "minirt::Attention";
+
+/// The keys that each query sees: those that all of these allow. Each broadcasts to the scores, and
+/// may be null.
+struct Visibility {
+  /// Bools.
+  Value* keep = nullptr;
+  // A span of keys, from its start up to but not including its end, as int64 with a last axis of
+  // length 1. This is how causality, a window and valid lengths are given, with no mask.
+  Value* starts = nullptr;
+  Value* ends = nullptr;
+};
+
+/// The attributes of the operator.
+struct AttentionSettings {
+  /// By default, one over the root of the number of features.
+  std::optional<float> scale = {};
+  /// If positive, a scaled product p becomes softcap * tanh(p / softcap) before the bias is added.
+  float softcap = 0;
+  /// The third axis from the end counts heads, and runs of q's heads share one of k's and v's.
+  bool is_grouped = false;
+  HiddenScore hidden = {};
+  UndefinedWeights undefined_weights = UndefinedWeights::Nan;
+
+  static AttentionSettings of(const Attributes& attributes);
+  /// Without those that are at their defaults.
+  Attributes attributes() const;
+};
+
+struct AttentionCall {
+  Value* q;
+  Value* k;
+  Value* v;
+  Value* bias = nullptr;
+  Visibility visible = {};
+  AttentionSettings settings = {};
+};
+
+Value* add_attention(Builder& builder, const AttentionCall& call);
 
 }  // namespace minirt

@@ -1,67 +1,99 @@
 #include "graph/ops/products/attention.h"
-#include "runtime/ops/products/matrix.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/bind/binder.h"
 #include "runtime/ops/table.h"
 
 namespace minirt {
 namespace {
 
-/// Broadcast to a batch of matrices, with the batch as two axes and with contiguous rows.
-View as_heads(Operations& operations, View view, Extents shape, bool may_repeat_columns = false) {
-  const std::int64_t rows = shape[shape.size() - 2];
-  const std::int64_t columns = shape.back();
-  const std::int64_t column_stride = view.broadcast_to(shape).strides.back();
-  if (columns > 1 && column_stride != 1 && !(may_repeat_columns && column_stride == 0)) {
-    view = operations.dense(column_stride == 0 ? view.broadcast_to(shape) : view, DType::Float32);
+/// Whether the kernel can take a stride of 0 on the last axis.
+enum class Columns : std::uint8_t { Distinct, MayRepeat };
+
+/// Broadcast to the axes (batch, head, row, column), of which the first stands for all of `batch`.
+/// What the last three repeat is never copied.
+View as_heads(Operations& operations, View view, DType dtype, const Extents& batch,
+              const Extents& matrices, Columns columns) {
+  Extents shape = batch;
+  shape.insert(shape.end(), matrices.begin(), matrices.end());
+  view = view.broadcast_to(shape);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool may_repeat = axis + 1 < shape.size() || columns == Columns::MayRepeat;
+    if (may_repeat && view.strides[axis] == 0 && shape[axis] > 1) view.shape[axis] = 1;
   }
-  view = operations.converted(view, DType::Float32).broadcast_to(shape);
-  shape.resize(shape.size() - 2);
-  const std::int64_t heads = shape.empty() ? 1 : shape.back();
-  return operations.reshape(view, {element_count(shape) / heads, heads, rows, columns});
+  const bool has_gaps = view.shape.back() > 1 && view.strides.back() != 1;
+  view = has_gaps ? operations.dense(view, dtype) : operations.converted(view, dtype);
+  std::copy(view.shape.end() - 3, view.shape.end(), shape.end() - 3);
+  const std::int64_t count = element_count(batch);
+  view = operations.reshape(view.broadcast_to(shape),
+                            {count, shape.end()[-3], shape.end()[-2], shape.back()});
+  return view.broadcast_to({count, matrices[0], matrices[1], matrices[2]});
+}
+
+std::int64_t heads_in(const Extents& shape) {
+  return shape.size() > 2 ? shape.end()[-3] : 1;
 }
 
 void bind_attention(Binder& binder) {
+  const AttentionSettings settings = AttentionSettings::of(binder.attributes());
   const Extents& shape = binder.output_shape();
-  const auto batch_of = [&](std::int64_t rows, std::int64_t columns) {
-    Extents matrices(shape.begin(), shape.end() - 2);
-    matrices.insert(matrices.end(), {rows, columns});
-    return matrices;
-  };
-  const View& values = binder.input(2);
-  const std::int64_t queries = shape[shape.size() - 2];
-  const std::int64_t keys = values.shape[values.rank() - 2];
+  const Extents batch(shape.begin(), shape.end() - std::min<std::int64_t>(std::ssize(shape), 3));
+  const std::int64_t heads = heads_in(shape);
+  const std::int64_t key_heads =
+      std::max(heads_in(binder.input(1).shape), heads_in(binder.input(2).shape));
+  const std::int64_t queries = shape.end()[-2];
+  const std::int64_t keys = binder.input(2).shape.end()[-2];
   const std::int64_t depth = binder.input(0).shape.back();
-  const View q = as_heads(binder, binder.input(0), batch_of(queries, depth));
-  const View k = as_heads(binder, swap_last_axes(binder.input(1)), batch_of(keys, depth));
-  const View v = as_heads(binder, values, batch_of(keys, shape.back()));
-  View mask;
-  if (binder.has_input(3)) mask = as_heads(binder, binder.input(3), batch_of(queries, keys), true);
+  const auto features = [&](std::size_t index, const Extents& matrices) {
+    return as_heads(binder, binder.input(index), DType::Float32, batch, matrices,
+                    Columns::Distinct);
+  };
+  const auto mask = [&](std::size_t index, DType dtype) {
+    if (!binder.has_input(index)) return View{};
+    return as_heads(binder, binder.input(index), dtype, batch, {heads, queries, keys},
+                    Columns::MayRepeat);
+  };
+  const View q = features(0, {heads, queries, depth});
+  const View k = features(1, {key_heads, keys, depth});
+  const View v = features(2, {key_heads, keys, shape.back()});
+  const View bias = mask(3, DType::Float32);
+  const View keep = mask(4, DType::Bool);
+  const View starts = mask(5, DType::Int64);
+  const View ends = mask(6, DType::Int64);
   // The heads of a position are about to be joined, which is free if they lie side by side.
   const bool joins_heads = shape.size() == 4 && !binder.makes_result();
-  const View y = binder.allocate(DType::Float32, {q.shape[0], q.shape[1], queries, shape.back()},
+  const View y = binder.allocate(DType::Float32, {q.shape[0], heads, queries, shape.back()},
                                  joins_heads ? Extents{0, 2, 1, 3} : Extents{0, 1, 2, 3});
-  const AttentionProblem problem = {
-      .batch = q.shape[0],
-      .heads = q.shape[1],
-      .key_heads = q.shape[1],
-      .queries = queries,
-      .keys = keys,
-      .depth = depth,
-      .value_depth = shape.back(),
-      .scale = binder.attributes().real("scale"),
-      .q_strides = q.strides,
-      .k_strides = k.strides,
-      .v_strides = v.strides,
-      .y_strides = y.strides,
-      .mask_strides = mask.strides,
-      .zero_masked_rows = binder.attributes().flag("zero_masked_rows")};
-  binder.launch(problem, {q, k, v, mask}, {y});
+  const float root = std::sqrt(static_cast<float>(std::max<std::int64_t>(depth, 1)));
+  const AttentionProblem problem = {.batch = q.shape[0],
+                                    .heads = heads,
+                                    .key_heads = key_heads,
+                                    .queries = queries,
+                                    .keys = keys,
+                                    .depth = depth,
+                                    .value_depth = shape.back(),
+                                    .scale = settings.scale.value_or(1 / root),
+                                    .q_strides = q.strides,
+                                    .k_strides = k.strides,
+                                    .v_strides = v.strides,
+                                    .y_strides = y.strides,
+                                    .bias_strides = bias.strides,
+                                    .keep_strides = keep.strides,
+                                    .start_strides = starts.strides,
+                                    .end_strides = ends.strides,
+                                    .softcap = settings.softcap,
+                                    .hidden = settings.hidden,
+                                    .undefined_weights = settings.undefined_weights};
+  binder.launch(problem, {q, k, v, bias, keep, starts, ends}, {y});
   binder.set_output(0, y);
 }
 
 }  // namespace
 
 void implement_attention_operators(ImplementationTable& table) {
-  table[std::string(kFusedAttentionOp)] = {bind_attention};
+  table[std::string(kAttentionOp)] = {bind_attention};
 }
 
 }  // namespace minirt

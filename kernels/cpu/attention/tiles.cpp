@@ -1,0 +1,413 @@
+// Attention without the matrix of scores. Keys pass by in blocks, and the softmax is kept up to
+// date as they do. All is computed transposed, with a query in each lane: that way keys and values
+// are the left-hand sides of the two products and need no transposing, the scores come out as a
+// packed right-hand side, and the softmax never looks across lanes.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <span>
+#include <utility>
+
+#include "kernels/cpu/attention/head.h"
+#include "kernels/cpu/common/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention/tiles.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/attention/weights-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace minirt::cpu::attention::HWY_NAMESPACE {
+namespace {
+
+constexpr std::int64_t kMostBlockKeys = 22 * kTileRows;
+
+HWY_INLINE void scale_rows(float* values, std::int64_t rows, std::int64_t stride, Vector factor) {
+  for (; rows > 0; --rows, values += stride) {
+    WholeVector::store(hn::Mul(WholeVector::load(values), factor), values);
+  }
+}
+
+/// The least range that has both.
+IndexRange hull(IndexRange left, IndexRange right) {
+  if (left.size() <= 0 || right.size() <= 0) return left.size() > 0 ? left : right;
+  return {std::min(left.first, right.first), std::max(left.end, right.end)};
+}
+
+/// Its size may be negative.
+IndexRange overlap(IndexRange left, IndexRange right) {
+  return {std::max(left.first, right.first), std::min(left.end, right.end)};
+}
+
+/// Some of a head's keys and values, from the position `first` on.
+struct KeyBlock {
+  std::int64_t first;
+  MatrixView k;
+  MatrixView v;
+};
+
+/// The state of as many queries as a register tile is wide. Arrays have `width` columns.
+struct Panel {
+  std::int64_t first;
+  std::int64_t count;
+  std::int64_t width;
+  /// Whether each of its queries has a plain key.
+  bool is_plain;
+  /// The keys that can matter to some query.
+  IndexRange reach;
+  /// The keys that are in the span of each.
+  IndexRange shared_span;
+  float* queries;
+  float* results;
+  float* weight_sum;
+  float* largest_score;
+};
+
+class Tiles {
+ public:
+  explicit Tiles(const Head& head)
+      : head_(head),
+        problem_(*head.problem),
+        kernels_(tile_kernels()),
+        block_keys_(round_up(divide_up(std::max<std::int64_t>(problem_.keys, 1),
+                                       divide_up(problem_.keys + 1, kMostBlockKeys)),
+                             kTileRows)) {}
+
+  void attend(IndexRange queries) {
+    const std::int64_t depth = problem_.depth;
+    const std::int64_t value_depth = problem_.value_depth;
+    const std::int64_t panel_rows = depth + value_depth + 2;
+    const std::int64_t score_rows = std::max(block_keys_, round_up(value_depth, kLanes));
+    const std::int64_t panel_count = divide_up(queries.size(), kPanelWidth);
+    const std::int64_t key_stride = spread_stride(depth);
+    const std::int64_t value_stride = spread_stride(value_depth);
+    const std::int64_t floats =
+        (score_rows + 2 * block_keys_ + panel_count * panel_rows) * kPanelWidth +
+        block_keys_ * (key_stride + value_stride);
+    scores_ = reinterpret_cast<float*>(thread_scratch(floats * sizeof(float)));
+    addends_ = scores_ + score_rows * kPanelWidth;
+    float* keys = addends_ + block_keys_ * kPanelWidth;
+    float* values = keys + block_keys_ * key_stride;
+    float* room = values + block_keys_ * value_stride;
+
+    std::array<Panel, kMostTileQueries / kPanelWidth + 1> storage;
+    const std::span<Panel> panels(storage.data(), panel_count);
+    IndexRange reach = {0, 0};
+    for (Panel& panel : panels) {
+      panel = start_panel(queries, room);
+      queries.first += panel.count;
+      reach = hull(reach, panel.reach);
+    }
+    is_visible_ = room;
+    // Blocks start at the same keys whichever panels are computed together.
+    for (std::int64_t key = reach.first / block_keys_ * block_keys_; key < reach.end;
+         key += block_keys_) {
+      pace_.add(panel_count * panel_rows * block_keys_);
+      // Where the heads lie side by side, one head's rows crowd into a few sets of the cache.
+      const IndexRange rows = overlap({key, key + block_keys_}, reach);
+      kernels_.copy(head_.k.from(rows.first, 0), rows.size(), depth, keys, key_stride);
+      kernels_.copy(head_.v.from(rows.first, 0), rows.size(), value_depth, values, value_stride);
+      const KeyBlock block = {rows.first, {keys, key_stride}, {values, value_stride}};
+      for (const Panel& panel : panels) {
+        const IndexRange part = overlap(rows, panel.reach);
+        if (part.size() > 0) attend_block(panel, block, part);
+      }
+    }
+    for (const Panel& panel : panels) write_results(panel);
+  }
+
+ private:
+  /// For the first of `queries`. Its arrays are taken from `room`.
+  Panel start_panel(IndexRange queries, float*& room) {
+    Panel panel;
+    panel.first = queries.first;
+    panel.count = std::min(kPanelWidth, queries.size());
+    panel.width = round_up(panel.count, kLanes);
+    survey_masks(panel);
+    const auto take = [&](std::int64_t rows) {
+      return std::exchange(room, room + rows * panel.width);
+    };
+    panel.queries = take(problem_.depth);
+    panel.results = take(problem_.value_depth);
+    panel.weight_sum = take(1);
+    panel.largest_score = take(1);
+    kernels_.copy(head_.q.from(panel.first, 0).transposed(), problem_.depth, panel.count,
+                  panel.queries, panel.width);
+    scale_rows(panel.queries, problem_.depth * panel.width / kLanes, kLanes,
+               hn::Set(kFloats, problem_.scale));
+    std::fill(panel.results, panel.largest_score, 0.0F);
+    std::fill(panel.largest_score, room, -kInfinity);
+    return panel;
+  }
+
+  void survey_masks(Panel& panel) {
+    const bool queries_differ = head_.bias.row_stride != 0 || head_.keep.row_stride != 0 ||
+                                head_.starts.row_stride != 0 || head_.ends.row_stride != 0;
+    panel.is_plain = true;
+    panel.reach = {0, 0};
+    panel.shared_span = {0, problem_.keys};
+    for (std::int64_t index = 0; index < (queries_differ ? panel.count : 1); ++index) {
+      const Query query(head_, panel.first + index);
+      panel.is_plain = panel.is_plain && query.has_plain_key(plain_key_);
+      panel.reach = hull(panel.reach, query.reach(negligible_addend(panel.is_plain)));
+      panel.shared_span = overlap(panel.shared_span, query.span());
+    }
+  }
+
+  void attend_block(const Panel& panel, const KeyBlock& block, IndexRange keys) {
+    const std::int64_t width = panel.width;
+    const HiddenScore& hidden = problem_.hidden;
+    const float bound = negligible_addend(panel.is_plain);
+    if (hidden.value <= bound && keeps_none(panel, keys)) return;
+    const bool hides =
+        overlap(keys, panel.shared_span).size() < keys.size() || !keeps_all(panel, keys);
+    const bool has_addends = hides || !adds_nothing(panel, keys);
+    std::int64_t skipped = 0;
+    if (has_addends) {
+      if (hides) fill_visibility(panel, keys);
+      fill_addends(panel, keys, hides);
+      const IndexRange needed = needed_rows(panel, keys.size(), bound);
+      if (needed.size() == 0) return;
+      skipped = needed.first * width;
+      keys = {keys.first + needed.first, keys.first + needed.end};
+    }
+    // To add -inf is to replace by it, or else gives a NaN that is seen to later.
+    const bool replaces = hides && !hidden.adds_product && hidden.value != -kInfinity;
+    const bool adds_at_once = has_addends && !replaces && !(problem_.softcap > 0);
+    TileOutput output = {.data = scores_, .row_stride = width};
+    if (adds_at_once) output.addends[0] = {addends_ + skipped, width};
+    kernels_.multiply({.rows = keys.size(),
+                       .columns = width,
+                       .depth = problem_.depth,
+                       .a = block.k.from(keys.first - block.first, 0),
+                       .b = panel.queries,
+                       .b_row_stride = width,
+                       .output = output});
+    if (problem_.softcap > 0) cap_products(scores_, keys.size() * width / kLanes, problem_.softcap);
+    if (has_addends && !adds_at_once) {
+      add_addends(keys.size() * width, addends_ + skipped,
+                  replaces ? is_visible_ + skipped : nullptr);
+    }
+    weigh(panel, keys);
+    kernels_.multiply({.rows = problem_.value_depth,
+                       .columns = width,
+                       .depth = keys.size(),
+                       .a = block.v.from(keys.first - block.first, 0).transposed(),
+                       .b = scores_,
+                       .b_row_stride = width,
+                       .output = {.data = panel.results, .row_stride = width, .accumulate = true}});
+  }
+
+  void weigh(const Panel& panel, IndexRange keys) const {
+    const std::int64_t width = panel.width;
+    for (std::int64_t lane = 0; lane < width; lane += kLanes) {
+      const Vector before = WholeVector::load(panel.largest_score + lane);
+      const Vector largest = largest_in(scores_ + lane, keys.size(), width, before);
+      WholeVector::store(largest, panel.largest_score + lane);
+      const Vector offset = offset_for(largest);
+      // The results so far, and the sum of weights after them, were relative to the old maximum.
+      if (keys.first != panel.reach.first) {
+        const Vector correction = weight_of(hn::Sub(before, offset));
+        scale_rows(panel.results + lane, problem_.value_depth + 1, width,
+                   hn::Mul(correction, hn::Set(kFloats, kWeightUnit)));
+      }
+      const Vector sum = exponentiate(scores_ + lane, keys.size(), width, offset);
+      float* total = panel.weight_sum + lane;
+      WholeVector::store(hn::Add(WholeVector::load(total), sum), total);
+    }
+  }
+
+  /// Most blocks of most masks are uniform, and looking costs far less than applying them.
+  template <typename T, typename Test>
+  static HWY_INLINE bool all_rows(const Grid<T>& grid, const Panel& panel, IndexRange keys,
+                                  Test test) {
+    const std::int64_t rows = grid.row_stride != 0 ? panel.count : 1;
+    const std::int64_t columns = grid.column_stride != 0 ? keys.size() : 1;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      if (!test(&grid.at(panel.first + row, keys.first), columns)) return false;
+    }
+    return true;
+  }
+
+  static bool has_no_zero(const std::uint8_t* row, std::int64_t count) {
+    return std::memchr(row, 0, count) == nullptr;
+  }
+
+  static bool has_only_zeros(const std::uint8_t* row, std::int64_t count) {
+    static constexpr std::array<std::uint8_t, kMostBlockKeys> kZeros = {};
+    return std::memcmp(row, kZeros.data(), count) == 0;
+  }
+
+  static bool adds_zeros(const float* row, std::int64_t count) {
+    for (std::int64_t done = 0; done < count; done += kLanes) {
+      const Vector part = hn::LoadN(kFloats, row + done, count - done);
+      if (!hn::AllTrue(kFloats, hn::Eq(part, hn::Zero(kFloats)))) return false;
+    }
+    return true;
+  }
+
+  bool keeps_all(const Panel& panel, IndexRange keys) const {
+    return !head_.keep || all_rows(head_.keep, panel, keys, has_no_zero);
+  }
+
+  bool keeps_none(const Panel& panel, IndexRange keys) const {
+    return head_.keep && all_rows(head_.keep, panel, keys, has_only_zeros);
+  }
+
+  bool adds_nothing(const Panel& panel, IndexRange keys) const {
+    return !head_.bias || all_rows(head_.bias, panel, keys, adds_zeros);
+  }
+
+  /// Writes a row for each key, which is 0 for the queries that do not see it.
+  void fill_visibility(const Panel& panel, IndexRange keys) const {
+    const Grid<std::uint8_t>& keep = head_.keep;
+    const bool varies = keep.row_stride != 0;
+    if (varies) {
+      for (std::int64_t row = 0; row < panel.count; ++row) {
+        const std::uint8_t* source = &keep.at(panel.first + row, keys.first);
+        float* target = scores_ + row * keys.size();
+        if (keep.column_stride == 0) {
+          std::fill_n(target, keys.size(), *source);
+        } else {
+          std::copy_n(source, keys.size(), target);
+        }
+      }
+      kernels_.copy({scores_, 1, keys.size()}, keys.size(), panel.count, is_visible_, panel.width);
+    }
+    std::array<float, kPanelWidth> starts = {};
+    std::array<float, kPanelWidth> ends = {};
+    for (std::int64_t index = 0; index < panel.count; ++index) {
+      const IndexRange span = overlap(head_.span(panel.first + index), keys);
+      starts[index] = static_cast<float>(span.first - keys.first);
+      ends[index] = static_cast<float>(span.end - keys.first);
+    }
+    float* row = is_visible_;
+    for (std::int64_t key = keys.first; key < keys.end; ++key, row += panel.width) {
+      const Vector place = hn::Set(kFloats, static_cast<float>(key - keys.first));
+      const Vector shared = hn::Set(kFloats, !keep || keep.at(0, key) != 0 ? 1.0F : 0.0F);
+      for (std::int64_t lane = 0; lane < panel.width; lane += kLanes) {
+        const auto is_inside = hn::And(hn::Ge(place, WholeVector::load(&starts[lane])),
+                                       hn::Lt(place, WholeVector::load(&ends[lane])));
+        const Vector kept = varies ? WholeVector::load(row + lane) : shared;
+        WholeVector::store(hn::IfThenElseZero(is_inside, kept), row + lane);
+      }
+    }
+  }
+
+  /// Writes a row for each key, with -inf in the unused lanes.
+  void fill_addends(const Panel& panel, IndexRange keys, bool hides) const {
+    const Grid<float>& bias = head_.bias;
+    const bool varies = bias.row_stride != 0;
+    if (varies) {
+      kernels_.copy({&bias.at(panel.first, keys.first), bias.column_stride, bias.row_stride},
+                    keys.size(), panel.count, addends_, panel.width);
+      if (!hides && panel.count == panel.width) return;
+    }
+    const Vector hidden = hn::Set(kFloats, problem_.hidden.value);
+    const bool adds_bias = problem_.hidden.adds_bias;
+    for (std::int64_t lane = 0; lane < panel.width; lane += kLanes) {
+      const auto is_used = hn::FirstN(kFloats, std::min(kLanes, panel.count - lane));
+      std::int64_t place = lane;
+      for (std::int64_t key = keys.first; key < keys.end; ++key, place += panel.width) {
+        Vector addend = varies ? WholeVector::load(addends_ + place)
+                               : hn::Set(kFloats, bias ? bias.at(0, key) : 0);
+        if (hides) {
+          const auto is_hidden = hn::Eq(WholeVector::load(is_visible_ + place), hn::Zero(kFloats));
+          addend = hn::IfThenElse(is_hidden, adds_bias ? hn::Add(hidden, addend) : hidden, addend);
+        }
+        WholeVector::store(hn::IfThenElse(is_used, addend, hn::Set(kFloats, -kInfinity)),
+                           addends_ + place);
+      }
+    }
+  }
+
+  /// The rows of addends without those at either end that are nowhere above the bound.
+  IndexRange needed_rows(const Panel& panel, std::int64_t rows, float bound) const {
+    IndexRange needed = {0, rows};
+    while (needed.size() > 0 && is_negligible(panel, needed.end - 1, bound)) --needed.end;
+    while (needed.size() > 0 && is_negligible(panel, needed.first, bound)) ++needed.first;
+    return needed;
+  }
+
+  HWY_INLINE bool is_negligible(const Panel& panel, std::int64_t row, float bound) const {
+    for (std::int64_t lane = 0; lane < panel.width; lane += kLanes) {
+      const Vector addend = WholeVector::load(addends_ + row * panel.width + lane);
+      if (!hn::AllTrue(kFloats, hn::Le(addend, hn::Set(kFloats, bound)))) return false;
+    }
+    return true;
+  }
+
+  /// With `is_visible`, the products of hidden keys are dropped first.
+  void add_addends(std::int64_t count, const float* addends, const float* is_visible) const {
+    for (std::int64_t place = 0; place < count; place += kLanes) {
+      Vector product = WholeVector::load(scores_ + place);
+      if (is_visible != nullptr) {
+        const auto is_hidden = hn::Eq(WholeVector::load(is_visible + place), hn::Zero(kFloats));
+        product = hn::IfThenZeroElse(is_hidden, product);
+      }
+      WholeVector::store(hn::Add(product, WholeVector::load(addends + place)), scores_ + place);
+    }
+  }
+
+  void write_results(const Panel& panel) {
+    const std::int64_t value_depth = problem_.value_depth;
+    std::array<float, kPanelWidth> flaws;
+    for (std::int64_t lane = 0; lane < panel.width; lane += kLanes) {
+      const Vector sum = WholeVector::load(panel.weight_sum + lane);
+      scale_rows(panel.results + lane, value_depth, panel.width,
+                 hn::Div(hn::Set(kFloats, 1.0F), sum));
+      WholeVector::store(flaws_in(panel.results + lane, value_depth, panel.width), &flaws[lane]);
+    }
+    // A copy fills whole vectors, so other lengths need a detour.
+    const bool is_direct = value_depth % kLanes == 0;
+    const std::int64_t y_stride = problem_.y_strides[2];
+    const std::int64_t stride = is_direct ? y_stride : round_up(value_depth, kLanes);
+    float* y = head_.y + panel.first * y_stride;
+    kernels_.copy({panel.results, 1, panel.width}, panel.count, value_depth,
+                  is_direct ? y : scores_, stride);
+    for (std::int64_t index = 0; index < panel.count; ++index, y += y_stride) {
+      if (!is_direct) std::copy_n(scores_ + index * stride, value_depth, y);
+      // The keys that were left out may matter after all if no score is plain.
+      const bool is_doubtful = panel.is_plain && panel.largest_score[index] <= kPlainScore;
+      if (is_doubtful || std::isnan(flaws[index])) {
+        attend_carefully(head_, panel.first + index, pace_);
+      }
+    }
+  }
+
+  const Head& head_;
+  const AttentionProblem& problem_;
+  const TileKernels& kernels_;
+  std::int64_t block_keys_;
+  /// Where the search for a query's plain key starts.
+  std::int64_t plain_key_ = 0;
+  Pace pace_;
+  // For one panel and one block, with a row for each key.
+  float* scores_ = nullptr;
+  float* addends_ = nullptr;
+  float* is_visible_ = nullptr;
+};
+
+void attend_tiles(const Head& head, IndexRange queries) {
+  Tiles(head).attend(queries);
+}
+
+}  // namespace
+}  // namespace minirt::cpu::attention::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace minirt::cpu::attention {
+
+HWY_EXPORT(attend_tiles);
+
+void attend_by_tiles(const Head& head, IndexRange queries) {
+  HWY_DYNAMIC_DISPATCH(attend_tiles)(head, queries);
+}
+
+}  // namespace minirt::cpu::attention
+#endif
