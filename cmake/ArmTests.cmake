@@ -2,6 +2,7 @@
 
 include(${CMAKE_CURRENT_LIST_DIR}/Provision.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/Targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/Pocketfft.cmake)
 
 # Headers are the same for every processor. Highway's library only detects what the processor has,
 # and needs a newer libgcc than GCC 12's.

@@ -75,6 +75,8 @@ add_library(minirt_re2 INTERFACE)
 target_include_directories(minirt_re2 SYSTEM INTERFACE ${re2_prefix}/include)
 target_link_libraries(minirt_re2 INTERFACE ${MINIRT_RE2_LIBRARY})
 
+include(${CMAKE_CURRENT_LIST_DIR}/Pocketfft.cmake)
+
 # ONNX's Python package carries its C++ sources.
 set(MINIRT_ONNX_DIR "" CACHE PATH "Folder that holds onnx/, from ONNX 1.24's sources or wheel")
 if(MINIRT_ONNX_DIR)

@@ -61,7 +61,8 @@ add_custom_target(run
 # Configures build/sanitize, with the dependencies of this build. See Sanitizers.cmake.
 set(inherited)
 foreach(option MINIRT_DEPS_DIR MINIRT_OFFLINE MINIRT_ONNX_DIR MINIRT_PROTOBUF_DIR MINIRT_RE2_DIR
-               MINIRT_TESTING_ENV MINIRT_ONNX_SUITE MINIRT_SANITIZERS_DIR CMAKE_PREFIX_PATH)
+               MINIRT_POCKETFFT_HEADER MINIRT_TESTING_ENV MINIRT_ONNX_SUITE MINIRT_SANITIZERS_DIR
+               CMAKE_PREFIX_PATH)
   string(REPLACE ";" "$<SEMICOLON>" value "$CACHE{${option}}")
   list(APPEND inherited -D${option}=${value})
 endforeach()

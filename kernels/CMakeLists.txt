@@ -19,4 +19,7 @@ string(REGEX REPLACE "HWY_(AVX3_DL|NEON_BF16)" 0 unused_targets ${skipped_target
 set_source_files_properties(cpu/product/gemm_integer_tile.cpp PROPERTIES
   COMPILE_DEFINITIONS "MINIRT_UNUSED_TARGETS=(${unused_targets})" COMPILE_OPTIONS -ffp-contract=off)
 
+set_source_files_properties(cpu/math/fourier.cpp PROPERTIES
+  COMPILE_OPTIONS -isystem${PROJECT_BINARY_DIR}/pocketfft)
+
 add_subdirectory(cuda)

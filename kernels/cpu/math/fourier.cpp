@@ -1,9 +1,13 @@
 #include "kernels/cpu/math/fourier.h"
 
+#define POCKETFFT_NO_MULTITHREADING
+#include <pocketfft_hdronly.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <numbers>
 
 #include "core/extents.h"
@@ -14,29 +18,12 @@
 namespace minirt::cpu {
 namespace {
 
-/// std::complex would check every product for NaN.
-struct Complex {
-  double real = 0;
-  double imaginary = 0;
-
-  Complex operator+(Complex other) const {
-    return {real + other.real, imaginary + other.imaginary};
-  }
-  Complex operator*(Complex other) const {
-    return {real * other.real - imaginary * other.imaginary,
-            real * other.imaginary + imaginary * other.real};
-  }
-  Complex conjugate() const { return {real, -imaginary}; }
-};
-
-/// exp(-2 pi i step / steps)
-Complex root_of_unity(std::int64_t step, std::int64_t steps) {
-  const double angle =
-      2 * std::numbers::pi * static_cast<double>(step) / static_cast<double>(steps);
-  return {std::cos(angle), -std::sin(angle)};
-}
-
+using Complex = std::complex<double>;
 using Table = ChargedArray<Complex>;
+
+/// pocketfft heeds no deadline and no memory limit, so one call gets about so many points. That
+/// takes it a few milliseconds and megabytes at most.
+constexpr std::int64_t kCallPoints = 1 << 14;
 
 /// Calls `visit(index)` for each index below `count`, within the limits on time.
 template <typename Visit>
@@ -48,175 +35,188 @@ void for_each_index(std::int64_t count, Visit visit) {
   }
 }
 
-/// A pass of Stockham's algorithm: it splits each of `stride` interleaved transforms in kRadix.
-template <int kRadix>
-void split(std::int64_t length, std::int64_t stride, const Complex* roots, const Complex* x,
-           Complex* y) {
-  const std::int64_t part = length / kRadix;
-  std::array<Complex, kRadix> turns;
-  for (int index = 0; index < kRadix; ++index) turns[index] = roots[index * part];
-  Pace pace;
-  for (std::int64_t start = 0; start < part; start += stride) {
-    for (std::int64_t lane = 0; lane < stride; ++lane) {
-      pace.add(kRadix);
-      std::array<Complex, kRadix> terms;
-      for (int term = 0; term < kRadix; ++term) terms[term] = x[term * part + start + lane];
-#pragma GCC unroll 7
-      for (int output = 0; output < kRadix; ++output) {
-        Complex sum = terms[0];
-#pragma GCC unroll 7
-        for (int term = 1; term < kRadix; ++term) {
-          const int turn = term * output % kRadix;
-          sum = sum + (turn == 0 ? terms[term] : terms[term] * turns[turn]);
-        }
-        y[kRadix * start + output * stride + lane] =
-            output == 0 ? sum : sum * roots[output * start];
-      }
-    }
+/// exp(-2 pi i step / steps)
+Complex root_of_unity(std::int64_t step, std::int64_t steps) {
+  return std::polar(1.0,
+                    -2 * std::numbers::pi * static_cast<double>(step) / static_cast<double>(steps));
+}
+
+/// In elements, from one signal to the next and from one point to the next.
+template <typename Number>
+pocketfft::stride_t strides_of(std::int64_t signal, std::int64_t point = 1) {
+  constexpr std::int64_t kSize = sizeof(Number);
+  return {signal * kSize, point * kSize};
+}
+
+pocketfft::shape_t shape_of(std::int64_t signals, std::int64_t length) {
+  return {static_cast<std::size_t>(signals), static_cast<std::size_t>(length)};
+}
+
+/// Transforms each column of a matrix, into the same column of `y` or into that row of it.
+void transform_columns(std::int64_t rows, std::int64_t columns, const Complex* x, Complex* y,
+                       bool transposes) {
+  const std::int64_t batch = divide_up(kCallPoints, rows);
+  const auto across = strides_of<Complex>(1, columns);
+  for (std::int64_t first = 0; first < columns; first += batch) {
+    check_interrupt();
+    pocketfft::c2c(shape_of(std::min(batch, columns - first), rows), across,
+                   transposes ? strides_of<Complex>(rows) : across, {1}, pocketfft::FORWARD,
+                   x + first, y + first * (transposes ? rows : 1), 1.0);
   }
 }
 
-struct Pass {
-  std::int64_t radix;
-  decltype(&split<2>) run;
-};
-
-/// Fewer than the length needs, if it has a large prime factor.
-std::vector<Pass> passes_for(std::int64_t length) {
-  std::vector<Pass> passes;
-  for (const Pass pass :
-       {Pass{4, split<4>}, {2, split<2>}, {3, split<3>}, {5, split<5>}, {7, split<7>}}) {
-    for (; length % pass.radix == 0; length /= pass.radix) passes.push_back(pass);
-  }
-  return passes;
+/// The largest divisor that is not above the square root.
+std::int64_t shorter_side(std::int64_t length) {
+  auto side = static_cast<std::int64_t>(std::sqrt(length));
+  for (Pace pace; length % side != 0; --side) pace.add();
+  return side;
 }
 
-/// The length itself if it has only small factors, and else room for Bluestein's convolution.
-std::int64_t working_length(std::int64_t length) {
-  std::int64_t covered = 1;
-  for (const Pass& pass : passes_for(length)) covered *= pass.radix;
-  if (covered == length) return length;
-  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(2 * length - 1)));
-}
-
-class Transform {
+/// A transform that is too long for one call, as those of the columns and the rows of a matrix. If
+/// the length has no two short factors, it is Bluestein's convolution over one that has.
+class LongTransform {
  public:
-  explicit Transform(std::int64_t length)
+  explicit LongTransform(std::int64_t length)
       : length_(length),
-        size_(working_length(length)),
-        passes_(passes_for(size_)),
-        roots_(size_),
+        size_(length / shorter_side(length) <= kCallPoints
+                  ? length
+                  : static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(2 * length - 1))),
+        twiddles_(size_),
+        rows_(shorter_side(size_)),
         chirp_(size_ == length ? 0 : length),
         filter_(size_ == length ? 0 : size_) {
-    for_each_index(size_, [&](std::int64_t index) { roots_[index] = root_of_unity(index, size_); });
+    for_each_index(size_, [&](std::int64_t index) {
+      twiddles_[index] = root_of_unity(index / rows_ * (index % rows_), size_);
+    });
     if (size_ != length) prepare_convolution();
   }
 
-  /// Of each of the two buffers.
+  /// Of the signal's buffer, and of the spare one.
   std::int64_t size() const { return size_; }
 
-  /// The signal is in the first buffer. Returns the one that has the spectrum.
-  const Complex* operator()(Complex* x, Complex* spare) const {
+  void operator()(Complex* x, Complex* spare) const {
     if (size_ != length_) {
-      for_each_index(length_, [&](std::int64_t index) { x[index] = x[index] * chirp_[index]; });
+      for_each_index(length_, [&](std::int64_t index) { x[index] *= chirp_[index]; });
       clear_bytes(x + length_, (size_ - length_) * sizeof(Complex));
-      run_passes(x, spare);
-      // Between two conjugations, the transform is its own inverse.
-      for_each_index(
-          size_, [&](std::int64_t index) { x[index] = (x[index] * filter_[index]).conjugate(); });
+      transform_matrix(x, spare);
+      for_each_index(size_,
+                     [&](std::int64_t index) { x[index] = std::conj(x[index] * filter_[index]); });
     }
-    run_passes(x, spare);
+    transform_matrix(x, spare);
     for_each_index(std::ssize(chirp_),
-                   [&](std::int64_t index) { x[index] = x[index].conjugate() * chirp_[index]; });
-    return x;
+                   [&](std::int64_t index) { x[index] = std::conj(x[index]) * chirp_[index]; });
   }
 
  private:
-  void run_passes(Complex*& x, Complex*& spare) const {
-    std::int64_t stride = 1;
-    for (const Pass& pass : passes_) {
-      pass.run(size_, stride, roots_.data(), x, spare);
-      std::swap(x, spare);
-      stride *= pass.radix;
-    }
+  void transform_matrix(Complex* x, Complex* spare) const {
+    transform_columns(rows_, size_ / rows_, x, spare, true);
+    for_each_index(size_, [&](std::int64_t index) { spare[index] *= twiddles_[index]; });
+    transform_columns(size_ / rows_, rows_, spare, x, false);
   }
 
   void prepare_convolution() {
-    const Table buffers(2 * size_);
-    Complex* x = buffers.data();
-    Complex* spare = x + size_;
-    clear_bytes(x, size_ * sizeof(Complex));
+    clear_bytes(filter_.data(), filter_.size_bytes());
     std::int64_t square = 0;
     for_each_index(length_, [&](std::int64_t index) {
       chirp_[index] = root_of_unity(square, 2 * length_);
       square = (square + 2 * index + 1) % (2 * length_);
-      x[index] = x[(size_ - index) % size_] =
-          chirp_[index].conjugate() * Complex{1 / static_cast<double>(size_)};
+      filter_[index] = filter_[(size_ - index) % size_] =
+          std::conj(chirp_[index]) / static_cast<double>(size_);
     });
-    run_passes(x, spare);
-    copy_bytes(filter_.data(), x, filter_.size_bytes());
+    transform_matrix(filter_.data(), Table(size_).data());
   }
 
   std::int64_t length_;
   std::int64_t size_;
-  std::vector<Pass> passes_;
-  Table roots_;
+  Table twiddles_;
+  std::int64_t rows_;
   Table chirp_;
   Table filter_;
 };
 
-void transform_signal(const Fourier& problem, const Transform& transform, const double* x,
-                      Complex* buffers, double* y) {
-  // Between two conjugations, the transform is its own inverse.
+// Between two conjugations, the transform is its own inverse.
+
+void load_signal(const Fourier& problem, const double* x, Complex* points) {
   const double sign = problem.is_inverse ? -1 : 1;
-  const std::int64_t length = problem.length;
-  for_each_index(length, [&](std::int64_t index) {
-    if (problem.is_half_spectrum && index > length / 2) {
-      buffers[index] = buffers[length - index].conjugate();
+  for_each_index(problem.length, [&](std::int64_t index) {
+    if (problem.is_half_spectrum && index > problem.length / 2) {
+      points[index] = std::conj(points[problem.length - index]);
     } else if (index >= problem.input_length) {
-      buffers[index] = {};
+      points[index] = {};
     } else {
       const double* parts = x + index * problem.input_parts;
-      buffers[index] = {parts[0], problem.input_parts == 2 ? sign * parts[1] : 0};
+      points[index] = {parts[0], problem.input_parts == 2 ? sign * parts[1] : 0};
     }
   });
-  const Complex* result = transform(buffers, buffers + transform.size());
-  const double scale = problem.is_inverse ? 1 / static_cast<double>(length) : 1;
+}
+
+void store_spectrum(const Fourier& problem, const Complex* points, double* y) {
+  const double scale = problem.is_inverse ? 1 / static_cast<double>(problem.length) : 1;
+  const double sign = problem.is_inverse ? -1 : 1;
   for_each_index(problem.output_length, [&](std::int64_t index) {
-    *y++ = scale * result[index].real;
-    if (!problem.is_half_spectrum) *y++ = sign * scale * result[index].imaginary;
+    *y++ = scale * points[index].real();
+    if (!problem.is_half_spectrum) *y++ = sign * scale * points[index].imag();
   });
 }
 
 }  // namespace
 
 Kernel prepare_fourier(const Fourier& problem) {
-  constexpr std::int64_t kTaskElements = 1 << 12;
   constexpr std::int64_t kMostTasks = 64;
-  const Transform transform(problem.length);
-  const std::int64_t per_task =
-      std::max(divide_up(kTaskElements, transform.size()), divide_up(problem.signals, kMostTasks));
+  const std::int64_t length = problem.length;
+  const auto long_transform =
+      length > kCallPoints ? std::make_shared<LongTransform>(length) : nullptr;
+  // As with a spectrogram's frames, which need neither a buffer nor the other half's work.
+  const bool is_real_to_half = !long_transform && problem.input_parts == 1 && !problem.is_inverse &&
+                               problem.input_length >= length &&
+                               problem.output_length == length / 2 + 1;
+  const std::int64_t batch =
+      std::clamp<std::int64_t>(problem.signals, 1, divide_up(kCallPoints, length));
+  const std::int64_t buffer_size = long_transform    ? 2 * long_transform->size()
+                                   : is_real_to_half ? 0
+                                                     : batch * length;
+  const std::int64_t per_task = std::max(batch, divide_up(problem.signals, kMostTasks));
   const std::int64_t tasks = divide_up(problem.signals, per_task);
   const std::int64_t input_size = problem.input_length * problem.input_parts;
   const std::int64_t output_size = problem.output_length * (problem.is_half_spectrum ? 1 : 2);
+
+  const auto transform = [=](std::int64_t count, const double* x, Complex* buffer, double* y) {
+    if (is_real_to_half) {
+      return pocketfft::r2c(shape_of(count, length), strides_of<double>(input_size),
+                            strides_of<Complex>(problem.output_length), 1, pocketfft::FORWARD, x,
+                            reinterpret_cast<Complex*>(y), 1.0);
+    }
+    for (std::int64_t signal = 0; signal < count; ++signal) {
+      load_signal(problem, x + signal * input_size, buffer + signal * length);
+    }
+    if (long_transform) {
+      (*long_transform)(buffer, buffer + long_transform->size());
+    } else {
+      const auto strides = strides_of<Complex>(length);
+      pocketfft::c2c(shape_of(count, length), strides, strides, {1}, pocketfft::FORWARD, buffer,
+                     buffer, 1.0);
+    }
+    for (std::int64_t signal = 0; signal < count; ++signal) {
+      store_spectrum(problem, buffer + signal * length, y + signal * output_size);
+    }
+  };
   const auto run = [=](const Operands& operands) {
     parallel_for(tasks, [&](std::int64_t task) {
-      Complex* buffers = static_cast<Complex*>(operands.workspace) + task * 2 * transform.size();
+      Complex* buffer = static_cast<Complex*>(operands.workspace) + task * buffer_size;
       const std::int64_t end = std::min(problem.signals, (task + 1) * per_task);
-      Pace pace;
-      for (std::int64_t signal = task * per_task; signal < end; ++signal) {
-        pace.add(Pace::kAllocation * transform.size());
-        transform_signal(problem, transform, operands.input<double>(0) + signal * input_size,
-                         buffers, operands.output<double>(0) + signal * output_size);
+      for (std::int64_t first = task * per_task; first < end; first += batch) {
+        check_interrupt();
+        transform(std::min(batch, end - first), operands.input<double>(0) + first * input_size,
+                  buffer, operands.output<double>(0) + first * output_size);
       }
     });
   };
-  const auto points = static_cast<double>(problem.signals) * static_cast<double>(problem.length);
-  return {.name = transform.size() == problem.length ? "fft" : "fft-bluestein",
+  const auto points = static_cast<double>(problem.signals) * static_cast<double>(length);
+  return {.name = long_transform ? "fft-long" : "fft",
           .run = run,
           .workspace_bytes =
-              byte_count(DType::Float64, std::array<std::int64_t, 3>{tasks, transform.size(), 4}),
-          .flops = 5 * points * std::log2(problem.length),
+              byte_count(DType::Float64, std::array<std::int64_t, 3>{tasks, buffer_size, 2}),
+          .flops = 5 * points * std::log2(length),
           .tasks = tasks};
 }
 
