@@ -21,7 +21,7 @@ function(minirt_add_tests folder)
 endfunction()
 
 minirt_add_tests(kernels minirt_kernels)
-minirt_add_tests(graph minirt_graph)
+minirt_add_tests(graph minirt_graph minirt_onnx)
 # The optimizer folds constants with the runtime's kernels.
 minirt_add_tests(optimizer minirt_api)
 minirt_add_tests(runtime minirt_api)

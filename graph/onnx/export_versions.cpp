@@ -110,10 +110,6 @@ NodeSpelling spell_node(const Node& node, int opset) {
   if (node.op == "Split" && opset >= 18 && spelling.inputs.size() == 1) {
     spelling.attributes.set("num_outputs", std::ssize(node.outputs));
   }
-  // Before opset 9, each element could have parameters of its own.
-  if (node.op == "BatchNormalization" && node.input(1)->type.shape.value_or(Dims{}).size() > 1) {
-    spelling.attributes.set("spatial", std::int64_t{0});
-  }
   const onnx::OpSchema& schema =
       *find_schema(node.op, std::max(opset, node.signature->first_opset));
   const Attributes defaults = default_attributes(schema);

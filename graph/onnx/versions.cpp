@@ -92,17 +92,30 @@ void scan_over_batch(NodeDraft& draft, const Builder& builder) {
   draft.attributes = {{"body", body}, {"num_scan_inputs", std::ssize(draft.inputs)}};
 }
 
-/// In opset 10, Resize took only scales, and its nearest pixel was the next one when it shrank.
+/// In opset 10, Resize took only scales. Its nearest pixel was the next one along an axis that
+/// shrank, and else the one before, so it takes two nodes unless it is known to do only one.
 void upgrade_resize(NodeDraft& draft, Builder& builder) {
-  bool shrinks = false;
-  if (const Value* scales = draft.inputs[1]; scales != nullptr && scales->is_constant()) {
+  Value* scales = draft.inputs[1];
+  const bool is_nearest = draft.attributes.text("mode") == "nearest";
+  bool may_shrink = is_nearest && !scales->is_constant();
+  bool may_grow = may_shrink;
+  if (is_nearest && scales->is_constant()) {
     const Tensor numbers = scales->constant().cast(DType::Float32);
-    for (const float scale : numbers.data<float>()) shrinks |= scale < 1;
+    for (const float scale : numbers.data<float>()) {
+      may_shrink |= scale < 1;
+      may_grow |= scale > 1;
+    }
   }
-  draft.inputs.insert(draft.inputs.begin() + 1,
-                      builder.constant(Tensor::zeros(DType::Float32, {0})));
+  Value* no_region = builder.constant(Tensor::zeros(DType::Float32, {0}));
+  draft.inputs = {draft.inputs[0], no_region, scales};
   draft.attributes.set("coordinate_transformation_mode", "asymmetric");
-  draft.attributes.set("nearest_mode", shrinks ? "ceil" : "floor");
+  draft.attributes.set("nearest_mode", may_shrink ? "ceil" : "floor");
+  if (!may_shrink || !may_grow) return;
+  Value* one = builder.scalar(1, DType::Float32);
+  draft.inputs[2] = builder.add("Min", {scales, one});
+  draft.inputs[0] = builder.add("Resize", draft.inputs, draft.attributes);
+  draft.inputs[2] = builder.add("Max", {scales, one});
+  draft.attributes.set("nearest_mode", "floor");
 }
 
 }  // namespace

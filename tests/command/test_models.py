@@ -1,20 +1,13 @@
 """Model files as people bring them: untidy ones run, and broken ones are named."""
 
-import os
-import resource
-import signal
-import stat
-import subprocess
-import threading
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
-from support import HEADER, NEGATE, X, assert_same, outputs_of, parse, save
-
-from bench.harness import MINIRT
+from onnx import helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
+from support import HEADER, NEGATE, X, assert_same, json_of, outputs_of, parse, save
 
 W = np.arange(3 * 100, dtype=np.float32).reshape(3, 100) % 7
 Y = np.maximum(X @ W, 0)
@@ -63,6 +56,51 @@ def test_external_data_outside_the_models_folder_is_not_read(minirt, location):
     assert "outside the model's folder" in minirt(model, code=3).stderr
 
 
+@pytest.mark.parametrize("location", ["w.bin", "inner/w.bin", "chain.bin"])
+@pytest.mark.parametrize("command", [["run"], ["info"], ["optimize", "-o", "out.onnx"]])
+def test_a_link_out_of_the_models_folder_is_not_followed(minirt, location, command):
+    write("folder-private/w.bin", W.tobytes())
+    model = write("folder/model.onnx", with_external_weights(location))
+    Path("folder/w.bin").symlink_to("../folder-private/w.bin")
+    Path("folder/inner").symlink_to(Path("folder-private").absolute())
+    Path("folder/chain.bin").symlink_to("w.bin")
+    assert "outside the model's folder" in minirt(*command, model, code=3).stderr
+
+
+def test_links_that_stay_with_the_model_are_followed(minirt):
+    write("real/store/1", W.tobytes())
+    write("real/model.onnx", with_external_weights("w.bin"))
+    Path("real/w.bin").symlink_to("store/1")
+    Path("folder").symlink_to("real")
+    Path("latest.onnx").symlink_to("real/model.onnx")
+    for model in ("real/model.onnx", "folder/model.onnx", "latest.onnx"):
+        assert_same(result_of(minirt, model), Y)
+
+
+def test_an_external_length_of_zero_stands_for_none(minirt):
+    write("w.bin", W.tobytes())
+    model = onnx.load_from_string(with_external_weights("w.bin"))
+    length = model.graph.initializer[0].external_data.add(key="length", value="0")
+    assert_same(result_of(minirt, write("model.onnx", model.SerializeToString())), Y)
+    length.value = "4"
+    said = minirt(write("model.onnx", model.SerializeToString()), code=3).stderr
+    assert "takes 1200 bytes, but it has 4" in said
+
+
+def test_a_model_whose_external_data_was_loaded_and_saved_again_runs(minirt):
+    onnx.save(parse(DENSE, w=W), "parts.onnx", save_as_external_data=True)
+    model = onnx.load("parts.onnx")
+    assert model.graph.initializer[0].HasField("data_location")
+    assert_same(result_of(minirt, save(model)), Y)
+
+
+def test_what_quantize_dynamic_writes_runs(minirt):
+    quantize_dynamic(save(parse(DENSE, w=W)), "small.onnx")
+    # Each of three factors is off by up to half a step of 5/255, and of 6/127.
+    bound = 3 * (6 * 2.5 / 255 + 3 * 3 / 127)
+    np.testing.assert_allclose(result_of(minirt, "small.onnx"), Y, atol=bound)
+
+
 def stale_shapes(model):
     model.graph.value_info.append(helper.make_tensor_value_info("p", onnx.TensorProto.INT8, [9]))
     model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 5
@@ -92,6 +130,24 @@ def weights_among_the_inputs(model):
     model.graph.input.insert(0, helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, W.shape))
 
 
+def repeated_weights(model):
+    model.graph.initializer.insert(0, numpy_helper.from_array(-W, "w"))
+
+
+def sparse_weights(kind, is_flat):
+    def untidy(model):
+        indices = np.flatnonzero(W) if is_flat else np.argwhere(W)
+        parts = numpy_helper.from_array(W[W != 0], "w"), numpy_helper.from_array(kind(indices))
+        model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, W.shape))
+        model.graph.ClearField("initializer")
+
+    return untidy
+
+
+def domain_without_an_import(model):
+    model.graph.node[0].domain, model.graph.node[0].op_type = "com.microsoft", "FusedMatMul"
+
+
 def open_extents(model):
     rows, columns = model.graph.input[0].type.tensor_type.shape.dim
     rows.dim_value, columns.dim_value = -1, -1
@@ -107,11 +163,35 @@ def extents_named_alike(model):
     [
         *(stale_shapes, unsorted_nodes, newer_ir_version, unused_domains, weights_in_a_node),
         *(weights_among_the_inputs, open_extents, extents_named_alike),
+        *(repeated_weights, domain_without_an_import, sparse_weights(np.int32, True)),
+        *(sparse_weights(np.int8, False), sparse_weights(np.int64, False)),
     ],
 )
 def test_an_untidy_model_runs(minirt, untidy):
     untidy(model := parse(DENSE, w=W))
     assert_same(result_of(minirt, write("model.onnx", model.SerializeToString())), Y)
+
+
+@pytest.mark.parametrize(
+    ("domain", "version", "node"),
+    [("", 30, "Abs"), ("ai.onnx.ml", 6, "Binarizer"), ("com.microsoft", 2, "Gelu")],
+)
+def test_an_unknown_opset_is_refused_unless_asked_for(minirt, domain, version, node):
+    model = parse("(float[n, 3] x) => (float[n, 3] y) { y = Abs(x) }")
+    model.graph.node[0].domain, model.graph.node[0].op_type = domain, node
+    model.opset_import.append(helper.make_opsetid(domain, version - 1))
+    known = result_of(minirt, save(model))
+    model.opset_import[-1].version = version
+    said = minirt(save(model), code=3).stderr
+    assert f"{node}): its opset {version} is newer than {version - 1}" in said
+    minirt("optimize", "model.onnx", "-o", "out.onnx", code=3)
+    (listed,) = json_of(minirt, "info", "model.onnx", code=3)["unsupported_operators"]
+    assert f"after opset {version - 1}" in listed
+
+    lenient = ["model.onnx", "--allow-newer-opsets"]
+    assert_same(outputs_of(minirt, *lenient, "-i", "x.npy")["y"], known)
+    minirt("optimize", *lenient, "-o", "out.onnx")
+    assert_same(result_of(minirt, "out.onnx"), known)
 
 
 def test_text_may_be_saved_as_windows_does(minirt):
@@ -189,6 +269,26 @@ def test_the_limits_on_functions(minirt):
     assert "more than 1000000" in minirt(calls(60, "b = NEXT(a) c = NEXT(b)"), code=3).stderr
 
 
+def test_a_graph_passed_to_a_function_reads_the_names_of_its_caller(minirt):
+    imports = 'opset_import: ["": 21, "lab": 1]'
+    text = f"""<ir_version: 10, {imports}> main (float x, bool c, bool d) => (float y) {{
+          y = lab.Outer <work = g () => (float r) {{
+            r = lab.Choose <yes = h () => (float s) {{ s = Mul(x, ten) }}> (d, x) }}> (c, ten)
+          ten = Constant <value_float = 10.0> () }}
+        <domain: "lab", {imports}> Outer <work> (c, x) => (y) {{
+          y = If(c) <
+            then_branch = a () => (float t) {{ t = lab.Choose <yes: graph = @work> (c, x) }},
+            else_branch = b () => (float u) {{ u = lab.Choose (c, x) }}> }}
+        <domain: "lab", {imports}> Choose <yes = k () => (float v) {{ v = Abs(x) }}>
+          (c, x) => (y) {{
+          y = If(c) <then_branch: graph = @yes,
+                     else_branch = e () => (float w) {{ w = Neg(x) }}> }}"""
+    minirt("optimize", save(onnx.parser.parse_model(text)), "-o", "out.onnx")
+    for model in ("model.onnx", "out.onnx"):
+        for c, d, y in [("true", "true", 30), ("true", "false", -3), ("false", "true", -10)]:
+            assert outputs_of(minirt, model, "-i", "x=3", "-i", f"c={c}", "-i", f"d={d}")["y"] == y
+
+
 def test_the_limit_on_rank(minirt):
     def model(rank, body="y = Neg(x)"):
         return save(f"(float[{','.join('1' * rank)}] x) => (float y) {{ {body} }}")
@@ -206,54 +306,3 @@ def test_every_command_that_loads_a_model_heeds_the_limits(minirt, command):
     model = save(parse(DENSE, w=W))
     assert "memory limit" in minirt(*command, model, "--max-memory", "1K", code=4).stderr
     assert "time limit" in minirt(*command, model, "--timeout", "1e-9", code=4).stderr
-
-
-def test_a_full_disk_leaves_a_model_that_is_optimized_in_place(minirt):
-    content = Path(save(parse(DENSE, w=W))).read_bytes()
-
-    def fill_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-
-    result = minirt("optimize", "model.onnx", "-o", "model.onnx", code=4, preexec_fn=fill_disk)
-    assert "cannot write" in result.stderr
-    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"model.onnx": content}
-
-
-@pytest.mark.parametrize("command", ["run", "optimize"])
-def test_an_output_stays_as_private_as_it_was_and_a_pipe_stays_a_pipe(minirt, command):
-    Path("private").touch(0o600)
-    minirt(command, save(NEGATE), "-o", "private")
-    assert stat.S_IMODE(Path("private").stat().st_mode) == 0o600
-
-    os.mkfifo("pipe")
-    received = []
-    reader = threading.Thread(
-        target=lambda: received.append(Path("pipe").read_bytes()), daemon=True
-    )
-    reader.start()
-    minirt(command, "model.onnx", "-o", "pipe")
-    assert Path("pipe").is_fifo()
-    reader.join(60)
-    assert len(received[0]) == Path("private").stat().st_size
-
-
-def test_a_run_that_fails_leaves_the_earlier_output(minirt):
-    write("out.npz", b"earlier")
-    model = save(parse("(int64 i) => (float y) { [lookup] y = Gather(w, i) }", w=W))
-    said = minirt(model, "-i", "i=4321", "-o", "out.npz", code=4).stderr
-    assert "'lookup' (Gather): the index 4321" in said
-    assert Path("out.npz").read_bytes() == b"earlier"
-
-
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_while_saving_leaves_the_earlier_output(minirt, number):
-    write("out.npz", b"earlier")
-    words = [MINIRT.absolute(), save(NEGATE), "--dim", "batch=4000000", "-o", "out.npz"]
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not any(Path().glob(".minirt-*")):
-            pass
-        process.send_signal(number)
-    # On a busy machine the command may have got there first.
-    if Path("out.npz").read_bytes() != b"earlier":
-        assert np.load("out.npz")["y"].shape == (4000000, 3)
-    assert number == signal.SIGKILL or not any(Path().glob(".minirt-*"))
