@@ -78,6 +78,7 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
       max_memory_(options.max_memory) {
   if (const Device* device = open_device(options.device, options.allow_tf32)) {
     device_ = std::make_shared<DeviceContext>(*device);
+    rules.backend.product_type = [device](DType stored) { return device->product_type(stored); };
   }
   while_loading(options, [&] {
     model_ = import();

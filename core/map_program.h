@@ -56,8 +56,7 @@ inline const MapOpInfo& map_op_info(MapOp op) {
 
 struct MapInstruction {
   MapOp op;
-  /// The result's type. Floats narrower than float32 are computed and passed on as float32, and are
-  /// rounded only by a Cast or as the program's result.
+  /// The result's type. Floats narrower than float32 are computed as float32, and then rounded.
   DType type;
   /// Registers: first come the program's inputs, then the result of each instruction.
   std::array<std::uint8_t, 3> operands = {};

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/dtype.h"
 #include "core/function_ref.h"
 #include "kernels/kernel.h"
 #include "kernels/problems.h"
@@ -52,6 +53,9 @@ class Device {
 
   /// Such as "NVIDIA H100 80GB HBM3".
   virtual std::string name() const = 0;
+
+  /// The type in which it multiplies and sums the values of a type.
+  virtual DType product_type(DType stored) const { return compute_type(stored); }
 
   /// A kernel on the device's memory, or nothing if it has none for this problem.
   virtual std::optional<Kernel> prepare(const Problem& problem) const = 0;

@@ -51,16 +51,10 @@ MINIRT_ANY_DEVICE T softplus(T x) {
   return maximum(x, T{0}) + std::log1p(std::exp(-std::abs(x)));
 }
 
-/// x * gate, where a gate of 0 also stops an infinity: activations give their limit at -inf.
-template <typename T>
-MINIRT_ANY_DEVICE T gated(T x, T gate) {
-  return gate == 0 ? 0 : x * gate;
-}
-
 template <typename T>
 MINIRT_ANY_DEVICE T gelu_tanh(T x) {
   constexpr auto kSlope = static_cast<T>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-  return gated(x, sigmoid(kSlope * x * (1 + static_cast<T>(0.044715) * x * x)));
+  return x * sigmoid(kSlope * x * (1 + static_cast<T>(0.044715) * x * x));
 }
 
 /// Gives a remainder the divisor's sign.
@@ -116,12 +110,12 @@ MINIRT_ANY_DEVICE T map_float(MapOp op, T x, T y, T z, T alpha, T beta) {
       return x > beta ? x - alpha : 0;
     case MapOp::Sigmoid: return sigmoid(x);
     case MapOp::HardSigmoid: return clip(alpha * x + beta, kZero, kOne);
-    case MapOp::HardSwish: return gated(x, clip((x + 3) * (kOne / 6), kZero, kOne));
-    case MapOp::Swish: return gated(x, sigmoid(alpha * x));
+    case MapOp::HardSwish: return x * clip((x + 3) * (kOne / 6), kZero, kOne);
+    case MapOp::Swish: return x * sigmoid(alpha * x);
     case MapOp::Softplus: return softplus(x);
     case MapOp::Softsign: return std::isinf(x) ? std::copysign(kOne, x) : x / (1 + std::abs(x));
-    case MapOp::Mish: return gated(x, std::tanh(softplus(x)));
-    case MapOp::Gelu: return gated(x, std::erfc(x * (-std::numbers::sqrt2_v<T> / 2)) / 2);
+    case MapOp::Mish: return x * std::tanh(softplus(x));
+    case MapOp::Gelu: return x * (std::erfc(x * (-std::numbers::sqrt2_v<T> / 2)) / 2);
     case MapOp::GeluTanh: return gelu_tanh(x);
     case MapOp::Add: return x + y;
     case MapOp::Sub: return x - y;

@@ -117,7 +117,7 @@ class Lowering {
     const Value result =
         emit({op, static_cast<std::uint8_t>(info.operand_count), operands, 0, type,
               info.returns_bool ? DType::Bool : type, instruction.alpha, instruction.beta});
-    return is_floating(instruction.type) ? result : convert(result, instruction.type);
+    return convert(result, instruction.type);
   }
 
   std::size_t assign_slots() {

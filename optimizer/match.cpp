@@ -30,7 +30,10 @@ std::optional<double> scalar_value(const Value* value) {
 }
 
 bool is_close(double number, double expected, DType dtype) {
-  const double tolerance = dtype_bits(dtype) < 32 ? 4e-3 : 1e-5;
+  // Two constants may have been rounded. Those of float32 are often typed in with six digits.
+  double tolerance = 1e-6;
+  if (dtype == DType::Float64) tolerance = 1e-15;
+  if (dtype_bits(dtype) < 32) tolerance = dtype == DType::Float16 ? 0x1p-10 : 0x1p-7;
   return std::abs(number - expected) <= tolerance * std::abs(expected);
 }
 

@@ -46,10 +46,11 @@ class Driver {
   }
 
   void run(Graph& graph) {
+    model_.main_graph = &graph;
     run_phase(graph, Phase::Portable);
     if (!options_.portable_only) {
-      for (const Phase phase :
-           {Phase::Specializing, Phase::ElementwiseFusion, Phase::EpilogueFusion}) {
+      for (const Phase phase : {Phase::Specializing, Phase::Precision, Phase::ElementwiseFusion,
+                                Phase::EpilogueFusion}) {
         run_phase(graph, phase);
       }
     }
@@ -108,7 +109,7 @@ class Driver {
   /// Visits every node in dataflow order, and each new one at once. False if nothing changed.
   bool sweep(Graph& graph, Phase phase) {
     const std::size_t count_before = rewrite_count_;
-    Rewriter rewriter(graph, options_, folded_bytes_);
+    Rewriter rewriter(graph, options_, model_);
     std::vector<Node*> worklist = graph.sorted_nodes();
     std::ranges::reverse(worklist);
     // Dead ends come first, so that they do not count as readers.
@@ -229,7 +230,7 @@ class Driver {
   std::map<Phase, std::unordered_map<std::string, std::vector<const Rule*>>> rules_by_op_;
   std::map<std::pair<NodeId, std::string_view>, std::string_view> refusals_;
   std::size_t rewrite_count_ = 0;
-  std::size_t folded_bytes_ = 0;
+  ModelState model_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/dtype.h"
 #include "graph/graph.h"
 #include "minirt/inspect.h"
 #include "optimizer/rule.h"
@@ -18,6 +19,8 @@ struct Backend {
   std::function<bool(const Node&)> can_run;
   /// The outputs of a node whose inputs are all constants. Empty if it cannot tell.
   std::function<std::vector<Tensor>(const Node&)> evaluate;
+  /// The type in which it multiplies and sums the values of a type.
+  std::function<DType(DType)> product_type = compute_type;
 };
 
 struct OptimizerOptions {

@@ -1,18 +1,27 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 
 #include "graph/builder.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/rounding.h"
 
 namespace minirt {
+
+/// What rules share over all sweeps, and over all of a model's graphs.
+struct ModelState {
+  const Graph* main_graph = nullptr;
+  std::size_t folded_bytes = 0;
+  std::optional<ValueSet> unseen_roundings;
+};
 
 /// What a rule has to work with, during one sweep over one graph.
 class Rewriter : public Builder {
  public:
-  Rewriter(Graph& graph, const OptimizerOptions& options, std::size_t& folded_bytes)
-      : Builder(graph), options_(&options), folded_bytes_(&folded_bytes) {}
+  Rewriter(Graph& graph, const OptimizerOptions& options, ModelState& model)
+      : Builder(graph), options_(&options), model_(&model) {}
 
   /// Makes the nodes that are added from here on take this one's name.
   void start_at(const Node& node) { node_name_ = node.name; }
@@ -24,7 +33,13 @@ class Rewriter : public Builder {
   /// Whether anybody will read an Outcome's detail.
   bool is_logging() const { return options_->log != nullptr; }
   /// How much the model's constants have grown by folding.
-  std::size_t& folded_bytes() { return *folded_bytes_; }
+  std::size_t& folded_bytes() { return model_->folded_bytes; }
+  /// As find_unseen_roundings, of the model as it was at the first call.
+  const ValueSet& unseen_roundings() {
+    std::optional<ValueSet>& found = model_->unseen_roundings;
+    if (!found) found = find_unseen_roundings(*model_->main_graph);
+    return *found;
+  }
 
   /// The first node of this sweep, still in the graph, that came with the same key. It may be
   /// `node` itself, and never depends on it.
@@ -36,7 +51,7 @@ class Rewriter : public Builder {
 
  private:
   const OptimizerOptions* options_;
-  std::size_t* folded_bytes_;
+  ModelState* model_;
   std::unordered_map<std::string, const Node*> first_nodes_;
 };
 

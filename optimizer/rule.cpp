@@ -13,11 +13,12 @@ const std::vector<Rule>& all_rules() {
     add_reduce_rules(rules);
     add_matrix_rules(rules);
     add_quantization_rules(rules);
-    add_precision_rules(rules);
     add_recognition_rules(rules);
     add_attention_rules(rules);
     add_selection_rules(rules);
     add_lowering_rules(rules);
+    add_precision_rules(rules);
+    add_winograd_rules(rules);
     add_fusion_rules(rules);
     return rules;
   }();

@@ -41,6 +41,8 @@ enum class Phase {
   Lowering,
   /// Patterns for which there is a kernel of minirt's own.
   Specializing,
+  /// Where 16-bit floats are rounded. It follows the patterns, which its Casts would hide.
+  Precision,
   ElementwiseFusion,
   EpilogueFusion,
 };
@@ -76,5 +78,6 @@ void add_reduce_rules(std::vector<Rule>& rules);
 void add_reshape_rules(std::vector<Rule>& rules);
 void add_selection_rules(std::vector<Rule>& rules);
 void add_transpose_rules(std::vector<Rule>& rules);
+void add_winograd_rules(std::vector<Rule>& rules);
 
 }  // namespace minirt

@@ -207,11 +207,13 @@ std::optional<MapProgram> elementwise_program(const Node& node, std::vector<DTyp
     program.instructions.push_back(instruction);
     return program;
   }
-  // Sum, Min and Max take any number of inputs.
+  // Sum, Min and Max take any number of inputs, and round only their result.
   std::size_t total = 0;
   for (std::size_t next = 1; next < count; ++next) {
     program.instructions.push_back(
-        {op, type, {static_cast<std::uint8_t>(total), static_cast<std::uint8_t>(next)}});
+        {op,
+         next + 1 < count ? compute_type(type) : type,
+         {static_cast<std::uint8_t>(total), static_cast<std::uint8_t>(next)}});
     total = count + next - 1;
   }
   if (count == 1) program.instructions.push_back({MapOp::Cast, type});

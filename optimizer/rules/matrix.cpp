@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <vector>
 
 #include "core/dtype.h"
 #include "graph/ops/layout.h"
 #include "graph/ops/slicing.h"
+#include "optimizer/magnitudes.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 
@@ -78,22 +81,27 @@ Outcome fold_add_into_gemm(Rewriter& rewriter, const Node& node) {
 }
 
 /// `value` times a constant scalar, made by scaling the weights that it is computed with. Null if
-/// it is not a product with weights, perhaps with a bias added and then rearranged.
+/// it is not a product with weights, perhaps with a bias added and then rearranged, or if they
+/// cannot take the factor.
 Value* scale_weights(Builder& builder, Value* value, Value* factor, int depth = 0) {
   constexpr int kMostDepth = 6;
   const Node* node = value->producer;
   if (node == nullptr || value->uses.size() > 1 || depth == kMostDepth) return nullptr;
   std::vector<Value*> inputs = node->inputs;
-  const auto scale = [&](Value*& input) { input = builder.add("Mul", {input, factor}); };
+  const auto scale = [&](Value*& input) {
+    if (input == nullptr) return true;
+    if (!can_scale(input, factor)) return false;
+    input = builder.add("Mul", {input, factor});
+    return true;
+  };
   if (node->op == "MatMul" || node->op == "Gemm" || node->op == "Conv") {
     if (!are_constant(*node, 1) || !is_read_only_by(inputs[1], *node)) return nullptr;
-    std::for_each(inputs.begin() + 1, inputs.end(), scale);
+    if (!std::all_of(inputs.begin() + 1, inputs.end(), scale)) return nullptr;
     return builder.add(node->op, std::move(inputs), node->attributes);
   }
   if (node->op == "Add") {
     if (inputs[0]->is_constant()) std::swap(inputs[0], inputs[1]);
-    if (!inputs[1]->is_constant()) return nullptr;
-    scale(inputs[1]);
+    if (!inputs[1]->is_constant() || !scale(inputs[1])) return nullptr;
   } else if (node->op != "Transpose" && !is_reshaping(*node)) {
     return nullptr;
   }
@@ -107,65 +115,103 @@ Outcome fold_scale_into_weights(Rewriter& rewriter, const Node& node) {
   for (const auto& [value, operand] : either_order(node)) {
     const std::optional<double> number = scalar_value(operand);
     if (!number || !have_same_shape(value, node.output())) continue;
-    // Narrower floats would lose their small weights, and an extreme factor could overflow them.
+    // The weights' own sums must not overflow or underflow either.
     const DType dtype = operand->type.dtype;
     const bool is_moderate = std::abs(*number) > 1e-6 && std::abs(*number) < 1e6;
     if (!is_moderate || (dtype != DType::Float32 && dtype != DType::Float64)) continue;
     if (Value* result = scale_weights(rewriter, value, rewriter.scalar(*number, dtype)))
       return replace_with(result);
-    return decline("what it scales is not a product with weights of its own");
+    return decline("what it scales is not a product with weights of its own that can take it");
   }
   return {};
 }
 
+using Numbers = std::vector<double>;
+
+Numbers numbers_in(const Value* constant) {
+  const Tensor wide = constant->constant().cast(DType::Float64);
+  return {wide.data<double>().begin(), wide.data<double>().end()};
+}
+
 /// A constant vector, shaped to broadcast along the first of `rank` axes.
-Value* along_first_axis(Builder& builder, Value* vector, std::size_t rank) {
+Value* along_first_axis(Builder& builder, const Numbers& numbers, DType dtype, std::size_t rank) {
   Extents shape(rank, 1);
-  shape[0] = -1;
-  return builder.reshape(vector, shape);
+  shape[0] = std::ssize(numbers);
+  return builder.constant(Tensor::copy_of(numbers, shape).cast(dtype));
 }
 
-/// What a BatchNormalization multiplies each channel by, and then adds, after `bias` was added.
-std::pair<Value*, Value*> scale_and_shift(Builder& builder, const Node& node, Value* bias) {
-  const DType dtype = node.output()->type.dtype;
-  const auto wide = [&](Value* value) { return builder.cast(value, compute_type(dtype)); };
-  Value* epsilon = builder.scalar(node.attributes.real("epsilon"), compute_type(dtype));
-  Value* deviation = builder.add("Sqrt", {builder.add("Add", {wide(node.input(4)), epsilon})});
-  Value* scale = builder.add("Div", {wide(node.input(1)), deviation});
-  Value* mean = wide(node.input(3));
-  if (bias != nullptr) mean = builder.add("Sub", {mean, wide(bias)});
-  Value* shift = builder.add("Sub", {wide(node.input(2)), builder.add("Mul", {mean, scale})});
-  return {builder.cast(scale, dtype), builder.cast(shift, dtype)};
-}
+/// A BatchNormalization, as (x - mean) * factor + bias for each channel.
+struct ChannelNorm {
+  Numbers mean;
+  Numbers factor;
+  Numbers bias;
+  Numbers deviation;
+};
 
-bool is_fixed_batch_norm(const Node& node) {
-  return !node.attributes.flag("training_mode") && node.outputs.size() == 1 &&
-         are_constant(node, 1);
+std::optional<ChannelNorm> fixed_batch_norm(const Node& node) {
+  if (node.attributes.flag("training_mode") || node.outputs.size() != 1 || !are_constant(node, 1) ||
+      !node.output()->type.shape) {
+    return {};
+  }
+  ChannelNorm norm = {numbers_in(node.input(3)), numbers_in(node.input(1)),
+                      numbers_in(node.input(2)), numbers_in(node.input(4))};
+  const std::size_t channels = norm.mean.size();
+  if (norm.factor.size() != channels || norm.bias.size() != channels ||
+      norm.deviation.size() != channels) {
+    return {};
+  }
+  for (std::size_t channel = 0; channel < channels; ++channel) {
+    norm.deviation[channel] = std::sqrt(norm.deviation[channel] + node.attributes.real("epsilon"));
+    norm.factor[channel] /= norm.deviation[channel];
+  }
+  return norm;
 }
 
 Outcome fold_batch_norm(Rewriter& rewriter, const Node& node) {
+  // The scaled sum and the scaled mean cancel, which costs as many bits as this has. Trained
+  // ResNets reach 11.
+  constexpr double kMostDeviations = 64;
   const Node* conv = produced_by(node.input(0), "Conv");
   if (conv == nullptr || !conv->output()->type.shape) return decline("it does not follow a Conv");
   if (!is_read_only_by(node.input(0), node))
     return decline("the Conv's result is read elsewhere too");
-  if (!is_fixed_batch_norm(node) || !are_constant(*conv, 1))
-    return decline("the weights are not constants");
-  if (!is_read_only_by(conv->input(1), *conv))
-    return decline("another node shares the Conv's filters");
-  const auto [scale, shift] = scale_and_shift(rewriter, node, conv->input(2));
+  const std::optional<ChannelNorm> norm = fixed_batch_norm(node);
+  if (!norm || !are_constant(*conv, 1)) return decline("the weights are not constants");
   Value* filters = conv->input(1);
-  Value* factors = along_first_axis(rewriter, scale, filters->constant().shape().size());
+  if (!is_read_only_by(filters, *conv)) return decline("another node shares the Conv's filters");
+  const DType dtype = filters->type.dtype;
+  if (compute_type(dtype) != dtype) return decline("the filters would be rounded to 16 bits");
+
+  Numbers shift =
+      conv->input(2) != nullptr ? numbers_in(conv->input(2)) : Numbers(norm->mean.size());
+  if (shift.size() != norm->mean.size()) return decline("it does not fit its inputs");
+  for (std::size_t channel = 0; channel < shift.size(); ++channel) {
+    const double offset = shift[channel] - norm->mean[channel];
+    if (!(std::abs(offset) <= kMostDeviations * norm->deviation[channel]))
+      return decline("a mean is so far from 0 that it must be taken off before the scaling");
+    shift[channel] = offset * norm->factor[channel] + norm->bias[channel];
+  }
+  Value* factors =
+      along_first_axis(rewriter, norm->factor, dtype, filters->constant().shape().size());
+  Value* bias = along_first_axis(rewriter, shift, dtype, 1);
+  if (!can_scale(filters, factors) || !is_finite(bias))
+    return decline("the filters or the bias would overflow or underflow");
   return replace_with(rewriter.add(
-      "Conv", {conv->input(0), rewriter.add("Mul", {filters, factors}), shift}, conv->attributes));
+      "Conv", {conv->input(0), rewriter.add("Mul", {filters, factors}), bias}, conv->attributes));
 }
 
 Outcome batch_norm_to_scale(Rewriter& rewriter, const Node& node) {
   if (rewriter.is_portable()) return {};
-  if (!is_fixed_batch_norm(node)) return decline("its statistics are not constants");
+  const std::optional<ChannelNorm> norm = fixed_batch_norm(node);
+  const DType dtype = node.output()->type.dtype;
+  if (!norm || dtype == DType::Undefined) return decline("its statistics are not constants");
   const std::size_t rank = std::max<std::int64_t>(ShapeContext(node).rank(0), 2) - 1;
-  const auto [scale, shift] = scale_and_shift(rewriter, node, nullptr);
-  Value* scaled = rewriter.add("Mul", {node.input(0), along_first_axis(rewriter, scale, rank)});
-  return replace_with(rewriter.add("Add", {scaled, along_first_axis(rewriter, shift, rank)}));
+  Value* x = rewriter.cast(node.input(0), compute_type(dtype));
+  for (const auto& [op, numbers] : {std::pair("Sub", &norm->mean), std::pair("Mul", &norm->factor),
+                                    std::pair("Add", &norm->bias)}) {
+    x = rewriter.add(op, {x, along_first_axis(rewriter, *numbers, compute_type(dtype), rank)});
+  }
+  return replace_with(rewriter.cast(x, dtype));
 }
 
 Outcome fold_pad_into_conv(Rewriter& rewriter, const Node& node) {
@@ -225,7 +271,7 @@ void add_matrix_rules(std::vector<Rule>& rules) {
                    {"BatchNormalization"},
                    fold_batch_norm});
   rules.push_back({"batch-norm-to-scale",
-                   "Makes a Mul and an Add, which can fuse, of any other BatchNormalization",
+                   "Makes a Sub, a Mul and an Add, which can fuse, of any other BatchNormalization",
                    Phase::Portable,
                    {"BatchNormalization"},
                    batch_norm_to_scale});

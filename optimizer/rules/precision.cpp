@@ -1,41 +1,31 @@
-// Products and normalizations of float16 are computed in float32. Rounding each result, only for
-// the next operator to widen it again, would cost both accuracy and the epilogue.
+// Where 16-bit floats are computed in float32, rounding each result, only for the next operator to
+// widen it again, costs accuracy and time. So it is left out wherever the model cannot tell.
 
 #include <algorithm>
 
-#include "graph/ops/elementwise.h"
+#include "graph/ops/products/attention.h"
+#include "graph/ops/products/convolution.h"
 #include "graph/ops/products/matrix.h"
+#include "graph/ops/reduction.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
+#include "optimizer/rounding.h"
 #include "optimizer/rule.h"
 
 namespace minirt {
 namespace {
 
-/// Marks a Cast that only stores a result, unlike one that the model asks for.
+/// Marks a Cast that its readers may skip.
 constexpr std::string_view kOptional = "optional";
 
-bool is_half(const Value* value) {
-  return value != nullptr &&
-         (value->type.dtype == DType::Float16 || value->type.dtype == DType::BFloat16);
-}
-
 Value* before_rounding(const Value* value) {
-  const Node* cast = value != nullptr ? produced_by(value, "Cast") : nullptr;
+  const Node* cast = produced_by(value, "Cast");
   return cast != nullptr && cast->attributes.flag(kOptional) ? cast->input(0) : nullptr;
 }
 
-/// Up to `sums` Adds that lead to the value are widened too.
-Value* widened(Rewriter& rewriter, Value* value, int sums = 4) {
+Value* widened(Rewriter& rewriter, Value* value) {
   if (!is_half(value)) return value;
   if (Value* exact = before_rounding(value)) return exact;
-  if (const Node* sum = produced_by(value, "Add"); sum && sums > 0 && value->uses.size() == 1) {
-    Value* wide = rewriter.add("Add", {widened(rewriter, sum->input(0), sums - 1),
-                                       widened(rewriter, sum->input(1), sums - 1)});
-    if (value->type.shape) wide->type.shape = value->type.shape;
-    return wide;
-  }
-  // Larger constants are left to precompute-weights.
   constexpr std::int64_t kSmall = 1 << 14;
   if (value->is_constant() && value->constant().size() <= kSmall) {
     return rewriter.constant(value->constant().cast(DType::Float32));
@@ -44,23 +34,49 @@ Value* widened(Rewriter& rewriter, Value* value, int sums = 4) {
   return rewriter.first_with_key(format("widened {}", value->index), *wide->producer).output();
 }
 
+/// Whether the node gains from float32, although none of its inputs has that to give.
+bool starts_wide(Rewriter& rewriter, const Node& node) {
+  const DType dtype = node.output()->type.dtype;
+  if (!is_half(node.output()) || rewriter.backend().product_type(dtype) != DType::Float32)
+    return false;
+  const FloatRole role = float_role(node);
+  // A reduction reads 16 bits as they are, where a Cast would take a pass of its own.
+  if (role == FloatRole::Sums) return !is_reduction(node);
+  const Value* result = node.output();
+  return role == FloatRole::Maps && rewriter.unseen_roundings().contains(result) &&
+         std::ranges::none_of(result->uses, [](const Use& use) {
+           return float_role(*use.node) == FloatRole::Opaque;
+         });
+}
+
 Outcome keep_float32(Rewriter& rewriter, const Node& node) {
-  const bool starts = node.op == "MatMul" || node.op == kFusedMatMulOp || node.op == "Conv" ||
-                      node.op.ends_with("Normalization");
-  if (starts ? !is_half(node.output()) : std::ranges::none_of(node.inputs, before_rounding)) {
+  if (std::ranges::none_of(node.inputs, is_half) || float_role(node) == FloatRole::Opaque)
     return {};
+  if (std::ranges::none_of(node.inputs, before_rounding) && !starts_wide(rewriter, node)) return {};
+  const ValueSet& unseen = rewriter.unseen_roundings();
+  if (node.op == "Cast" && node.output()->type.dtype == DType::Float32)
+    return replace_with(before_rounding(node.input(0)));
+
+  std::string op = node.op;
+  if (op == "MatMul") op = kFusedMatMulOp;
+  if (op == "Conv") op = kFusedConvOp;
+  std::vector<Value*> inputs = node.inputs;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    // minirt's own products take weights, keys and values of any width, which so stay 16-bit.
+    const bool may_stay =
+        op == kFusedConvOp ? index == 1 : index > 0 && (op == kFusedMatMulOp || op == kAttentionOp);
+    if (!may_stay || before_rounding(inputs[index]) != nullptr)
+      inputs[index] = widened(rewriter, inputs[index]);
   }
-  std::vector<Value*> inputs;
-  for (Value* input : node.inputs) inputs.push_back(widened(rewriter, input));
   std::vector<Value*> results =
-      rewriter.add_with_outputs(node.op, inputs, node.attributes, node.outputs.size());
+      rewriter.add_with_outputs(std::move(op), inputs, node.attributes, node.outputs.size());
   for (std::size_t index = 0; index < results.size(); ++index) {
-    const ValueType& type = node.outputs[index]->type;
-    if (type.shape) results[index]->type.shape = type.shape;
-    if (results[index]->type.dtype == type.dtype) continue;
-    results[index] =
-        rewriter.add("Cast", {results[index]},
-                     {{"to", static_cast<std::int64_t>(type.dtype)}, {std::string(kOptional), 1}});
+    const Value* old = node.outputs[index];
+    if (old->type.shape) results[index]->type.shape = old->type.shape;
+    if (!is_half(old) || is_half(results[index])) continue;
+    Attributes attributes = {{"to", static_cast<std::int64_t>(old->type.dtype)}};
+    if (unseen.contains(old)) attributes.set(std::string(kOptional), std::int64_t{1});
+    results[index] = rewriter.add("Cast", {results[index]}, std::move(attributes));
   }
   return replace_with(std::move(results));
 }
@@ -68,15 +84,11 @@ Outcome keep_float32(Rewriter& rewriter, const Node& node) {
 }  // namespace
 
 void add_precision_rules(std::vector<Rule>& rules) {
-  std::vector<std::string_view> ops = elementwise_operators();
-  std::erase(ops, kMapOp);  // A program has its types written in.
-  ops.insert(ops.end(),
-             {"MatMul", kFusedMatMulOp, "Conv", "LayerNormalization", "RMSNormalization", "Softmax",
-              "MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", "Reshape", "Flatten",
-              "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Shape"});
   rules.push_back({"keep-float32",
-                   "Leaves the result of a float16 product unrounded for the operators after it",
-                   Phase::Specializing, std::move(ops), keep_float32});
+                   "Leaves a float16 or bfloat16 result unrounded, where the model cannot tell",
+                   Phase::Precision,
+                   {},
+                   keep_float32});
 }
 
 }  // namespace minirt

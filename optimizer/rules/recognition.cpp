@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "graph/ops/reduction.h"
+#include "optimizer/magnitudes.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 
@@ -42,12 +43,7 @@ struct Product {
       multiply(node->input(0), exponent, depth + 1);
       return multiply(node->input(1), node->op == "Mul" ? exponent : -exponent, depth + 1);
     }
-    const auto same = std::ranges::find(factors, value, &Factor::base);
-    if (same != factors.end()) {
-      same->exponent += exponent;
-    } else {
-      factors.push_back({value, exponent});
-    }
+    factors.push_back({value, exponent});
   }
 
   static std::optional<double> power_of(const Node& node) {
@@ -243,6 +239,10 @@ Outcome fold_affine_into_norm(Rewriter& rewriter, const Node& node) {
     if (broadcast_shapes(*scale->type.shape, *operand->type.shape) != scale->type.shape) {
       return decline("the constant does not fit the norm's weights");
     }
+    const bool fits = node.op == "Mul" ? can_scale(scale, operand) &&
+                                             (bias == nullptr || can_scale(bias, operand))
+                                       : bias == nullptr || can_shift(bias, operand);
+    if (!fits) return decline("the norm's weights would lose range or accuracy");
     if (node.op == "Mul") {
       scale = rewriter.add("Mul", {scale, operand});
     } else if (bias == nullptr) {

@@ -1,4 +1,5 @@
 #include "core/axes.h"
+#include "core/dtype.h"
 #include "graph/ops/reduction.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
@@ -23,6 +24,9 @@ Outcome merge_reductions(Rewriter& rewriter, const Node& node) {
   if (!continues(*first, node)) return decline("the two together are not one reduction");
   if (!is_read_only_by(node.input(0), node))
     return decline("the first result is read elsewhere too");
+  const DType dtype = first->output()->type.dtype;
+  if (compute_type(dtype) != dtype && node.op != "ReduceMin" && node.op != "ReduceMax")
+    return decline("the first result is rounded to 16 bits, and may overflow");
 
   std::vector<bool> reduced = reduced_axes(ShapeContext(*first));
   const std::vector<bool> second = reduced_axes(ShapeContext(node));

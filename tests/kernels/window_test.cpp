@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -112,7 +113,7 @@ std::vector<double> reference(const ConvProblem& problem, const std::vector<Tens
 }
 
 /// Returns the name of the variant that ran.
-std::string_view check_conv(std::mt19937& random, ConvProblem problem) {
+std::string_view check_conv(std::mt19937& random, ConvProblem problem, int nan_count = 0) {
   SCOPED_TRACE(format("{} to {} in {} groups; {}", problem.input_channels, problem.output_channels,
                       problem.groups, describe(problem.window)));
   ConvWeights weights = {
@@ -122,6 +123,9 @@ std::string_view check_conv(std::mt19937& random, ConvProblem problem) {
   const Tensor filters = random_tensor(problem.type, weights.shape, random);
   std::vector<Tensor> inputs = {
       random_tensor(problem.type, {pixels, problem.input_channels}, random), filters, Tensor()};
+  for (; nan_count > 0; --nan_count) {
+    inputs[0].mutable_data<float>()[pick(random, 0, inputs[0].size() - 1)] = NAN;
+  }
   if (pick(random, 0, 1) == 0) {
     inputs[2] = random_tensor(problem.type, {problem.output_channels}, random);
   }
@@ -210,16 +214,22 @@ TEST(Conv, Winograd) {
   const auto axis = [&](std::int64_t input) {
     return make_axis(input, 3, 1, 1, pick(random, 1, 2), pick(random, 1, 2));
   };
+  std::size_t count = 0;
   const auto check = [&](auto batch, auto inputs, auto outputs, const Axes& axes) {
-    EXPECT_EQ(check_conv(random, {DType::Float32, batch, inputs, outputs, 1, axes}),
-              "conv-winograd");
+    ConvProblem problem = {DType::Float32, batch, inputs, outputs, 1, axes};
+    EXPECT_EQ(cpu::prepare(problem).name, "conv-gemm");
+    problem.may_use_winograd = true;
+    // Each NaN sends its tiles the direct way: none, a few, or nearly all.
+    const std::array nan_counts = {0, 0, 3, 40};
+    EXPECT_EQ(check_conv(random, problem, nan_counts[count++ % 4]), "conv-winograd");
   };
   for (int round = 0; round < 12; ++round) {
     check(pick(random, 1, 2), 16 * pick(random, 1, 3), pick(random, 30, 80),
           {axis(pick(random, 14, 20)), axis(pick(random, 18, 24))});
   }
   check(1, 272, 40, {axis(12), axis(14)});
-  check(3, 80, 12, {axis(26), axis(30)});  // Several blocks.
+  for (int round = 0; round < 2; ++round)
+    check(3, 80, 12, {axis(26), axis(30)});  // Several blocks.
 }
 
 struct Pooled {

@@ -367,6 +367,20 @@ TEST(Optimizer, ARuleCanBeSwitchedOffAndSaysWhyItDeclines) {
                [&] { optimize(*model.graph, options); });
 }
 
+TEST(Optimizer, ProductsAreWidenedOnlyForABackendThatComputesInFloat32) {
+  for (const DType type : {DType::Float32, DType::Float16}) {
+    const ModelGraph model = import_text(
+        "(float16[n, 1] x) => (float16 y) <float16[1, 1] w = {15360}> { y = MatMul(x, w) }");
+    OptimizerOptions options = optimizer_options({});
+    options.backend.product_type = [type](DType) { return type; };
+    optimize(*model.graph, options);
+    const bool is_wide = type == DType::Float32;
+    ASSERT_EQ(operators_of(*model.graph), is_wide ? "Cast minirt::MatMul Cast" : "MatMul");
+    EXPECT_EQ(model.graph->sorted_nodes().at(is_wide ? 1 : 0)->input(1)->type.dtype,
+              DType::Float16);
+  }
+}
+
 TEST(Optimizer, NoRuleTrustsANodeThatTurnsOutNotToFit) {
   const ModelGraph model =
       import_text("(float[] x) => (float y) { y = Transpose <perm = [2, 0, 1]> (x) }");

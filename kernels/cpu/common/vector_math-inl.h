@@ -182,11 +182,7 @@ HWY_INLINE V erf(D d, V x) {
   return hn::CopySign(expm1(d, hn::Mul(a, slope)), x);
 }
 
-/// x * gate, where a gate of 0 also stops an infinity.
-template <class D, class V>
-HWY_INLINE V gated(D d, V x, V gate) {
-  return hn::IfThenZeroElse(hn::Eq(gate, hn::Zero(d)), hn::Mul(x, gate));
-}
+// The activations that multiply x by a gate give NaN at -inf, as their definitions do.
 
 /// In the negative tail the error is small beside 1 (under 1e-7), but not beside the result.
 template <class D, class V>
@@ -197,7 +193,8 @@ HWY_INLINE V gelu(D d, V x) {
   const V log_tail =
       polynomial(d, a, -0.693147004F, -0.797894299F, -0.318222672F, -0.0366207696F, 0.00522927288F,
                  -0.000342194107F, -3.14225836e-05F, 7.93149047e-06F, -4.52970568e-07F);
-  return hn::NegMulAdd(a, exp_flushed(d, log_tail), hn::Max(x, hn::Zero(d)));
+  const V half = hn::Mul(x, hn::Set(d, 0.5F));
+  return hn::NegMulAdd(a, exp_flushed(d, log_tail), hn::Add(half, hn::Abs(half)));
 }
 
 /// Uses (1 + tanh(u)) / 2 = sigmoid(2u).
@@ -205,7 +202,7 @@ template <class D, class V>
 HWY_INLINE V gelu_tanh(D d, V x) {
   constexpr auto kSlope = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
   const V factor = polynomial(d, coarse_square(d, x), kSlope, kSlope * 0.044715F);
-  return gated(d, x, sigmoid(d, hn::Mul(x, factor)));
+  return hn::Mul(x, sigmoid(d, hn::Mul(x, factor)));
 }
 
 template <class D, class V>
@@ -219,7 +216,7 @@ HWY_INLINE V mish(D d, V x) {
   const V two = hn::Set(d, 2.0F);
   const V e = exp_flushed(d, at_most(x, hn::Set(d, 20.0F)));
   const V n = hn::Mul(e, hn::Add(e, two));
-  return gated(d, x, hn::Div(n, hn::Add(n, two)));
+  return hn::Mul(x, hn::Div(n, hn::Add(n, two)));
 }
 
 }  // namespace minirt::cpu::HWY_NAMESPACE::math

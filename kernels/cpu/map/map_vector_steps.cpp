@@ -172,9 +172,9 @@ struct Formula {
     if constexpr (op == HardSigmoid) return clip_to_unit(d, hn::MulAdd(x, y, z));
     if constexpr (op == HardSwish) {
       const V gate = hn::Mul(hn::Add(x, hn::Set(d, 3)), hn::Set(d, 1.0F / 6));
-      return math::gated(d, x, clip_to_unit(d, gate));
+      return hn::Mul(x, clip_to_unit(d, gate));
     }
-    if constexpr (op == Swish) return math::gated(d, x, math::sigmoid(d, hn::Mul(x, y)));
+    if constexpr (op == Swish) return hn::Mul(x, math::sigmoid(d, hn::Mul(x, y)));
     if constexpr (op == Softplus) return math::softplus(d, x);
     if constexpr (op == Mish) return math::mish(d, x);
     if constexpr (op == Gelu) return math::gelu(d, x);

@@ -4,13 +4,23 @@
 //
 // Transformed filters are four times as large, so they are never kept: making them again in the
 // first-level cache costs less than reading them from memory would.
+//
+// The transforms spread each input's rounding error, and any NaN, over the whole tile. So a tile is
+// done this way only if that error is small beside each of its windows, and otherwise directly.
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <limits>
+#include <memory>
+#include <mutex>
 #include <numbers>
 #include <numeric>
+#include <span>
+#include <vector>
 
+#include "core/bit_span.h"
 #include "core/limits.h"
 #include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/product/conv.h"
@@ -43,6 +53,10 @@ constexpr std::int64_t kMostSlice = 64;
 /// The tiles that share one transform of the filters.
 constexpr std::int64_t kLeastBlockTiles = 24;
 constexpr std::int64_t kMostBlockTiles = 54;
+/// With fewer rows a product adds in another order, which would tie the bits to the threads.
+constexpr std::int64_t kLeastRows = 3;
+/// The tiles that share one reading of the filters, when they are done directly.
+constexpr std::int64_t kDirectTiles = 3;
 
 // The polynomials are evaluated at 0, a, -a, b, -b and infinity. With these a and b, the rounding
 // errors are several times smaller than with the customary 1 and 2.
@@ -133,6 +147,83 @@ HWY_INLINE void transform_filter_row(const float* filters, std::int64_t tap_stri
   }
 }
 
+/// The channels of each input pixel under a tile, row by row.
+using Patch = std::array<const float*, kPositions>;
+
+/// Each of a tile's windows holds one of four quarters of the patch's inner 4 x 4 pixels, whole.
+constexpr int kQuarters = 4;
+constexpr std::array<int, kQuarters> kQuarterStarts = {7, 9, 19, 21};
+constexpr std::array<int, 4> kQuarterPixels = {0, 1, kPatch, kPatch + 1};
+constexpr std::array<int, 20> kRimPixels = {0,  1,  2,  3,  4,  5,  6,  11, 12, 17,
+                                            18, 23, 24, 29, 30, 31, 32, 33, 34, 35};
+
+/// Magnitudes of a patch's values, each times the weight of its channel.
+struct PatchSizes {
+  /// NaN if any is.
+  float greatest;
+  std::array<float, kQuarters> quarter_sums;
+};
+
+PatchSizes measure(const Patch& patch, std::span<const float> weights) {
+  // Compared as integers, magnitudes keep their order, and NaN is the greatest.
+  const hn::RebindToUnsigned<tile::Floats> bits;
+  auto greatest = hn::Zero(bits);
+  tile::Sums<kQuarters, 1> sums;
+  sums.clear();
+  for (std::size_t channel = 0; channel < weights.size(); channel += kLanes) {
+    const Vector weight = WholeVector::load(weights.data() + channel);
+    auto top = hn::Zero(bits);
+    HWY_UNROLL(20)
+    for (const int pixel : kRimPixels) {
+      top = hn::Max(top, hn::BitCast(bits, hn::Abs(WholeVector::load(patch[pixel] + channel))));
+    }
+    HWY_UNROLL(4)
+    for (int quarter = 0; quarter < kQuarters; ++quarter) {
+      HWY_UNROLL(4)
+      for (const int pixel : kQuarterPixels) {
+        const Vector size =
+            hn::Abs(WholeVector::load(patch[kQuarterStarts[quarter] + pixel] + channel));
+        top = hn::Max(top, hn::BitCast(bits, size));
+        sums[quarter] = hn::MulAdd(size, weight, sums[quarter]);
+      }
+    }
+    greatest = hn::Max(greatest, hn::BitCast(bits, hn::Mul(hn::BitCast(kFloats, top), weight)));
+  }
+  return {std::bit_cast<float>(hn::ReduceMax(bits, greatest)),
+          {hn::ReduceSum(kFloats, sums[0]), hn::ReduceSum(kFloats, sums[1]),
+           hn::ReduceSum(kFloats, sums[2]), hn::ReduceSum(kFloats, sums[3])}};
+}
+
+bool may_sum_exactly(const Patch& patch, int quarter, std::size_t channels) {
+  BitSpan span;
+  for (const int pixel : kQuarterPixels) {
+    for (const float value : std::span(patch[kQuarterStarts[quarter] + pixel], channels)) {
+      span.add(value);
+      if (!span.is_short()) return false;
+    }
+  }
+  return true;
+}
+
+/// Whether the transforms leave the tile's first `rows` x `columns` outputs right to within the
+/// rounding of their own windows.
+bool suits_transforms(const Patch& patch, std::span<const float> weights, std::int64_t rows,
+                      std::int64_t columns) {
+  constexpr float kFarFromOverflow = 0x1p40F;
+  constexpr float kLeastRatio = 4;  // In trained ResNets it is 8 or more.
+  const PatchSizes sizes = measure(patch, weights);
+  if (sizes.greatest == 0) return true;
+  if (!(sizes.greatest < kFarFromOverflow)) return false;
+  for (int quarter = 0; quarter < kQuarters; ++quarter) {
+    if ((quarter / 2 == 1 && rows <= 2) || (quarter % 2 == 1 && columns <= 2)) continue;
+    if (sizes.quarter_sums[quarter] < kLeastRatio * sizes.greatest ||
+        may_sum_exactly(patch, quarter, weights.size())) {
+      return false;
+    }
+  }
+  return true;
+}
+
 class Winograd {
  public:
   Winograd(const ConvProblem& problem, const TileKernels& kernels)
@@ -144,7 +235,10 @@ class Winograd {
         tiles_down_(divide_up(rows_.output, kOutputs)),
         tiles_across_(divide_up(columns_.output, kOutputs)),
         tiles_(problem.batch * tiles_down_ * tiles_across_),
-        slice_(round_up(divide_up(inputs_, divide_up(inputs_, kMostSlice)), 16)) {}
+        slice_(round_up(divide_up(inputs_, divide_up(inputs_, kMostSlice)), 16)),
+        channel_weights_(std::make_shared<ChannelWeights>()) {
+    channel_weights_->values.resize(inputs_);
+  }
 
   std::int64_t tasks() const {
     return divide_up(tiles_, kLeastBlockTiles) * divide_up(outputs_, kLanes);
@@ -152,6 +246,7 @@ class Winograd {
 
   /// Tasks that share tiles each transform them, which is cheaper than to pass them between cores.
   void operator()(const ConvArrays& arrays) const {
+    std::call_once(channel_weights_->once, [&] { weigh_channels(arrays.filters); });
     const std::int64_t threads = team_size();
     const std::int64_t most_blocks = std::max<std::int64_t>(1, tiles_ / kLeastBlockTiles);
     const std::int64_t least_blocks = divide_up(tiles_, kMostBlockTiles);
@@ -181,6 +276,17 @@ class Winograd {
     std::int64_t stride;
   };
 
+  /// How much the filters make of each input channel, from kLeastWeight to 1. They are constants,
+  /// so the first run finds that out for all.
+  struct ChannelWeights {
+    static constexpr float kLeastWeight = 0x1p-40F;
+
+    std::once_flag once;
+    std::vector<float> values;
+  };
+
+  using Tiles = std::span<const std::int64_t>;
+
   /// A tile's first output.
   struct Corner {
     std::int64_t image;
@@ -202,29 +308,90 @@ class Winograd {
     return std::min<std::int64_t>(kOutputs, rows_.output - corner.row);
   }
 
+  std::int64_t columns_inside(const Corner& corner) const {
+    return std::min<std::int64_t>(kOutputs, columns_.output - corner.column);
+  }
+
+  std::int64_t width_of_panel(std::int64_t first_column) const {
+    return std::min(tile::kPanelWidth, round_up(outputs_, kLanes) - first_column);
+  }
+
+  void weigh_channels(const float* packed) const {
+    std::vector<float>& weights = channel_weights_->values;
+    for (std::int64_t panel = 0; panel < outputs_; panel += tile::kPanelWidth) {
+      const std::int64_t width = width_of_panel(panel);
+      for (std::int64_t input = 0; input < inputs_; ++input) {
+        Vector sum = hn::Zero(kFloats);
+        for (int tap = 0; tap < kTaps; ++tap) {
+          const float* row = packed + panel * kTaps * inputs_ + (tap * inputs_ + input) * width;
+          for (std::int64_t lane = 0; lane < width; lane += kLanes) {
+            sum = hn::Add(sum, hn::Abs(WholeVector::load(row + lane)));
+          }
+        }
+        weights[input] += hn::ReduceSum(kFloats, sum);
+      }
+    }
+    const float greatest = std::max(std::ranges::max(weights), std::numeric_limits<float>::min());
+    for (float& weight : weights)
+      weight = std::max(weight / greatest, ChannelWeights::kLeastWeight);
+  }
+
+  Patch patch_of(const float* x, const float* zeros, const Corner& corner) const {
+    Patch patch;
+    for (int down = 0; down < kPatch; ++down) {
+      const std::int64_t row = window_start(rows_, corner.row) + down;
+      for (int across = 0; across < kPatch; ++across) {
+        const std::int64_t column = window_start(columns_, corner.column) + across;
+        const bool inside = row >= 0 && row < rows_.input && column >= 0 && column < columns_.input;
+        const std::int64_t pixel = (corner.image * rows_.input + row) * columns_.input + column;
+        patch[down * kPatch + across] = inside ? x + pixel * inputs_ : zeros;
+      }
+    }
+    return patch;
+  }
+
   /// The block's rows are tiles. Its columns are done in strips of `width`.
   void convolve(const ConvArrays& arrays, const Block& block, std::int64_t width) const {
-    Matrices patches = {nullptr, block.rows * slice_ + kSkew};
+    const std::int64_t most_rows = std::max(block.rows, kLeastRows);
+    Matrices patches = {nullptr, most_rows * slice_ + kSkew};
     Matrices filters = {nullptr, slice_ * width + kSkew};
-    Matrices sums = {nullptr, block.rows * width + kSkew};
+    Matrices sums = {nullptr, most_rows * width + kSkew};
     const std::int64_t patch_room = divide_up(inputs_, slice_) * kPositions * patches.stride;
-    const std::int64_t room = patch_room + kPatch * filters.stride + kPositions * sums.stride;
+    const std::int64_t room =
+        std::max(patch_room + kPatch * filters.stride + kPositions * sums.stride,
+                 kDirectTiles * kOutputs * kOutputs * (window_stride() + width));
     patches.data = reinterpret_cast<float*>(thread_scratch((room + inputs_) * sizeof(float)));
     filters.data = patches.data + patch_room;
     sums.data = filters.data + kPatch * filters.stride;
     float* zeros = patches.data + room;
     std::fill_n(zeros, inputs_, 0.0F);
 
+    // Those that are transformed come first, and the others last.
+    std::array<std::int64_t, kMostBlockTiles> tiles;
+    std::int64_t count = 0;
     for (std::int64_t index = 0; index < block.rows; ++index) {
-      transform_patch(arrays.x, zeros, block.row + index, patches.data + index * slice_,
-                      patches.stride);
+      const Corner corner = corner_of(block.row + index);
+      const Patch patch = patch_of(arrays.x, zeros, corner);
+      if (suits_transforms(patch, channel_weights_->values, rows_inside(corner),
+                           columns_inside(corner))) {
+        transform_patch(patch, patches.data + count * slice_, patches.stride);
+        tiles[count++] = block.row + index;
+      } else {
+        tiles[block.rows - 1 - (index - count)] = block.row + index;
+      }
+    }
+    for (std::int64_t spare = count; count > 0 && spare < kLeastRows; ++spare) {
+      Patch blank;
+      blank.fill(zeros);
+      transform_patch(blank, patches.data + spare * slice_, patches.stride);
     }
     const std::int64_t end = block.column + block.columns;
-    for (std::int64_t channel = block.column; channel < end; channel += width) {
+    for (std::int64_t channel = block.column; count > 0 && channel < end; channel += width) {
       const std::int64_t lanes = round_up(std::min(width, end - channel), kLanes);
-      multiply_strip(arrays.filters, {0, block.rows, channel, lanes}, patches, filters, sums);
-      for (std::int64_t index = 0; index < block.rows; ++index) {
-        const Corner corner = corner_of(block.row + index);
+      multiply_strip(arrays.filters, {0, std::max(count, kLeastRows), channel, lanes}, patches,
+                     filters, sums);
+      for (std::int64_t index = 0; index < count; ++index) {
+        const Corner corner = corner_of(tiles[index]);
         for (std::int64_t lane = 0; lane < lanes; lane += kLanes) {
           write_tile(sums.data + index * lanes + lane, sums.stride, arrays.y, corner,
                      channel + lane);
@@ -232,6 +399,54 @@ class Winograd {
       }
       check_interrupt();
     }
+    for (; count < block.rows; count += kDirectTiles) {
+      const Tiles some = Tiles(tiles).subspan(count, std::min(kDirectTiles, block.rows - count));
+      convolve_directly(arrays, zeros, some, {block.column, end}, width, patches.data);
+    }
+    finish(arrays, block);
+  }
+
+  std::int64_t window_stride() const { return spread_stride(kTaps * inputs_); }
+
+  /// A product with a row for each output, which holds its window.
+  void convolve_directly(const ConvArrays& arrays, const float* zeros, Tiles tiles,
+                         IndexRange channels, std::int64_t width, float* windows) const {
+    std::array<std::int64_t, kDirectTiles * kOutputs * kOutputs> pixels;
+    std::int64_t count = 0;
+    for (const std::int64_t tile_index : tiles) {
+      const Corner corner = corner_of(tile_index);
+      const Patch patch = patch_of(arrays.x, zeros, corner);
+      for (std::int64_t down = 0; down < rows_inside(corner); ++down) {
+        for (std::int64_t across = 0; across < columns_inside(corner); ++across) {
+          for (int tap = 0; tap < kTaps; ++tap) {
+            std::copy_n(patch[(down + tap / 3) * kPatch + across + tap % 3], inputs_,
+                        windows + count * window_stride() + tap * inputs_);
+          }
+          pixels[count++] = first_pixel(corner) + down * columns_.output + across;
+        }
+      }
+    }
+    const std::int64_t rows = std::max(count, kLeastRows);
+    float* sums = windows + rows * window_stride();
+    std::fill(windows + count * window_stride(), sums, 0.0F);
+    for (std::int64_t channel = channels.first; channel < channels.end; channel += width) {
+      const std::int64_t columns = std::min(width, channels.end - channel);
+      const std::int64_t panel = channel / tile::kPanelWidth * tile::kPanelWidth;
+      kernels_->multiply({.rows = rows,
+                          .columns = round_up(columns, kLanes),
+                          .depth = kTaps * inputs_,
+                          .a = {windows, window_stride(), 1},
+                          .b = arrays.filters + panel * kTaps * inputs_ + (channel - panel),
+                          .b_row_stride = width_of_panel(panel),
+                          .output = {.data = sums, .row_stride = width}});
+      for (std::int64_t row = 0; row < count; ++row) {
+        tile::finish_row(sums + row * width, columns, arrays.y, pixels[row], channel);
+      }
+      check_interrupt();
+    }
+  }
+
+  void finish(const ConvArrays& arrays, const Block& block) const {
     for (std::int64_t done = 0; arrays.epilogue->has_rest() && done < block.rows;) {
       const Corner corner = corner_of(block.row + done);
       const std::int64_t pixels =
@@ -245,19 +460,7 @@ class Winograd {
   }
 
   /// Transformed patches have the axes (slice of channels, position, tile, channel).
-  void transform_patch(const float* x, const float* zeros, std::int64_t tile_index, float* target,
-                       std::int64_t stride) const {
-    const Corner corner = corner_of(tile_index);
-    std::array<const float*, kPositions> pixels;
-    for (int down = 0; down < kPatch; ++down) {
-      const std::int64_t row = window_start(rows_, corner.row) + down;
-      for (int across = 0; across < kPatch; ++across) {
-        const std::int64_t column = window_start(columns_, corner.column) + across;
-        const bool inside = row >= 0 && row < rows_.input && column >= 0 && column < columns_.input;
-        const std::int64_t pixel = (corner.image * rows_.input + row) * columns_.input + column;
-        pixels[down * kPatch + across] = inside ? x + pixel * inputs_ : zeros;
-      }
-    }
+  void transform_patch(const Patch& pixels, float* target, std::int64_t stride) const {
     // A cache line at a time, since the patch's pixels may evict each other.
     constexpr std::int64_t kChunk = 16;
     HWY_ALIGN float half[kPositions * kChunk];
@@ -287,8 +490,7 @@ class Winograd {
   void multiply_strip(const float* packed, const Block& strip, Matrices patches, Matrices filters,
                       Matrices sums) const {
     const std::int64_t panel = strip.column / tile::kPanelWidth * tile::kPanelWidth;
-    const std::int64_t panel_width =
-        std::min(tile::kPanelWidth, round_up(outputs_, kLanes) - panel);
+    const std::int64_t panel_width = width_of_panel(panel);
     const std::int64_t tap_stride = inputs_ * panel_width;
     const float* slice = packed + panel * kTaps * inputs_;
     for (std::int64_t first = 0; first < inputs_; first += slice_) {
@@ -345,7 +547,7 @@ class Winograd {
       transform_output(load_six(sums + across * stride, kPatch * stride))
           .store(half + across * kLanes, kPatch * kLanes);
     }
-    const std::int64_t columns = std::min<std::int64_t>(kOutputs, columns_.output - corner.column);
+    const std::int64_t columns = columns_inside(corner);
     const std::int64_t lanes = std::min(kLanes, outputs_ - channel);
     for (std::int64_t down = 0; down < rows_inside(corner); ++down) {
       float* line = half + down * kPatch * kLanes;
@@ -371,6 +573,7 @@ class Winograd {
   std::int64_t tiles_across_;
   std::int64_t tiles_;
   std::int64_t slice_;
+  std::shared_ptr<ChannelWeights> channel_weights_;
 };
 
 std::optional<ConvVariant> winograd_variant(const ConvProblem& problem,
@@ -394,8 +597,8 @@ std::optional<ConvVariant> winograd_conv(const ConvProblem& problem, const TileK
   const auto is_dense_three = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (problem.groups != 1 || problem.window.size() != 2 || problem.input_channels == 0 ||
-      problem.input_channels > kMostInputs ||
+  if (!problem.may_use_winograd || problem.groups != 1 || problem.window.size() != 2 ||
+      problem.input_channels == 0 || problem.input_channels > kMostInputs ||
       !std::ranges::all_of(problem.window, is_dense_three)) {
     return std::nullopt;
   }

@@ -65,6 +65,14 @@ bool fits_int(const ConvProblem& problem) {
   return std::max({element_count(x), element_count(y), element_count(filters)}) <= kMost;
 }
 
+/// Winograd's method and the FFT would spread a NaN, or a large value's rounding, beyond its
+/// windows.
+bool keeps_windows_apart(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_GEMM;
+}
+
 class Convolution {
  public:
   Convolution(const ConvProblem& problem, bool allow_tf32)
@@ -115,6 +123,7 @@ class Convolution {
     for (const auto& choice : std::span(choices).first(found)) {
       if (choice.status != CUDNN_STATUS_SUCCESS || choice.determinism != CUDNN_DETERMINISTIC)
         continue;
+      if (!keeps_windows_apart(choice.algo)) continue;
       algorithm_ = choice.algo;
       const cudnnStatus_t support = cudnnGetConvolutionForwardWorkspaceSize(
           handle, x_.get(), filters_.get(), window_.get(), y_.get(), algorithm_, &workspace_bytes_);
