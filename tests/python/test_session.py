@@ -199,6 +199,7 @@ def test_the_documented_code_runs(capsys, monkeypatch):
     assert capsys.readouterr().out == "[2 8 2 6 6 7 1 9]\n"
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Some cases overflow on purpose.
 def test_onnxs_own_runner_fails_only_the_listed_cases():
     lines = (ROOT / "tests/onnx_expected_failures.txt").read_text().splitlines()
     listed = {line.split(":")[0].split("/")[1] for line in lines if not line.startswith("#")}
@@ -213,7 +214,7 @@ def test_onnxs_own_runner_fails_only_the_listed_cases():
         test.id().split(".")[-1].removesuffix("_cpu"): trace[-300:]
         for test, trace in result.failures + result.errors
     }
-    assert (result.testsRun, result.skipped) == (1905, [])
+    assert (result.testsRun, result.skipped) == (2251, [])
     assert {name: trace for name, trace in failed.items() if name not in listed} == {}
     assert all("bernoulli" in name for name in listed - set(failed))  # These may pass by chance.
 
