@@ -6,6 +6,7 @@
 #include "api/model_impl.h"
 #include "core/format.h"
 #include "core/os_files.h"
+#include "graph/defaults.h"
 #include "graph/onnx/import.h"
 
 namespace minirt {
@@ -42,6 +43,8 @@ ModelSummary summarize_model(const std::filesystem::path& path, const LoadOption
     LoadOptions lenient = options;
     lenient.allow_newer_opsets = true;
     ModelGraph model = import_model(path, lenient);
+    summary.overridable_inputs = overridable_inputs(*model.graph);
+    fix_defaults(model);
     const Interface interface(*model.graph);
     summary.ir_version = model.ir_version;
     const ModelDescription& about = model.description;

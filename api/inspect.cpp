@@ -4,6 +4,7 @@
 
 #include "api/model_impl.h"
 #include "api/verify.h"
+#include "graph/defaults.h"
 #include "graph/inference.h"
 #include "graph/onnx/export.h"
 #include "graph/onnx/import.h"
@@ -61,6 +62,8 @@ std::vector<NodeInfo> describe_nodes(const std::vector<Node*>& nodes) {
 }
 
 Inspection inspect(ModelGraph& model, const InspectOptions& options) {
+  // A model that is written out keeps all its inputs.
+  if (!options.portable_only) fix_defaults(model);
   Inspection inspection;
   std::vector<Node*> nodes = nested_nodes(*model.graph);
   const std::set<const Node*> live(nodes.begin(), nodes.end());

@@ -125,7 +125,8 @@ TensorMap Interface::empty_outputs() const {
   return TensorMap(std::move(entries));
 }
 
-void Interface::match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered) const {
+void Interface::match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered,
+                             std::forward_list<Tensor>& scalars) const {
   static const Tensor absent;
   ordered.assign(inputs_.size(), nullptr);
   std::size_t guess = 0;
@@ -133,8 +134,12 @@ void Interface::match_inputs(const TensorMap& given, std::vector<const Tensor*>&
     const std::size_t position = find_position(name, guess++, inputs_, input_positions_, "input");
     if (ordered[position] != nullptr)
       fail(ErrorKind::InvalidInput, "the input '{}' is given twice", name);
-    check_input(tensor, inputs_[position]);
-    ordered[position] = &tensor;
+    const ValueInfo& info = inputs_[position];
+    const bool stands_for_scalar = info.shape && info.shape->empty() && !info.is_sequence &&
+                                   tensor.dtype() == info.dtype && tensor.shape().size() == 1 &&
+                                   tensor.size() == 1;
+    ordered[position] = stands_for_scalar ? &scalars.emplace_front(tensor.reshaped({})) : &tensor;
+    check_input(*ordered[position], info);
   }
   std::vector<std::string> missing;
   for (std::size_t position = 0; position < inputs_.size(); ++position) {
@@ -145,14 +150,18 @@ void Interface::match_inputs(const TensorMap& given, std::vector<const Tensor*>&
   }
   if (!missing.empty())
     fail(ErrorKind::InvalidInput, "these inputs are missing: {}", join(missing));
+}
 
+void Interface::blame_unequal_axes(const Error& error,
+                                   const std::vector<const Tensor*>& inputs) const {
+  if (error.kind() != ErrorKind::RunFailed) return;
   for (const auto& [first, second] : tied_axes_) {
-    const std::int64_t one = ordered[first.input]->shape()[first.axis];
-    const std::int64_t two = ordered[second.input]->shape()[second.axis];
+    const std::int64_t one = inputs[first.input]->shape()[first.axis];
+    const std::int64_t two = inputs[second.input]->shape()[second.axis];
     if (one == two) continue;
-    fail(ErrorKind::InvalidInput, "the dimension '{}' is {} in the input '{}', but {} in '{}'",
-         (*inputs_[first.input].shape)[first.axis].name, one, inputs_[first.input].name, two,
-         inputs_[second.input].name);
+    fail(ErrorKind::InvalidInput, "{}; the dimension '{}' is {} in the input '{}', but {} in '{}'",
+         error.what(), (*inputs_[first.input].shape)[first.axis].name, one,
+         inputs_[first.input].name, two, inputs_[second.input].name);
   }
 }
 

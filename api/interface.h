@@ -1,10 +1,12 @@
 #pragma once
 
+#include <forward_list>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "graph/graph.h"
+#include "minirt/error.h"
 #include "minirt/tensor.h"
 #include "minirt/value_info.h"
 
@@ -24,11 +26,16 @@ class Interface {
   /// An empty Tensor under the name of each output.
   TensorMap empty_outputs() const;
 
-  /// Puts the caller's inputs in the model's order, and checks their types and shapes.
-  void match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered) const;
+  /// Puts the caller's inputs in the model's order, and checks their types and shapes. One
+  /// element may stand for a scalar, which `scalars` then holds.
+  void match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered,
+                    std::forward_list<Tensor>& scalars) const;
   /// Likewise for outputs, with null for those that were not asked for.
   void match_outputs(TensorMap& given, const std::vector<const Tensor*>& inputs,
                      std::vector<Tensor*>& ordered) const;
+  /// If a node has failed while axes of one name differ in size, which is no fault in itself,
+  /// throws an error that points to them.
+  void blame_unequal_axes(const Error& error, const std::vector<const Tensor*>& inputs) const;
 
  private:
   struct Axis {
@@ -40,7 +47,7 @@ class Interface {
   std::vector<ValueInfo> outputs_;
   std::unordered_map<std::string, std::size_t> input_positions_;
   std::unordered_map<std::string, std::size_t> output_positions_;
-  /// Pairs of axes that share a name, and so an extent.
+  /// Pairs of axes that share a name.
   std::vector<std::pair<Axis, Axis>> tied_axes_;
 };
 

@@ -1,5 +1,6 @@
 #include "minirt/model.h"
 
+#include <mutex>
 #include <new>
 
 #include "api/model_impl.h"
@@ -59,29 +60,34 @@ OptimizerOptions optimizer_options(const LoadOptions& options) {
           .disabled_rules = options.disabled_rules};
 }
 
-void while_loading(const LoadOptions& options, FunctionRef<void()> work) {
+void while_loading(const LoadOptions& options, FunctionRef<void()> work, std::size_t bytes_in_use) {
   throwing_only_errors(ErrorKind::InvalidModel, [&] {
     Limits limits;
     limits.set_timeout(options.timeout);
-    if (options.max_memory) limits.memory = std::make_shared<MemoryBudget>(*options.max_memory, 0);
+    if (const Limits* run = current_limits()) limits.stop = run->stop;
+    if (options.max_memory)
+      limits.memory = std::make_shared<MemoryBudget>(*options.max_memory, bytes_in_use);
     const LimitScope scope(&limits);
-    const os::FloatModeScope float_mode;
+    const os::FloatModeScope float_mode(options.flush_denormals);
     const os::PlainNumbersScope numbers;
     cpu::Team(team_threads(options)).run(work);
   });
 }
 
 Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
-                  OptimizerOptions rules)
+                  OptimizerOptions rules, std::size_t bytes_in_use)
     : threads_(thread_count(options)),
       team_threads_(team_threads(options)),
+      flush_denormals_(options.flush_denormals),
       max_memory_(options.max_memory) {
   if (const Device* device = open_device(options.device, options.allow_tf32)) {
     device_ = std::make_shared<DeviceContext>(*device);
     rules.backend.product_type = [device](DType stored) { return device->product_type(stored); };
   }
-  while_loading(options, [&] {
+  const auto load = [&] {
     model_ = import();
+    if (!model_.graph->defaults().empty())
+      overrides_ = std::make_unique<Overrides>(model_, options, rules);
     Graph& graph = *model_.graph;
     const std::vector<std::string> unsupported = unsupported_operators(graph, rules.backend);
     for (const std::string& op : unsupported) {
@@ -101,7 +107,13 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
     if (max_memory_) resident_bytes_ = current_limits()->memory->used();
     log_message(LogLevel::Info, "loaded a model with {} of weights, to run on {} threads",
                 bytes_text(static_cast<double>(model_.weight_bytes)), threads_);
-  });
+  };
+  while_loading(options, load, bytes_in_use);
+}
+
+const std::vector<ValueInfo>& Model::Impl::overridable_inputs() const {
+  static const std::vector<ValueInfo> none;
+  return overrides_ ? overrides_->inputs() : none;
 }
 
 /// A run's hold on one of the model's RunStates.
@@ -144,21 +156,32 @@ class Model::Impl::Lease {
 
 void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
                       const RunExtras& extras) const {
+  if (device_ && fork_depth_ != os::fork_depth()) {
+    fail(ErrorKind::DeviceUnavailable, "a model on a GPU cannot run in the child of a fork");
+  }
+  if (overrides_ && overrides_->any_in(inputs)) {
+    return throwing_only_errors(ErrorKind::RunFailed, [&] {
+      RunOptions rest = options;
+      overrides_->variant_for(inputs, rest, resident_bytes_)->run(inputs, outputs, rest, extras);
+    });
+  }
   std::optional<Profiler> profiler;
   throwing_only_errors(ErrorKind::RunFailed, [&] {
     Limits limits{.deadline = {}, .stop = options.stop, .memory = {}};
     limits.set_timeout(options.timeout);
-    if (max_memory_) limits.memory = std::make_shared<MemoryBudget>(*max_memory_, resident_bytes_);
+    const std::size_t in_use = resident_bytes_ + (overrides_ ? overrides_->variant_bytes() : 0);
+    if (max_memory_) limits.memory = std::make_shared<MemoryBudget>(*max_memory_, in_use);
     const bool has_limits = limits.deadline || limits.stop.stop_possible() || limits.memory;
     const LimitScope scope(has_limits ? &limits : nullptr);
     // Before the lease, since a new team passes this mode on to its threads.
-    const os::FloatModeScope float_mode;
+    const os::FloatModeScope float_mode(flush_denormals_);
     const Lease lease(*this);
     RunState& state = lease.state();
     if (device_ && !state.device) state.device = std::make_shared<DeviceRun>(*device_);
     if (device_) state.device->start(extras.device_call);
 
-    interface_.match_inputs(inputs, state.inputs);
+    std::forward_list<Tensor> scalars;
+    interface_.match_inputs(inputs, state.inputs, scalars);
     interface_.match_outputs(outputs, state.inputs, state.outputs);
     std::vector<Tensor> unwanted(state.outputs.size() - outputs.size());
     auto next_unwanted = unwanted.begin();
@@ -168,7 +191,12 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
     if (options.profile) state.profiler = &profiler.emplace();
     state.described_plans = extras.described_plans;
     state.rooms = extras.rooms;
-    state.team.run([&] { program_->run(state.inputs, state.outputs, state, true); });
+    try {
+      state.team.run([&] { program_->run(state.inputs, state.outputs, state, true); });
+    } catch (const Error& error) {
+      interface_.blame_unequal_axes(error, state.inputs);
+      throw;
+    }
   });
   if (profiler) profiler->report(options.profile);
 }
@@ -185,6 +213,10 @@ Model Model::load_from_memory(std::span<const std::byte> bytes, const LoadOption
 
 const std::vector<ValueInfo>& Model::inputs() const noexcept {
   return impl_->interface().inputs();
+}
+
+const std::vector<ValueInfo>& Model::overridable_inputs() const noexcept {
+  return impl_->overridable_inputs();
 }
 
 const std::vector<ValueInfo>& Model::outputs() const noexcept {

@@ -2,10 +2,11 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "api/interface.h"
+#include "api/overrides.h"
+#include "core/fork.h"
 #include "core/function_ref.h"
 #include "graph/model_graph.h"
 #include "minirt/model.h"
@@ -25,17 +26,21 @@ struct RunExtras {
 
 class Model::Impl {
  public:
-  /// `rules` has the settings that LoadOptions does not offer.
-  Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options, OptimizerOptions rules);
+  /// `rules` has the settings that LoadOptions does not offer. `bytes_in_use` count toward its
+  /// memory limit from the start.
+  Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options, OptimizerOptions rules,
+       std::size_t bytes_in_use = 0);
 
   /// As Model::run_into.
   void run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
            const RunExtras& extras = {}) const;
 
+  const std::vector<ValueInfo>& overridable_inputs() const;
   const Interface& interface() const { return interface_; }
   const std::map<std::string, std::string>& metadata() const { return model_.metadata; }
   const ModelDescription& description() const { return model_.description; }
-  int threads() const { return threads_; }
+  int threads() const { return cpu::is_pool_lost() ? 1 : threads_; }
+  std::size_t resident_bytes() const { return resident_bytes_; }
   /// Null for the CPU.
   DeviceContext* device() const { return device_.get(); }
   const Program& program() const { return *program_; }
@@ -45,15 +50,19 @@ class Model::Impl {
 
   int threads_;
   int team_threads_;
+  bool flush_denormals_;
+  int fork_depth_ = os::fork_depth();
   std::optional<std::size_t> max_memory_;
   /// What the weights took when loading ended.
   std::size_t resident_bytes_ = 0;
   std::shared_ptr<DeviceContext> device_;
+  /// Null if no input has a default.
+  std::unique_ptr<Overrides> overrides_;
   ModelGraph model_;
   Interface interface_;
   std::unique_ptr<const Program> program_;
 
-  mutable std::mutex mutex_;
+  mutable os::ForkSafeMutex mutex_;
   mutable std::size_t state_count_ = 0;
   mutable int runs_with_surplus_ = 0;
   mutable std::vector<std::unique_ptr<RunState>> idle_states_;
@@ -63,6 +72,7 @@ class Model::Impl {
 OptimizerOptions optimizer_options(const LoadOptions& options);
 
 /// Calls `work` under the options' limits and on their threads. Every exception becomes an Error.
-void while_loading(const LoadOptions& options, FunctionRef<void()> work);
+void while_loading(const LoadOptions& options, FunctionRef<void()> work,
+                   std::size_t bytes_in_use = 0);
 
 }  // namespace minirt

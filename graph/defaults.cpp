@@ -124,4 +124,8 @@ std::unique_ptr<Graph> with_defaults_as_constants(Graph& source, const std::set<
   return graph;
 }
 
+void fix_defaults(ModelGraph& model) {
+  if (!model.graph->defaults().empty()) model.graph = with_defaults_as_constants(*model.graph);
+}
+
 }  // namespace minirt

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/model_graph.h"
 
 namespace minirt {
 
@@ -18,5 +18,8 @@ std::vector<ValueInfo> overridable_inputs(const Graph& graph);
 /// constants, apart from those in `fed`, which must be given. The two share their weights.
 std::unique_ptr<Graph> with_defaults_as_constants(Graph& source,
                                                   const std::set<std::string>& fed = {});
+
+/// Puts such a copy in place of the model's graph, if any input has a default.
+void fix_defaults(ModelGraph& model);
 
 }  // namespace minirt

@@ -164,6 +164,7 @@ void bind_model(nb::module_& module) {
       .def_rw("device", &LoadOptions::device)
       .def_rw("optimize", &LoadOptions::optimize)
       .def_rw("allow_newer_opsets", &LoadOptions::allow_newer_opsets)
+      .def_rw("flush_denormals", &LoadOptions::flush_denormals)
       .def_rw("allow_tf32", &LoadOptions::allow_tf32);
   nb::class_<ModelDescription>(module, "ModelDescription")
       .def_ro("producer_name", &ModelDescription::producer_name)
@@ -176,6 +177,8 @@ void bind_model(nb::module_& module) {
       .def_static("load", load)
       .def_static("load_from_memory", load_from_memory)
       .def("inputs", [](const Model& model) { return model.inputs(); })
+      .def("overridable_inputs", [](const Model& model) { return model.overridable_inputs(); })
+      .def("threads", &Model::threads)
       .def("outputs", [](const Model& model) { return model.outputs(); })
       .def("metadata", [](const Model& model) { return model.metadata(); })
       .def("description", [](const Model& model) { return model.description(); })

@@ -103,6 +103,7 @@ class Command {
         ->check(number_check(false));
     option("--device", "cpu|cuda[:N]", load.device, "Where to run");
     flag("--tf32", load.allow_tf32, "Let a GPU round the factors of float32 products to 11 bits");
+    flag("--flush-denormals", load.flush_denormals, "Let the CPU take denormal floats for zero");
   }
 
   void add_load_options() {

@@ -39,6 +39,9 @@ void print_summary(const ModelSummary& summary) {
   print("Opsets: {}", listed(opsets));
   print("Weights: {}", size_text(static_cast<double>(summary.weight_bytes)));
   print_values("Inputs", summary.inputs);
+  if (!summary.overridable_inputs.empty()) {
+    print_values("Inputs that have defaults", summary.overridable_inputs);
+  }
   print_values("Outputs", summary.outputs);
   print_operators(summary.operator_counts);
   if (!summary.metadata.empty()) {

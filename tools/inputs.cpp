@@ -43,7 +43,9 @@ bool names_array_file(const std::filesystem::path& path) {
 
 class GivenInputs {
  public:
-  explicit GivenInputs(const std::vector<ValueInfo>& declared) : declared_(declared) {}
+  explicit GivenInputs(const Model& model) : required_(model.inputs()), declared_(required_) {
+    std::ranges::copy(model.overridable_inputs(), std::back_inserter(declared_));
+  }
 
   /// Takes the value of one --input.
   void add(const std::string& argument) {
@@ -59,7 +61,7 @@ class GivenInputs {
 
   TensorMap finish() {
     std::vector<std::string> missing;
-    for (const ValueInfo& input : declared_) {
+    for (const ValueInfo& input : required_) {
       if (values_.find(input.name) != nullptr) continue;
       if (input.is_optional) {
         values_.set(input.name, {});
@@ -86,7 +88,7 @@ class GivenInputs {
       note("skipping '{}' in {}: the model has no such input", name, path.string());
       return false;
     };
-    const bool has_lone_input = declared_.size() == 1;
+    const bool has_lone_input = required_.size() == 1 || declared_.size() == 1;
     const ValueInfo expected = has_lone_input ? declared_.front() : ValueInfo{};
     for (const auto& [name, tensor] : read_tensors(path, expected, wanted)) {
       if (is_input(name) || name != kUnnamedArray) {
@@ -137,7 +139,9 @@ class GivenInputs {
     values_.set(input.name, is_near ? tensor.cast(input.dtype) : tensor);
   }
 
-  const std::vector<ValueInfo>& declared_;
+  const std::vector<ValueInfo>& required_;
+  /// The same, followed by those that have defaults.
+  std::vector<ValueInfo> declared_;
   TensorMap values_;
 };
 
@@ -152,13 +156,13 @@ const ValueInfo& find_input(const std::vector<ValueInfo>& declared, std::string_
   return *found;
 }
 
-TensorMap gather_inputs(const std::vector<ValueInfo>& declared, const Arguments& arguments) {
-  if (arguments.inputs.given.empty()) return make_up_inputs(declared, arguments);
+TensorMap gather_inputs(const Model& model, const Arguments& arguments) {
+  if (arguments.inputs.given.empty()) return make_up_inputs(model.inputs(), arguments);
   if (!arguments.inputs.dims.empty() || !arguments.inputs.shapes.empty()) {
     fail(ErrorKind::InvalidArgument,
          "--dim and --shape are for made-up inputs, so they cannot go with --input");
   }
-  GivenInputs inputs(declared);
+  GivenInputs inputs(model);
   for (const std::string& argument : arguments.inputs.given) inputs.add(argument);
   return inputs.finish();
 }

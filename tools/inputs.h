@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "minirt/model.h"
 #include "minirt/tensor.h"
 #include "minirt/value_info.h"
 #include "tools/arguments.h"
@@ -11,7 +12,7 @@
 namespace minirt::tools {
 
 /// The inputs that the command line gives, or made-up ones if it gives none.
-TensorMap gather_inputs(const std::vector<ValueInfo>& declared, const Arguments& arguments);
+TensorMap gather_inputs(const Model& model, const Arguments& arguments);
 
 /// Seeded inputs that the model should be able to take. Each guess is reported in a note. The
 /// model chooses their size, so they are held to --max-memory.

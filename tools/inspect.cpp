@@ -201,7 +201,7 @@ InspectReport make_report(const Arguments& arguments) {
   // Not from the optimized model, which a wrong rewrite may keep from loading.
   LoadOptions plain = arguments.load;
   plain.optimize = false;
-  const TensorMap inputs = gather_inputs(Model::load(arguments.model, plain).inputs(), arguments);
+  const TensorMap inputs = gather_inputs(Model::load(arguments.model, plain), arguments);
   if (arguments.plan) report.plan = plan_run(Model::load(arguments.model, arguments.load), inputs);
   if (arguments.verify) {
     minirt::Tolerance tolerance;

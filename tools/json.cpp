@@ -222,6 +222,7 @@ void print_json(const ModelSummary& summary) {
         {"opsets", summary.opsets},
         {"metadata", summary.metadata},
         {"inputs", array_of(summary.inputs, value_info_json)},
+        {"overridable_inputs", array_of(summary.overridable_inputs, value_info_json)},
         {"outputs", array_of(summary.outputs, value_info_json)},
         {"operators", summary.operator_counts},
         {"weight_bytes", summary.weight_bytes},

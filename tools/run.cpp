@@ -28,7 +28,7 @@ Session load_and_run(const Arguments& arguments, const RunOptions& options) {
   Model model = Model::load(arguments.model, arguments.load);
   report.load = loading.elapsed();
   report.threads = model.threads();
-  TensorMap inputs = gather_inputs(model.inputs(), arguments);
+  TensorMap inputs = gather_inputs(model, arguments);
   try {
     const Stopwatch running;
     TensorMap outputs = model.run(inputs, options);

@@ -77,12 +77,24 @@ std::vector<TestCase> select_cases(const Arguments& arguments) {
   return cases;
 }
 
-/// Reads PREFIX_0.pb and onwards, as the declared values in their order.
+/// Reads PREFIX_0.pb and onwards, as the declared values in their order. If there are more files
+/// than those, the names within them say which of the `overridable` they are too.
 TensorMap read_values(const fs::path& data_set, std::string_view prefix,
-                      const std::vector<ValueInfo>& declared) {
+                      std::vector<ValueInfo> declared,
+                      const std::vector<ValueInfo>& overridable = {}) {
   const auto file = [&](std::size_t index) { return data_set / format("{}_{}.pb", prefix, index); };
   std::size_t count = 0;
   while (fs::exists(file(count))) ++count;
+  if (count > declared.size() && count <= declared.size() + overridable.size()) {
+    declared.insert(declared.end(), overridable.begin(), overridable.end());
+    for (std::size_t index = 0; index < count; ++index) {
+      const auto here = declared.begin() + static_cast<std::ptrdiff_t>(index);
+      const auto named = std::ranges::find(
+          here, declared.end(), read_onnx_value(file(index), *here).name, &ValueInfo::name);
+      if (named != declared.end()) std::rotate(here, named, named + 1);
+    }
+    declared.resize(count);
+  }
   if (count != declared.size()) {
     fail(ErrorKind::InvalidInput, "the model has {}, but {} has {}",
          counted(std::ssize(declared), prefix), data_set.filename().string(), count);
@@ -109,7 +121,8 @@ std::optional<std::string> run_case(const TestCase& test, const Arguments& argum
   try {
     const Model model = Model::load(test.folder / "model.onnx", arguments.load);
     for (const fs::path& data_set : test.data_sets) {
-      const TensorMap inputs = read_values(data_set, "input", model.inputs());
+      const TensorMap inputs =
+          read_values(data_set, "input", model.inputs(), model.overridable_inputs());
       const TensorMap expected = read_values(data_set, "output", model.outputs());
       const TensorMap outputs = model.run(inputs, arguments.run_options());
       for (const auto& [name, wanted] : expected) {

@@ -16,11 +16,13 @@ struct minirt_model {
   explicit minirt_model(minirt::Model loaded) : model(std::move(loaded)) {
     for (const minirt::ValueInfo& info : model.inputs()) inputs.push_back({info});
     for (const minirt::ValueInfo& info : model.outputs()) outputs.push_back({info});
+    for (const minirt::ValueInfo& info : model.overridable_inputs()) overridable.push_back({info});
   }
 
   minirt::Model model;
   std::vector<minirt_value_info> inputs;
   std::vector<minirt_value_info> outputs;
+  std::vector<minirt_value_info> overridable;
 };
 
 namespace {
@@ -228,6 +230,8 @@ minirt_status minirt_load_options_set_number(minirt_load_options* options, const
       target.allow_tf32 = value != 0;
     } else if (key == "allow_newer_opsets") {
       target.allow_newer_opsets = value != 0;
+    } else if (key == "flush_denormals") {
+      target.flush_denormals = value != 0;
     } else if (key == "use_callers_arena") {
       target.use_callers_arena = value != 0;
     } else if (key == "timeout") {
@@ -237,7 +241,7 @@ minirt_status minirt_load_options_set_number(minirt_load_options* options, const
     } else {
       fail_on_option(key,
                      "threads, optimize, allow_tf32, allow_newer_opsets, use_callers_arena, "
-                     "timeout and max_memory");
+                     "flush_denormals, timeout and max_memory");
     }
   });
 }
@@ -316,6 +320,14 @@ size_t minirt_model_output_count(const minirt_model* model) {
 
 const minirt_value_info* minirt_model_input(const minirt_model* model, size_t index) {
   return index < minirt_model_input_count(model) ? &model->inputs[index] : nullptr;
+}
+
+size_t minirt_model_overridable_input_count(const minirt_model* model) {
+  return model != nullptr ? model->overridable.size() : 0;
+}
+
+const minirt_value_info* minirt_model_overridable_input(const minirt_model* model, size_t index) {
+  return index < minirt_model_overridable_input_count(model) ? &model->overridable[index] : nullptr;
 }
 
 const minirt_value_info* minirt_model_output(const minirt_model* model, size_t index) {

@@ -33,6 +33,7 @@ class Exporter {
       *proto.add_input() = *std::ranges::find(declared, input->name, &onnx::ValueInfoProto::name);
       taken_.insert(names_[input] = input->name);
     }
+    for (const auto& [name, tensor] : graph.defaults()) constants_.emplace_back(name, tensor);
     declared.assign(proto.output().begin(), proto.output().end());
     proto.clear_output();
     std::vector<std::string> output_names;

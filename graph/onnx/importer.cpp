@@ -1,6 +1,7 @@
 #include "graph/onnx/importer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/limits.h"
 #include "graph/custom_operator.h"
@@ -8,6 +9,7 @@
 #include "graph/onnx/node_order.h"
 #include "graph/operator.h"
 #include "graph/ops/classical/lookup.h"
+#include "graph/shape_context.h"
 #include "graph/signature.h"
 
 namespace minirt {
@@ -191,10 +193,20 @@ void Importer::import_graph(const onnx::GraphProto& proto,
 }
 
 void Importer::import_input(const onnx::ValueInfoProto& proto) {
-  // Older files list their weights among the inputs.
-  const auto found = values_.find(proto.name());
-  if (found != values_.end() && found->second->is_constant()) return;
+  if (graph().defaults().contains(proto.name())) return;
   ValueInfo info = import_value_info(proto);
+  const auto found = values_.find(proto.name());
+  if (found != values_.end() && found->second->is_constant()) {
+    // Before version 4 of the format, every weight had to be listed among the inputs.
+    if (outer_ != nullptr || state_->model == nullptr || state_->model->ir_version < 4) return;
+    const Tensor value = std::exchange(found->second->type.constant, {});
+    graph().defaults()[info.name] = value;
+    values_.erase(found);
+    ValueType type = ValueType::from_info(info);
+    const bool fits = type.is_tensor() && type.dtype == value.dtype() &&
+                      (!type.shape || may_equal(*type.shape, to_dims(value.shape())));
+    return define(info.name, graph().add_input(info, fits ? type : ValueType::of_shape(value)));
+  }
   if (outer_ != nullptr) {
     info.shape.reset();  // A mere hint, which need not hold for every iteration.
   } else if (info.dtype == DType::Undefined) {

@@ -109,7 +109,7 @@ MINIRT_API minirt_status minirt_tensor_item(const minirt_tensor* sequence, int64
 /* Options are those of minirt::LoadOptions, set by name. An unknown name is an error.
  *
  *   numbers: "threads", "timeout" (seconds), "max_memory" (bytes), "optimize", "allow_tf32",
- *            "allow_newer_opsets", "use_callers_arena"
+ *            "allow_newer_opsets", "use_callers_arena", "flush_denormals"
  *   text:    "device", "external_data_folder"; "outputs" and "disabled_rules" add one each time */
 MINIRT_API minirt_status minirt_load_options_create(minirt_load_options** options);
 MINIRT_API minirt_status minirt_load_options_set_number(minirt_load_options* options,
@@ -136,8 +136,12 @@ MINIRT_API void minirt_model_free(minirt_model* model);
 
 MINIRT_API size_t minirt_model_input_count(const minirt_model* model);
 MINIRT_API size_t minirt_model_output_count(const minirt_model* model);
+/* Further inputs, which have defaults and may be fed by name like any other. */
+MINIRT_API size_t minirt_model_overridable_input_count(const minirt_model* model);
 /* NULL if there is no such input, output or key. */
 MINIRT_API const minirt_value_info* minirt_model_input(const minirt_model* model, size_t index);
+MINIRT_API const minirt_value_info* minirt_model_overridable_input(const minirt_model* model,
+                                                                   size_t index);
 MINIRT_API const minirt_value_info* minirt_model_output(const minirt_model* model, size_t index);
 MINIRT_API const char* minirt_model_metadata(const minirt_model* model, const char* key);
 /* The keys, in sorted order; NULL beyond the last. */

@@ -29,6 +29,8 @@ struct ModelSummary {
   std::int64_t weight_bytes = 0;
   /// The operators that make Model::load refuse this model, with the same options.
   std::vector<std::string> unsupported_operators;
+  /// As Model::overridable_inputs.
+  std::vector<ValueInfo> overridable_inputs;
 };
 
 /// Describes a model without preparing to run it, even if it has unsupported operators.

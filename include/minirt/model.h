@@ -36,11 +36,14 @@ class MINIRT_API Model {
   static Model load_from_memory(std::span<const std::byte> bytes, const LoadOptions& options = {});
 
   const std::vector<ValueInfo>& inputs() const noexcept;
+  /// Further inputs, which have defaults. The first run that feeds a certain set of them compiles
+  /// the model for that set, which takes about the time and the memory of loading it again.
+  const std::vector<ValueInfo>& overridable_inputs() const noexcept;
   const std::vector<ValueInfo>& outputs() const noexcept;
   /// The model's metadata_props.
   const std::map<std::string, std::string>& metadata() const noexcept;
   const ModelDescription& description() const noexcept;
-  /// The most threads that one run uses.
+  /// The most threads that one run uses, which is 1 in the child of a fork.
   int threads() const noexcept;
 
   /// Returns all outputs, in the model's order. They own their memory and outlive the model.

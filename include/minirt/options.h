@@ -41,6 +41,9 @@ struct LoadOptions {
   /// Reads an opset that minirt does not know as the newest that it does. Otherwise a node that
   /// uses one is refused, since its meaning may have changed.
   bool allow_newer_opsets = false;
+  /// Has the CPU read and write denormal floats as zero. That changes results, and spares some
+  /// processors much time on a model whose weights or values are full of them.
+  bool flush_denormals = false;
 };
 
 /// One execution of one kernel.

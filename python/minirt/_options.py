@@ -18,6 +18,7 @@ HINTS = (
     "session.use_device_allocator_for_initializers",
     "memory.",
 )
+FLUSH_DENORMALS = "session.set_denormal_as_zero"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -71,8 +72,16 @@ class SessionOptions(_Hints):
     use_deterministic_compute: bool = False
     allow_newer_opsets: bool = False
 
-    add_session_config_entry = _Hints._add_entry
     get_session_config_entry = _Hints._get_entry
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        """Accept a hint, or "1" for the entry that has denormal floats flushed to zero."""
+        if key != FLUSH_DENORMALS:
+            self._add_entry(key, value)
+        elif value in ("0", "1"):
+            self._entries[key] = value
+        else:
+            raise ValueError(f"'{key}' is '0' or '1', not {value!r}")
 
 
 @dataclass(slots=True)

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from . import _core
-from ._options import GraphOptimizationLevel, RunOptions, SessionOptions
+from ._options import FLUSH_DENORMALS, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._values import TYPES, from_tensor, to_tensor
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 Provider = str | tuple[str, Mapping[str, Any]]
 
-# The first process to load a model. A child of it has none of its threads, and perhaps their locks.
+# The first process to load a model for several threads. A child of it has none of them.
 _threads_owner: int | None = None
 
 
@@ -90,22 +90,19 @@ class InferenceSession:
             for index, provider in enumerate(providers or [])
         ]
         self._load()
-        self._inputs = {info.name: info for info in self._model.inputs()}
+        self._note_process()
+        feedable = [*self._model.inputs(), *self._model.overridable_inputs()]
+        self._inputs = {info.name: info for info in feedable}
         self._outputs = {info.name: info for info in self._model.outputs()}
         self._labels = class_labels(self._model)
 
     def _load(self) -> None:
-        global _threads_owner
-        process = os.getpid()
-        _threads_owner = _threads_owner or process
         options = _core.LoadOptions()
         options.threads = self._options.intra_op_num_threads
         level = self._options.graph_optimization_level
         options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
         options.allow_newer_opsets = self._options.allow_newer_opsets
-        if process != _threads_owner and options.threads != 1:
-            warnings.warn("minirt uses one thread after a fork; spawn keeps them all", stacklevel=3)
-            options.threads = 1
+        options.flush_denormals = self._options._entries.get(FLUSH_DENORMALS) == "1"
 
         for provider, settings in [*self._providers, (CPU, {})]:
             if provider not in (CPU, CUDA):
@@ -121,15 +118,27 @@ class InferenceSession:
             except _core.DeviceUnavailable as error:
                 warnings.warn(f"{provider} is skipped: {error}", stacklevel=3)
             else:
-                self._provider, self._process = provider, process
+                self._provider = provider
                 return
+
+    def _note_process(self) -> None:
+        global _threads_owner
+        self._process = os.getpid()
+        if self._model.threads() > 1:
+            _threads_owner = self._process
+        elif self._options.intra_op_num_threads != 1 and _threads_owner not in (None, os.getpid()):
+            warnings.warn("minirt uses one thread after a fork; spawn keeps them all", stacklevel=3)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source, self._options, self._providers)
 
     def get_inputs(self) -> list[NodeArg]:
-        """Describe the inputs."""
-        return [describe(info) for info in self._inputs.values()]
+        """Describe the inputs that must be fed."""
+        return [describe(info) for info in self._model.inputs()]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """Describe the inputs that have a default."""
+        return [describe(info) for info in self._model.overridable_inputs()]
 
     def get_outputs(self) -> list[NodeArg]:
         """Describe the outputs."""
@@ -168,8 +177,7 @@ class InferenceSession:
     ) -> list[Any]:
         """Compute the named outputs, or all of them, without holding the GIL."""
         if self._process != os.getpid():
-            self._inherited = self._model  # Releasing it would reach for the parent's threads.
-            self._load()
+            self._note_process()
         inputs = []
         for name, value in input_feed.items():
             if name not in self._inputs:

@@ -33,7 +33,8 @@ class Predictor:
         options = SessionOptions(intra_op_num_threads=assigned_threads())
         source = ray.get(model) if isinstance(model, ray.ObjectRef) else model
         self.session = InferenceSession(source, options)
-        self.inputs = [value.name for value in self.session.get_inputs()]
+        feedable = [*self.session.get_inputs(), *self.session.get_overridable_initializers()]
+        self.inputs = [value.name for value in feedable]
         self.outputs = list(outputs or (value.name for value in self.session.get_outputs()))
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:

@@ -53,5 +53,16 @@ TEST(Denormals, AFunctionThatIsLinearNearZeroPassesThemOn) {
   });
 }
 
+TEST(Denormals, SoftmaxGivesNone) {
+  std::vector<float> x(4096, 0);
+  for (std::size_t at = 0; at < x.size() / 2; ++at) x[at] = -70 - static_cast<float>(at) / 50;
+  for_each_simd_target([&] {
+    const SoftmaxProblem problem = {DType::Float32, {1, std::ssize(x), 1}, false};
+    const std::vector<float> y = run_here(cpu::prepare(problem), x);
+    EXPECT_NEAR(y.front(), std::exp(-70.0) / 2048, 1e-39);
+    for (const float value : y) ASSERT_NE(std::fpclassify(value), FP_SUBNORMAL);
+  });
+}
+
 }  // namespace
 }  // namespace minirt::testing

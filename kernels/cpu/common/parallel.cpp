@@ -44,11 +44,6 @@ constexpr std::chrono::milliseconds kTurn(2);
 /// and perhaps locks that those held, so they must not touch oneTBB at all.
 std::atomic<int> pool_owner = -1;
 
-bool is_pool_lost() {
-  const int owner = pool_owner.load(std::memory_order_relaxed);
-  return owner >= 0 && owner != os::fork_depth();
-}
-
 void report_lost_pool() {
   static std::atomic<int> reported_at = 0;
   if (!log_enabled(LogLevel::Warning)) return;
@@ -311,6 +306,11 @@ void run_tasks_here(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_
 }
 
 }  // namespace
+
+bool is_pool_lost() {
+  const int owner = pool_owner.load(std::memory_order_relaxed);
+  return owner >= 0 && owner != os::fork_depth();
+}
 
 Team::Team(int threads) : state_(std::make_unique<State>()) {
   state_->threads = threads;

@@ -10,8 +10,11 @@
 
 namespace minirt::cpu {
 
+/// True in the child of a fork, if the parent had made a team of more than one.
+bool is_pool_lost();
+
 /// The threads of one run. Concurrent runs each have a team, whose workers come from the one pool
-/// of the process. In the child of a fork, whose parent has used that pool, a team is one thread.
+/// of the process. Where that is lost, a team is one thread.
 class Team {
  public:
   explicit Team(int threads);  ///< With 0, the team is whichever task arena `run` is called in.

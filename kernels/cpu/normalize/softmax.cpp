@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/float_mode.h"
 #include "core/format.h"
 #include "core/limits.h"
 #include "kernels/cpu/common/parallel.h"
@@ -225,6 +226,8 @@ void softmax_short_rows(const float* x, float* y, std::int64_t rows, std::int64_
 
 template <bool kLogarithm>
 void softmax_float32(const SoftmaxPart& part, const void* input, void* output) {
+  // A weight that small adds nothing to the others, but would slow this and the product after it.
+  const os::FloatModeScope flushing(true);
   const auto [outer, length, inner] = part.shape;
   const auto* x = static_cast<const float*>(input);
   auto* y = static_cast<float*>(output);
