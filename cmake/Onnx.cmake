@@ -25,6 +25,14 @@ foreach(header operator_sets.h operator_sets_ml.h)
 endforeach()
 file(CONFIGURE OUTPUT ${generated}/onnx_schemas.inc CONTENT "${schema_list}")
 
+# DequantizePacked's codebooks, which ONNX has only as Python's tuples.
+file(READ ${MINIRT_ONNX_ROOT}/onnx/reference/ops/_gguf_codebooks.py text)
+string(REGEX REPLACE "^.*= {(.*)}.*$" "\\1" text "${text}")
+string(REGEX REPLACE "(\"[a-z0-9_]+\"): \\(" "{\\1," text "${text}")
+string(REPLACE "(" "{" text "${text}")
+string(REPLACE ")" "}" text "${text}")
+file(CONFIGURE OUTPUT ${generated}/gguf_codebooks.inc CONTENT "${text}")
+
 file(GLOB_RECURSE schema_sources ${MINIRT_ONNX_ROOT}/onnx/defs/*.cc)
 list(FILTER schema_sources EXCLUDE REGEX "/defs/(preview/|training/)")
 set(onnx_sources

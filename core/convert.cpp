@@ -27,7 +27,7 @@ struct SmallFloat {
   bool can_saturate;
 
   std::uint32_t sign_bit() const { return 1U << (bits - 1); }
-  bool has_negative_zero() const { return nan != sign_bit() || bits == 4; }
+  bool has_negative_zero() const { return nan != sign_bit() || bits < 8; }
 
   double decode(std::uint32_t code) const {
     const std::uint32_t magnitude = code & (sign_bit() - 1);
@@ -52,7 +52,7 @@ struct SmallFloat {
     }
     if (magnitude == 0 && !has_negative_zero()) return 0;
     if (magnitude <= largest) return sign | static_cast<std::uint32_t>(magnitude);
-    if (can_saturate && (saturate || bits == 4)) return sign | largest;
+    if (can_saturate && (saturate || bits < 8)) return sign | largest;
     return sign | infinity.value_or(nan);
   }
 };
@@ -65,7 +65,10 @@ std::optional<SmallFloat> small_float(DType dtype) {
     case DType::Float8E4M3FNUZ: return SmallFloat{8, 3, 8, 0x7f, {}, 0x80, true};
     case DType::Float8E5M2: return SmallFloat{8, 2, 15, 0x7b, 0x7c, 0x7e, true};
     case DType::Float8E5M2FNUZ: return SmallFloat{8, 2, 16, 0x7f, {}, 0x80, true};
-    case DType::Float4E2M1: return SmallFloat{4, 1, 1, 0x7, {}, 0x8, true};  // NaN becomes -0.
+    // In these, NaN becomes -0.
+    case DType::Float6E2M3: return SmallFloat{6, 3, 1, 0x1f, {}, 0x20, true};
+    case DType::Float6E3M2: return SmallFloat{6, 2, 3, 0x1f, {}, 0x20, true};
+    case DType::Float4E2M1: return SmallFloat{4, 1, 1, 0x7, {}, 0x8, true};
     default: return {};
   }
 }

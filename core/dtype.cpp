@@ -19,7 +19,7 @@ struct Traits {
 };
 
 // Indexed by ONNX's number.
-constexpr std::array<Traits, 27> kTraits = {{
+constexpr std::array<Traits, 29> kTraits = {{
     {},
     {"float32", 32, Family::Floating, 24},
     {"uint8", 8, Family::Unsigned, 8},
@@ -47,6 +47,8 @@ constexpr std::array<Traits, 27> kTraits = {{
     {"float8_e8m0fnu", 8, Family::Floating, 0},
     {"uint2", 2, Family::Unsigned, 2},
     {"int2", 2, Family::Signed, 1},
+    {"float6_e2m3fn", 6, Family::Floating, 4},
+    {"float6_e3m2fn", 6, Family::Floating, 3},
 }};
 constexpr Traits kSequenceTraits = {"sequence", 8 * sizeof(Tensor)};
 

@@ -22,6 +22,7 @@ OperatorTable make_table() {
   define_quantization_operators(table);
   define_reduction_operators(table);
   define_slicing_operators(table);
+  define_packed_operators(table);
   define_pooling_operators(table);
   define_attention_operators(table);
   define_convolution_operators(table);

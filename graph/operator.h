@@ -41,6 +41,7 @@ void define_indexing_operators(OperatorTable& table);
 void define_layout_operators(OperatorTable& table);
 void define_matrix_operators(OperatorTable& table);
 void define_normalization_operators(OperatorTable& table);
+void define_packed_operators(OperatorTable& table);
 void define_pooling_operators(OperatorTable& table);
 void define_quantization_operators(OperatorTable& table);
 void define_random_operators(OperatorTable& table);

@@ -52,7 +52,10 @@ Tensor unpack(const Tensor& packed, DType dtype, const Shape& shape) {
   Pace pace;
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
     pace.add();
-    const int field = (source[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1);
+    const std::int64_t first = index * bits;
+    // One of 6 bits may end in the next byte.
+    const int window = source[first / 8] | source[(first + bits - 1) / 8] << 8;
+    const int field = (window >> first % 8) & ((1 << bits) - 1);
     target[index] = (field ^ sign_bit) - sign_bit;
   }
   return tensor;
@@ -71,14 +74,17 @@ Tensor read_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
   if (dtype == DType::String) {
     return Tensor::strings({proto.string_data().begin(), proto.string_data().end()}, shape);
   }
-  if (dtype_bits(*dtype) < 8) {
+  const bool has_bytes =
+      proto.has_raw_data() || proto.data_location() == onnx::TensorProto::EXTERNAL;
+  if (dtype_bits(*dtype) == 6 && !has_bytes) {
+    const auto fits = [](std::int32_t code) { return code >= 0 && code < 64; };
+    require(std::ranges::all_of(proto.int32_data(), fits), "a value has more than 6 bits");
+  } else if (dtype_bits(*dtype) < 8) {
     const Shape bytes = {divide_up(element_count(shape) * dtype_bits(*dtype), 8)};
     return unpack(stored_elements(proto, DType::UInt8, bytes, weights), *dtype, shape);
   }
   if (dtype == DType::Bool) {
     // Any number but 0 is true, and kernels count on 1.
-    const bool has_bytes =
-        proto.has_raw_data() || proto.data_location() == onnx::TensorProto::EXTERNAL;
     return stored_elements(proto, has_bytes ? DType::UInt8 : DType::Int32, shape, weights)
         .cast(*dtype);
   }
@@ -135,8 +141,11 @@ std::string raw_bytes(const Tensor& tensor) {
   if (bits >= 8) return {elements, tensor.byte_size()};
   std::string packed(divide_up(tensor.size() * bits, 8), '\0');
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
-    char& byte = packed[index * bits / 8];
-    byte = static_cast<char>(byte | (elements[index] & ((1 << bits) - 1)) << (index * bits % 8));
+    const std::int64_t first = index * bits;
+    int field = (elements[index] & ((1 << bits) - 1)) << first % 8;
+    for (std::int64_t at = first / 8; field != 0; ++at, field >>= 8) {
+      packed[at] = static_cast<char>(packed[at] | field);
+    }
   }
   return packed;
 }

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/dtype.h"
 #include "graph/ops/products/matrix.h"
 #include "optimizer/lowering.h"
@@ -5,12 +7,30 @@
 namespace minirt {
 namespace {
 
+bool is_whole(float number) {
+  return number == std::trunc(number);
+}
+
 std::vector<Value*> lower_gemm(Builder& builder, const Node& node) {
   Attributes attributes = node.attributes;
+  const float alpha = attributes.real("alpha");
   const float beta = attributes.real("beta");
   attributes.erase("beta");
   const std::optional<Dims>& shape = node.input(0)->type.shape;
   if (shape && shape->size() == 1) attributes.erase("transA");  // It has no effect on a vector.
+  const DType dtype = node.output()->type.dtype;
+  if (is_integer(dtype) && node.input(2) != nullptr && !(is_whole(alpha) && is_whole(beta))) {
+    // The terms have fractions, and only their sum is truncated.
+    attributes.erase("alpha");
+    const auto scaled = [&](Value* term, float factor) {
+      return builder.add(
+          "Mul", {builder.cast(term, DType::Float64), builder.scalar(factor, DType::Float64)});
+    };
+    Value* sums =
+        builder.add(std::string(kFusedMatMulOp), {node.input(0), node.input(1)}, attributes);
+    return {builder.cast(builder.add("Add", {scaled(sums, alpha), scaled(node.input(2), beta)}),
+                         dtype)};
+  }
   Value* product =
       builder.add(std::string(kFusedMatMulOp), {node.input(0), node.input(1)}, attributes);
   Value* addend = node.input(2);

@@ -37,6 +37,8 @@ TYPES: dict[int, tuple[str, Any]] = {
     24: ("float8e8m0", ml_dtypes.float8_e8m0fnu),
     25: ("uint2", ml_dtypes.uint2),
     26: ("int2", ml_dtypes.int2),
+    27: ("float6e2m3", ml_dtypes.float6_e2m3fn),
+    28: ("float6e3m2", ml_dtypes.float6_e3m2fn),
 }
 NUMBERS = {np.dtype(dtype): number for number, (_, dtype) in TYPES.items()}
 # minirt keeps these as whole bytes with their sign, and ml_dtypes keeps only their own bits.

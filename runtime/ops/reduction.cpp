@@ -30,6 +30,27 @@ void bind_reduce(Binder& binder) {
   binder.set_output(0, binder.reduce(op, binder.reshape(x, merged), reduced));
 }
 
+/// A sum of 64-bit integers could overflow, so each is divided before it is added.
+void bind_mean(Binder& binder) {
+  const View& x = binder.input(0);
+  const bool is_wide_integer = x.dtype == DType::Int64 || x.dtype == DType::UInt64;
+  if (!is_wide_integer || x.size() == 0) return bind_reduce<ReduceOp::Mean>(binder);
+  const std::int64_t terms = x.size() / element_count(binder.output_shape());
+  const View count = binder.constant(Tensor::scalar(terms));
+  const auto sum_of = [&](MapOp op) {
+    return binder.reduce(ReduceOp::Sum, binder.chain(x, {{op, count}}),
+                         reduced_axes(binder.shapes()));
+  };
+  const View rest = sum_of(MapOp::FMod);
+  const View whole = binder.chain(rest, {{MapOp::Div, count}, {MapOp::Add, sum_of(MapOp::Div)}});
+  if (!is_signed(x.dtype)) return binder.set_output(0, whole);
+  // A fraction of the other sign takes the mean one step toward zero.
+  const View sign = binder.chain(rest, {{MapOp::FMod, count}, {MapOp::Sign}});
+  const View opposed =
+      binder.chain(whole, {{MapOp::Sign}, {MapOp::Mul, sign}, {MapOp::Neg}, {MapOp::Relu}});
+  binder.set_output(0, binder.chain(opposed, {{MapOp::Mul, sign}, {MapOp::Add, whole}}));
+}
+
 void bind_lp_normalization(Binder& binder) {
   const View& x = binder.input(0);
   const std::int64_t p = binder.attributes().integer("p");
@@ -82,7 +103,7 @@ View lp_norm(Binder& binder, const View& x, std::int64_t p, const std::vector<bo
 
 void implement_reduction_operators(ImplementationTable& table) {
   table["ReduceSum"] = {bind_reduce<ReduceOp::Sum>};
-  table["ReduceMean"] = {bind_reduce<ReduceOp::Mean>};
+  table["ReduceMean"] = {bind_mean};
   table["ReduceProd"] = {bind_reduce<ReduceOp::Prod>};
   table["ReduceMin"] = {bind_reduce<ReduceOp::Min>};
   table["ReduceMax"] = {bind_reduce<ReduceOp::Max>};

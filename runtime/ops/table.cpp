@@ -26,6 +26,7 @@ ImplementationTable make_table() {
   implement_random_operators(table);
   implement_require_operator(table);
   implement_string_operators(table);
+  implement_packed_operators(table);
   implement_pooling_operators(table);
   implement_attention_operators(table);
   implement_convolution_operators(table);

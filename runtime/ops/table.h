@@ -27,6 +27,7 @@ void implement_layout_operators(ImplementationTable& table);
 void implement_lookup_operators(ImplementationTable& table);
 void implement_matrix_operators(ImplementationTable& table);
 void implement_normalization_operators(ImplementationTable& table);
+void implement_packed_operators(ImplementationTable& table);
 void implement_pooling_operators(ImplementationTable& table);
 void implement_quantization_operators(ImplementationTable& table);
 void implement_random_operators(ImplementationTable& table);

@@ -42,6 +42,7 @@ std::string types_of(const std::string& op) {
       {"floats", {Float16, BFloat16, Float32, Float64}},
       {"integers", {Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64}},
       {"float8", {Float8E4M3FN, Float8E4M3FNUZ, Float8E5M2, Float8E5M2FNUZ}},
+      {"float6", {Float6E2M3, Float6E3M2}},
       {"4-bit", {Int4, UInt4, Float4E2M1}},
       {"2-bit", {Int2, UInt2}}};
   const Signature* signature = find_signature(op);

@@ -72,6 +72,19 @@ def test_a_division_by_zero_in_a_branch_that_is_not_taken_is_no_error(minirt):
     assert run(minirt, parse(graph, one=i64(1), zero=i64(0)), p=np.array(False))["y"] == -1
 
 
+def test_integers_are_truncated_only_at_the_end(minirt):
+    rows = [[HIGHEST] * 3, [LOWEST, LOWEST, -1], [7, -1, -1], [-7, 1, 1], [3, -2, -2], [2, 2, 2]]
+    means = i64(*(abs(sum(row)) // 3 * (1 if sum(row) > 0 else -1) for row in rows))
+    large = np.array([2**64 - 1, 2**64 - 4], np.uint64)
+    factors = i64([3, 1]), i64([1], [2]), i64(3)
+    cases = [
+        case("ReduceMean", i64(*rows), i64(1), keepdims=0, expected=[means]),
+        case("ReduceMean", large, expected=[large[:1] - 2]),
+        case("Gemm", *factors, alpha=0.5, beta=2.5, expected=[i64([10])]),
+    ]
+    check(minirt, cases)
+
+
 def test_a_long_sum_does_not_drift(minirt):
     graph = "(float x, int64[1] n) => (float y) { many = Expand(x, n) y = ReduceMean(many) }"
     assert run(minirt, graph, x=np.float32(0.7), n=i64(2**25))["y"] == pytest.approx(0.7, 1e-5)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -111,6 +112,38 @@ def test_a_float_that_four_bits_cannot_hold_becomes_zero(minirt):
       y = Cast <to = 3> (narrow) }"""
     y = run(minirt, graph, x=f32(-9, -8.5, 7.5, 8, 258, np.nan))["y"]
     assert y.tolist() == [0, -8, 7, 0, 0, 0]
+
+
+SIX_BIT_FLOATS = [(27, ml_dtypes.float6_e2m3fn), (28, ml_dtypes.float6_e3m2fn)]
+
+
+@pytest.mark.parametrize(("number", "dtype"), SIX_BIT_FLOATS)
+@pytest.mark.parametrize("is_raw", [True, False])
+def test_six_bit_floats_are_read_and_written(minirt, rng, number, dtype, is_raw):
+    codes = np.append(rng.permutation(64), [63, 33, 7]).astype(np.uint8)
+    graph = "(float scale) => (float[67] y) { y = DequantizeLinear(w, scale) }"
+    model = parse(graph, 28, w=codes.view(dtype))
+    if not is_raw:
+        model.graph.initializer[0].ClearField("raw_data")
+        model.graph.initializer[0].int32_data.extend(codes.tolist())
+    expected = {"y": 2 * codes.view(dtype).astype(np.float32)}
+    assert_close(run(minirt, model, scale=np.float32(2)), expected)
+    minirt("optimize", "model.onnx", "-o", "optimized.onnx")
+    (written,) = onnx.load("optimized.onnx").graph.initializer
+    assert written.data_type == number
+    assert onnx.numpy_helper.to_array(written).tobytes() == codes.tobytes()
+
+
+@pytest.mark.parametrize(("number", "dtype"), SIX_BIT_FLOATS)
+def test_six_bit_floats_round_to_even_and_saturate(minirt, number, dtype):
+    graph = f"""(float[n] x) => (float[n] y, float[n] z) {{
+      cast = Cast <to = {number}, saturate = 0> (x)
+      quantized = QuantizeLinear <output_dtype = {number}> (x, two)
+      y = Cast <to = 1> (cast)
+      z = DequantizeLinear(quantized, two) }}"""
+    x = np.append(np.arange(-2048, 2048) / 64, [np.inf, -1e9]).astype(np.float32)
+    y, z = (values.astype(dtype).astype(np.float32) for values in (x, x / 2))
+    assert_close(run(minirt, parse(graph, 28, two=np.float32(2)), x=x), {"y": y, "z": 2 * z})
 
 
 def test_operators_that_now_take_bfloat16(minirt):
