@@ -43,7 +43,7 @@ struct Dim::Range {
 
 /// What a polynomial cannot express: a symbol, or a function of two dims.
 struct Dim::Atom {
-  enum class Kind { Named, Unknown, Quotient, Min, Max, Broadcast };
+  enum class Kind { Named, Unknown, Quotient, Min, Max, Broadcast, NonzeroOr };
 
   Kind kind;
   Range range;
@@ -61,7 +61,8 @@ struct Dim::Atom {
 
   static Dim function(Kind kind, Dim left, Dim right, Range range) {
     if (left.size() + right.size() >= kMostAtoms) return unknown(range);
-    if (kind != Kind::Quotient && left.key() < right.key()) std::swap(left, right);
+    const bool commutes = kind != Kind::Quotient && kind != Kind::NonzeroOr;
+    if (commutes && left.key() < right.key()) std::swap(left, right);
     std::string key = format("f{}({},{})", static_cast<int>(kind), left.key(), right.key());
     return Dim(Atom{kind, range, std::move(key), {}, 0, std::move(left), std::move(right)});
   }
@@ -77,6 +78,7 @@ struct Dim::Atom {
         return format("(({})/{})", left.text(), right.text());
       case Kind::Min: return format("min({},{})", left.text(), right.text());
       case Kind::Max: return format("max({},{})", left.text(), right.text());
+      case Kind::NonzeroOr: return format("({} or {})", left.text(), right.text());
       default: return format("broadcast({},{})", left.text(), right.text());
     }
   }
@@ -86,6 +88,7 @@ struct Dim::Atom {
     const double first = left.estimate(symbol);
     const double second = right.estimate(symbol);
     if (kind == Kind::Quotient) return std::floor(first / second);
+    if (kind == Kind::NonzeroOr) return first != 0 ? first : second;
     return kind == Kind::Min ? std::min(first, second) : std::max(first, second);
   }
 };
@@ -199,6 +202,7 @@ bool Dim::is_at_least(const Dim& other) const {
   if (is_constant() && other.is_constant()) return constant_ >= other.constant_;
   if (range().low >= other.range().high) return true;
   if (range().high < other.range().low) return false;
+  if (is_unless_zero(other) && range().low >= 0) return true;
   const Atom* mine = lone_atom();
   const Atom* theirs = other.lone_atom();
   if (mine != nullptr && mine->kind == Atom::Kind::Max && mine->has_operand(other)) return true;
@@ -210,6 +214,27 @@ bool Dim::is_at_least(const Dim& other) const {
 bool Dim::operator==(const Dim& other) const {
   if (constant_ != other.constant_) return false;
   return terms_ == other.terms_ || (terms_ && other.terms_ && *terms_ == *other.terms_);
+}
+
+bool Dim::is_zero_only_with(const Dim& other) const {
+  if (is_at_least(1) || other == 0 || divide_exactly(other, *this)) return true;
+  if (!terms_ || constant_ != 0 || terms_->size() != 1) return false;
+  // A product is 0 where any of its factors is.
+  return std::ranges::all_of(terms_->front().factors, [&](const auto& atom) {
+    if (atom->range.low >= 1 || divide_exactly(other, Dim(0, {Term{1, {atom}}}))) return true;
+    return atom->kind == Atom::Kind::NonzeroOr &&
+           (atom->left.is_zero_only_with(other) || atom->right.is_zero_only_with(other));
+  });
+}
+
+/// True only if the two are equal wherever `other` is not 0.
+bool Dim::is_unless_zero(const Dim& other) const {
+  if (*this == other) return true;
+  const Atom* atom = lone_atom();
+  if (atom == nullptr) return false;
+  if (atom->kind == Atom::Kind::NonzeroOr) return atom->left.is_unless_zero(other);
+  return atom->kind == Atom::Kind::Broadcast && atom->left.is_unless_zero(other) &&
+         atom->right.is_unless_zero(other);
 }
 
 double Dim::estimate(const std::function<double(const std::string&)>& symbol) const {
@@ -293,6 +318,15 @@ Dim max(const Dim& left, const Dim& right) {
                              {std::max(first.low, second.low), std::max(first.high, second.high)});
 }
 
+Dim nonzero_or(const Dim& value, const Dim& fallback) {
+  if (value == 0) return fallback;
+  if (value.is_zero_only_with(fallback)) return value;
+  if (fallback.is_unless_zero(value)) return fallback;
+  const Dim::Range range{std::min(fallback.range().low, 1.0),
+                         std::max(value.range().high, fallback.range().high)};
+  return Dim::Atom::function(Dim::Atom::Kind::NonzeroOr, value, fallback, range);
+}
+
 Dim floor_divide(const Dim& dividend, std::int64_t divisor) {
   const std::int64_t remainder = dividend.constant_ % divisor;
   const std::int64_t whole = dividend.constant_ / divisor - (remainder < 0 ? 1 : 0);
@@ -330,6 +364,8 @@ std::optional<Dim> broadcast(const Dim& left, const Dim& right) {
   if (left.is_constant() && right.is_constant()) return {};
   if (left.is_constant() || right.is_constant()) return left.is_constant() ? left : right;
   for (const auto& [outer, inner] : {std::pair(left, right), std::pair(right, left)}) {
+    // Whatever broadcasts with 0 gives 0.
+    if (outer.is_unless_zero(inner)) return inner;
     const Dim::Atom* atom = outer.lone_atom();
     if (atom == nullptr || !atom->has_operand(inner)) continue;
     if (atom->kind == Dim::Atom::Kind::Broadcast) return outer;

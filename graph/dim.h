@@ -33,6 +33,8 @@ class Dim {
   /// True only if that holds for every value of the symbols.
   bool is_at_least(const Dim& other) const;
   bool operator==(const Dim& other) const;
+  /// True only if `other` is 0 wherever this is.
+  bool is_zero_only_with(const Dim& other) const;
 
   /// The value when each symbol is `symbol(name)`; an unknown has an empty name.
   double estimate(const std::function<double(const std::string&)>& symbol) const;
@@ -47,6 +49,8 @@ class Dim {
   friend Dim operator-(const Dim& left, const Dim& right) { return left + right * -1; }
   friend Dim min(const Dim& left, const Dim& right);
   friend Dim max(const Dim& left, const Dim& right);
+  /// `value`, or `fallback` where that is 0. Neither may be negative.
+  friend Dim nonzero_or(const Dim& value, const Dim& fallback);
   /// `divisor` must be positive.
   friend Dim floor_divide(const Dim& dividend, std::int64_t divisor);
   /// The quotient, if it is whole for every value of the symbols.
@@ -63,6 +67,7 @@ class Dim {
   Dim(std::int64_t constant, std::vector<Term> terms);
   std::vector<Term> all_terms() const;
   const Atom* lone_atom() const;
+  bool is_unless_zero(const Dim& other) const;
   Range range() const;
   std::size_t size() const;
 

@@ -13,6 +13,16 @@ void identity_rule(ShapeContext& context) {
   context.outputs().front() = context.input(0);
 }
 
+/// Whether a Reshape with no -1 can succeed if its target is 0 at `axis` and the extent there is
+/// not.
+bool can_replace_zero(const Dims& source, const Dims& target, Dims shape, std::size_t axis) {
+  const auto vanishes = [&](const Dim& extent) { return target[axis].is_zero_only_with(extent); };
+  if (!vanishes(product(source)) && std::ranges::none_of(source, vanishes)) return true;
+  // The input is empty then, so another axis of the result must be.
+  shape[axis] = 1;
+  return !product(shape).is_at_least(1);
+}
+
 void reshape_rule(ShapeContext& context) {
   const Dims target = context.extents_from(1);
   const std::optional<Dims>& source = context.input(0).shape;
@@ -20,6 +30,7 @@ void reshape_rule(ShapeContext& context) {
     fail(ErrorKind::InvalidModel, "cannot reshape {} to {}",
          source ? dims_text(*source) : "a tensor", dims_text(target));
   };
+  const bool copies_zeros = !context.attributes().flag("allowzero");
   Dims shape = target;
   std::optional<std::size_t> inferred;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -28,12 +39,22 @@ void reshape_rule(ShapeContext& context) {
       if (inferred) refuse();
       inferred = axis;
       extent = 1;
-    } else if (extent == 0 && !context.attributes().flag("allowzero")) {
+    } else if (extent == 0 && copies_zeros) {
       if (source && axis >= source->size()) refuse();
       extent = source ? (*source)[axis] : Dim::unknown();
     } else if (!extent.is_at_least(0)) {
       if (extent.is_constant()) refuse();
       extent = Dim::unknown();
+    } else if (copies_zeros && context.knows_contents(1) && (!source || axis < source->size())) {
+      // A computed extent may turn out to be 0.
+      extent = nonzero_or(extent, source ? (*source)[axis] : Dim::unknown());
+    }
+  }
+  for (std::size_t axis = 0; source && !inferred && axis < shape.size(); ++axis) {
+    const bool is_computed = !target[axis].is_constant() && target[axis].is_at_least(0);
+    if (is_computed && shape[axis] != target[axis] &&
+        !can_replace_zero(*source, target, shape, axis)) {
+      shape[axis] = target[axis];
     }
   }
   if (inferred) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/inference.h"
 #include "graph/ops/elementwise.h"
 #include "graph/ops/layout.h"
 #include "optimizer/match.h"
@@ -49,28 +50,32 @@ Outcome merge_reshapes(Rewriter& rewriter, const Node& node) {
   return replace_with(rewriter.add("Reshape", {source, node.input(1)}, {{"allowzero", 1}}));
 }
 
-/// An operator with one array among its inputs does not mind that array's shape.
+/// An operator with one array among its inputs does not mind that array's shape, so it can go
+/// before the first Reshape, which then meets the second.
 Outcome merge_reshapes_around(Rewriter& rewriter, const Node& node) {
-  const Node* elementwise = node.input(0)->producer;
-  if (elementwise == nullptr || !is_elementwise(*elementwise)) return {};
-  std::vector<Value*> inputs = elementwise->inputs;
+  std::vector<Value*> inputs = node.inputs;
   const auto is_array = [](const Value* input) {
     return input != nullptr && input->type.shape != Dims{};
   };
   const auto array = std::ranges::find_if(inputs, is_array);
   const Node* first = array != inputs.end() ? (*array)->producer : nullptr;
-  if (first == nullptr || !is_reshaping(*first)) return {};
+  const auto reshapes = [&](const Use& use) {
+    return use.node != nullptr && is_reshaping(*use.node) && use.node->input(0) == node.output();
+  };
+  const std::vector<Use>& uses = node.output()->uses;
+  if (first == nullptr || !is_reshaping(*first) || std::ranges::none_of(uses, reshapes)) return {};
   if (std::ranges::count_if(inputs, is_array) > 1)
-    return decline("the node between has a second array for input");
-  if (!is_read_only_by(*array, *elementwise) || !is_read_only_by(node.input(0), node)) {
+    return decline("it has a second array for input");
+  const auto reads_elements = [&](const Use& use) {
+    return !reshapes(use) && (use.node == nullptr || !reads_only_shape(*use.node));
+  };
+  if (!is_read_only_by(*array, node) || std::ranges::any_of(uses, reads_elements)) {
     return decline("a value between the two is read elsewhere too");
   }
-  if (!node.output()->type.shape) return decline("the rank of its result is not known");
   *array = first->input(0);
-  Value* result = rewriter.add(elementwise->op, std::move(inputs), elementwise->attributes);
-  result = try_constant_reshape(rewriter, result, *node.output()->type.shape);
-  return result != nullptr ? replace_with(result)
-                           : decline("no constant target is right for every size of the inputs");
+  std::vector<Value*> reshaped = first->inputs;
+  reshaped[0] = rewriter.add(node.op, std::move(inputs), node.attributes);
+  return replace_with(rewriter.add(first->op, std::move(reshaped), first->attributes));
 }
 
 }  // namespace
@@ -83,9 +88,7 @@ void add_reshape_rules(std::vector<Rule>& rules) {
                    merge_reshapes});
   rules.push_back({"merge-reshapes-around",
                    "Merges two Reshapes that have an elementwise node between them",
-                   Phase::Portable,
-                   {"Reshape", "Flatten", "Squeeze", "Unsqueeze"},
-                   merge_reshapes_around});
+                   Phase::Portable, elementwise_operators(), merge_reshapes_around});
   rules.push_back({"fold-reshape-target",
                    "Gives a Reshape a constant target in place of a computed one",
                    Phase::Portable,
