@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 
 #include "core/limits.h"
@@ -65,6 +66,13 @@ class Query {
   bool sees(std::int64_t key) const {
     return key >= span_.first && key < span_.end &&
            (!head_->keep || head_->keep.at(index_, key) != 0);
+  }
+
+  bool sees_all(IndexRange keys) const {
+    if (keys.first < span_.first || keys.end > span_.end) return false;
+    const Grid<std::uint8_t>& keep = head_->keep;
+    const std::size_t count = keep.column_stride != 0 ? keys.size() : 1;
+    return !keep || std::memchr(&keep.at(index_, keys.first), 0, count) == nullptr;
   }
 
   float addend(std::int64_t key) const {

@@ -15,6 +15,22 @@ HWY_BEFORE_NAMESPACE();
 namespace minirt::cpu::attention::HWY_NAMESPACE {
 namespace {
 
+/// Turns the products with some keys into scores.
+void apply_masks(const Head& head, std::int64_t query, IndexRange keys, float* scores) {
+  const Query masks(head, query);
+  if (!masks.sees_all(keys) || (head.bias && head.bias.column_stride == 0)) {
+    for (std::int64_t key = keys.first; key < keys.end; ++key, ++scores) {
+      *scores = (masks.has_product(key) ? *scores : 0) + masks.addend(key);
+    }
+    return;
+  }
+  for (std::int64_t key = keys.first; head.bias && key < keys.end;
+       key += kLanes, scores += kLanes) {
+    const Vector bias = hn::LoadN(kFloats, &head.bias.at(query, key), keys.end - key);
+    WholeVector::store(hn::Add(WholeVector::load(scores), bias), scores);
+  }
+}
+
 /// False if the result is not to be trusted.
 bool attend_row(const Head& head, std::int64_t query, float* scores) {
   const AttentionProblem& problem = *head.problem;
@@ -33,12 +49,7 @@ bool attend_row(const Head& head, std::int64_t query, float* scores) {
   kernels.multiply_by_dots(head.q.from(query, 0), head.k.from(keys.first, 0).transposed(), 1,
                            keys.size(), problem.depth, {.data = scores, .alpha = problem.scale});
   if (problem.softcap > 0) cap_products(scores, vectors, problem.softcap);
-  if (head.bias || head.keep || keys.size() > masks.span().size()) {
-    for (std::int64_t key = keys.first; key < keys.end; ++key) {
-      float& score = scores[key - keys.first];
-      score = (masks.has_product(key) ? score : 0) + masks.addend(key);
-    }
-  }
+  apply_masks(head, query, keys, scores);
   std::fill(scores + keys.size(), scores + vectors * kLanes, -kInfinity);
   const Vector largest =
       hn::MaxOfLanes(kFloats, largest_in(scores, vectors, kLanes, hn::Set(kFloats, -kInfinity)));
@@ -58,11 +69,9 @@ bool attend_row(const Head& head, std::int64_t query, float* scores) {
                       .b_row_stride = head.v.row_stride,
                       .output = {.data = y, .accumulate = done != 0}});
   }
-  const Vector factor = hn::Set(kFloats, 1 / sum);
-  for (float* part = y; part < y + problem.value_depth; part += kLanes) {
-    WholeVector::store(hn::Mul(WholeVector::load(part), factor), part);
-  }
-  return hn::AllFalse(kFloats, hn::IsNaN(flaws_in(y, problem.value_depth / kLanes, kLanes)));
+  const Vector flaws =
+      divide_results(y, problem.value_depth / kLanes, kLanes, hn::Set(kFloats, sum));
+  return hn::AllFalse(kFloats, hn::IsNaN(flaws));
 }
 
 void attend_rows(const Head& head, float* scores) {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <span>
 #include <utility>
@@ -30,6 +29,16 @@ HWY_INLINE void scale_rows(float* values, std::int64_t rows, std::int64_t stride
   for (; rows > 0; --rows, values += stride) {
     WholeVector::store(hn::Mul(WholeVector::load(values), factor), values);
   }
+}
+
+HWY_INLINE void widen_bools(const std::uint8_t* bools, std::int64_t count, float* target) {
+  const hn::Rebind<std::uint8_t, hn::DFromV<Vector>> bytes;
+  const hn::Rebind<std::int32_t, hn::DFromV<Vector>> integers;
+  for (; count >= kLanes; count -= kLanes, bools += kLanes, target += kLanes) {
+    const auto wide = hn::PromoteTo(integers, hn::LoadU(bytes, bools));
+    WholeVector::store(hn::ConvertTo(kFloats, wide), target);
+  }
+  std::copy_n(bools, count, target);
 }
 
 /// The least range that has both.
@@ -61,6 +70,8 @@ struct Panel {
   IndexRange reach;
   /// The keys that are in the span of each.
   IndexRange shared_span;
+  /// Until it is, the arrays after `queries` hold nothing.
+  bool is_started;
   float* queries;
   float* results;
   float* weight_sum;
@@ -112,18 +123,18 @@ class Tiles {
       kernels_.copy(head_.k.from(rows.first, 0), rows.size(), depth, keys, key_stride);
       kernels_.copy(head_.v.from(rows.first, 0), rows.size(), value_depth, values, value_stride);
       const KeyBlock block = {rows.first, {keys, key_stride}, {values, value_stride}};
-      for (const Panel& panel : panels) {
+      for (Panel& panel : panels) {
         const IndexRange part = overlap(rows, panel.reach);
         if (part.size() > 0) attend_block(panel, block, part);
       }
     }
-    for (const Panel& panel : panels) write_results(panel);
+    for (const Panel& panel : panels) finish_panel(panel);
   }
 
  private:
   /// For the first of `queries`. Its arrays are taken from `room`.
   Panel start_panel(IndexRange queries, float*& room) {
-    Panel panel;
+    Panel panel = {};
     panel.first = queries.first;
     panel.count = std::min(kPanelWidth, queries.size());
     panel.width = round_up(panel.count, kLanes);
@@ -139,8 +150,6 @@ class Tiles {
                   panel.queries, panel.width);
     scale_rows(panel.queries, problem_.depth * panel.width / kLanes, kLanes,
                hn::Set(kFloats, problem_.scale));
-    std::fill(panel.results, panel.largest_score, 0.0F);
-    std::fill(panel.largest_score, room, -kInfinity);
     return panel;
   }
 
@@ -158,7 +167,7 @@ class Tiles {
     }
   }
 
-  void attend_block(const Panel& panel, const KeyBlock& block, IndexRange keys) {
+  void attend_block(Panel& panel, const KeyBlock& block, IndexRange keys) {
     const std::int64_t width = panel.width;
     const HiddenScore& hidden = problem_.hidden;
     const float bound = negligible_addend(panel.is_plain);
@@ -193,31 +202,34 @@ class Tiles {
                   replaces ? is_visible_ + skipped : nullptr);
     }
     weigh(panel, keys);
-    kernels_.multiply({.rows = problem_.value_depth,
-                       .columns = width,
-                       .depth = keys.size(),
-                       .a = block.v.from(keys.first - block.first, 0).transposed(),
-                       .b = scores_,
-                       .b_row_stride = width,
-                       .output = {.data = panel.results, .row_stride = width, .accumulate = true}});
+    kernels_.multiply(
+        {.rows = problem_.value_depth,
+         .columns = width,
+         .depth = keys.size(),
+         .a = block.v.from(keys.first - block.first, 0).transposed(),
+         .b = scores_,
+         .b_row_stride = width,
+         .output = {.data = panel.results, .row_stride = width, .accumulate = panel.is_started}});
+    panel.is_started = true;
   }
 
   void weigh(const Panel& panel, IndexRange keys) const {
     const std::int64_t width = panel.width;
     for (std::int64_t lane = 0; lane < width; lane += kLanes) {
-      const Vector before = WholeVector::load(panel.largest_score + lane);
+      const Vector before = panel.is_started ? WholeVector::load(panel.largest_score + lane)
+                                             : hn::Set(kFloats, -kInfinity);
       const Vector largest = largest_in(scores_ + lane, keys.size(), width, before);
       WholeVector::store(largest, panel.largest_score + lane);
       const Vector offset = offset_for(largest);
-      // The results so far, and the sum of weights after them, were relative to the old maximum.
-      if (keys.first != panel.reach.first) {
-        const Vector correction = weight_of(hn::Sub(before, offset));
-        scale_rows(panel.results + lane, problem_.value_depth + 1, width,
-                   hn::Mul(correction, hn::Set(kFloats, kWeightUnit)));
+      Vector sum = exponentiate(scores_ + lane, keys.size(), width, offset);
+      if (panel.is_started) {
+        // The results so far, and their sum of weights, were relative to the old maximum.
+        const Vector correction =
+            hn::Mul(weight_of(hn::Sub(before, offset)), hn::Set(kFloats, kWeightUnit));
+        scale_rows(panel.results + lane, problem_.value_depth, width, correction);
+        sum = hn::MulAdd(WholeVector::load(panel.weight_sum + lane), correction, sum);
       }
-      const Vector sum = exponentiate(scores_ + lane, keys.size(), width, offset);
-      float* total = panel.weight_sum + lane;
-      WholeVector::store(hn::Add(WholeVector::load(total), sum), total);
+      WholeVector::store(sum, panel.weight_sum + lane);
     }
   }
 
@@ -273,10 +285,11 @@ class Tiles {
         if (keep.column_stride == 0) {
           std::fill_n(target, keys.size(), *source);
         } else {
-          std::copy_n(source, keys.size(), target);
+          widen_bools(source, keys.size(), target);
         }
       }
       kernels_.copy({scores_, 1, keys.size()}, keys.size(), panel.count, is_visible_, panel.width);
+      if (overlap(keys, panel.shared_span).size() == keys.size()) return;
     }
     std::array<float, kPanelWidth> starts = {};
     std::array<float, kPanelWidth> ends = {};
@@ -353,14 +366,28 @@ class Tiles {
     }
   }
 
-  void write_results(const Panel& panel) {
-    const std::int64_t value_depth = problem_.value_depth;
+  void finish_panel(const Panel& panel) {
     std::array<float, kPanelWidth> flaws;
+    flaws.fill(1);
+    if (panel.is_started && write_results(panel, flaws.data())) return;
+    for (std::int64_t index = 0; index < panel.count; ++index) {
+      if (flaws[index] != 0) attend_carefully(head_, panel.first + index, pace_);
+    }
+  }
+
+  /// Sets `flaws` to 0 for each query whose result can be trusted. True if all can.
+  bool write_results(const Panel& panel, float* flaws) const {
+    const std::int64_t value_depth = problem_.value_depth;
+    // The keys that were left out may matter after all if no score is plain.
+    const Vector least = hn::Set(kFloats, panel.is_plain ? kPlainScore : -kInfinity);
+    bool is_flawless = true;
     for (std::int64_t lane = 0; lane < panel.width; lane += kLanes) {
       const Vector sum = WholeVector::load(panel.weight_sum + lane);
-      scale_rows(panel.results + lane, value_depth, panel.width,
-                 hn::Div(hn::Set(kFloats, 1.0F), sum));
-      WholeVector::store(flaws_in(panel.results + lane, value_depth, panel.width), &flaws[lane]);
+      const Vector flaw = hn::IfThenElse(
+          hn::Gt(WholeVector::load(panel.largest_score + lane), least),
+          divide_results(panel.results + lane, value_depth, panel.width, sum), hn::NaN(kFloats));
+      WholeVector::store(flaw, flaws + lane);
+      is_flawless = is_flawless && hn::AllFalse(kFloats, hn::IsNaN(flaw));
     }
     // A copy fills whole vectors, so other lengths need a detour.
     const bool is_direct = value_depth % kLanes == 0;
@@ -369,14 +396,10 @@ class Tiles {
     float* y = head_.y + panel.first * y_stride;
     kernels_.copy({panel.results, 1, panel.width}, panel.count, value_depth,
                   is_direct ? y : scores_, stride);
-    for (std::int64_t index = 0; index < panel.count; ++index, y += y_stride) {
-      if (!is_direct) std::copy_n(scores_ + index * stride, value_depth, y);
-      // The keys that were left out may matter after all if no score is plain.
-      const bool is_doubtful = panel.is_plain && panel.largest_score[index] <= kPlainScore;
-      if (is_doubtful || std::isnan(flaws[index])) {
-        attend_carefully(head_, panel.first + index, pace_);
-      }
+    for (std::int64_t index = 0; !is_direct && index < panel.count; ++index) {
+      std::copy_n(scores_ + index * stride, value_depth, y + index * y_stride);
     }
+    return is_flawless;
   }
 
   const Head& head_;

@@ -83,12 +83,16 @@ HWY_INLINE void cap_products(float* products, std::int64_t vectors, float softca
   }
 }
 
-/// In each lane, 0 if all rows are finite, and else NaN.
-HWY_INLINE Vector flaws_in(const float* values, std::int64_t rows, std::int64_t stride) {
+/// Divides rows of results by their sums of weights. Returns 0 in each lane whose rows are then all
+/// finite, and else NaN.
+HWY_INLINE Vector divide_results(float* results, std::int64_t rows, std::int64_t stride,
+                                 Vector sum) {
+  const Vector factor = hn::Div(hn::Set(kFloats, 1.0F), sum);
   Vector flaws = hn::Zero(kFloats);
-  for (; rows > 0; --rows, values += stride) {
-    const Vector value = WholeVector::load(values);
-    flaws = hn::Or(flaws, hn::Sub(value, value));
+  for (; rows > 0; --rows, results += stride) {
+    const Vector result = hn::Mul(WholeVector::load(results), factor);
+    WholeVector::store(result, results);
+    flaws = hn::Or(flaws, hn::Sub(result, result));
   }
   return flaws;
 }
