@@ -34,7 +34,7 @@ std::vector<ValueType> apply_custom_rule(const ShapeContext& context, TensorMap 
   for (std::size_t index = 0; index < custom.required_inputs; ++index) context.input(index);
   ShapeCall call{std::vector<TensorType>(context.input_count()), std::move(attributes)};
   // A name that the rule makes up would tie together extents that have nothing in common.
-  std::map<std::string, Dim> symbols;
+  std::map<std::string, std::optional<Dim>> symbols;
   for (std::size_t index = 0; index < context.input_count(); ++index) {
     if (!context.has_input(index)) continue;
     const ValueType& type = context.input(index);
@@ -42,7 +42,11 @@ std::vector<ValueType> apply_custom_rule(const ShapeContext& context, TensorMap 
       fail(ErrorKind::Unsupported, "input {} must be a tensor", index);
     }
     if (type.dtype == DType::Undefined) throw NotKnown{};
-    for (const Dim& dim : context.shape(index)) symbols.emplace(dim.name(), dim);
+    for (const Dim& dim : context.shape(index)) {
+      // A name that several extents have does not say which of them the rule means.
+      std::optional<Dim>& symbol = symbols.emplace(dim.name(), dim).first->second;
+      if (symbol != dim) symbol.reset();
+    }
     call.inputs[index] = {type.dtype, type.to_info({}).shape.value()};
   }
   symbols.erase("");
@@ -57,7 +61,8 @@ std::vector<ValueType> apply_custom_rule(const ShapeContext& context, TensorMap 
             "its rule gives output {} the type {}", types.size(), dtype);
     Dims shape;
     for (const auto& [extent, name] : dimensions) {
-      const Dim symbol = symbols.contains(name) ? symbols.at(name) : Dim::unknown();
+      const Dim symbol =
+          symbols.contains(name) ? symbols.at(name).value_or(Dim::named(name)) : Dim::unknown();
       shape.push_back(extent ? Dim(*extent) : symbol);
     }
     types.push_back({dtype, std::move(shape)});

@@ -43,7 +43,7 @@ struct Dim::Range {
 
 /// What a polynomial cannot express: a symbol, or a function of two dims.
 struct Dim::Atom {
-  enum class Kind { Named, Unknown, Quotient, Min, Max, Broadcast, NonzeroOr };
+  enum class Kind { Symbol, Quotient, Min, Max, Broadcast, NonzeroOr };
 
   Kind kind;
   Range range;
@@ -54,25 +54,40 @@ struct Dim::Atom {
   Dim left = {};
   Dim right = {};
 
-  static Dim unknown(Range range) {
+  static Dim unknown(Range range, std::string label = {}) {
     const std::uint64_t number = ++unknowns_made;
-    return Dim(Atom{Kind::Unknown, range, format("?{};", number), {}, number});
+    // Padded, so that symbols sort by age, however many the process has made before.
+    return Dim(Atom{Kind::Symbol, range, format("?{:012};", number), std::move(label), number});
   }
 
   static Dim function(Kind kind, Dim left, Dim right, Range range) {
-    if (left.size() + right.size() >= kMostAtoms) return unknown(range);
+    // What is made of two extents of one name goes by that name too.
+    std::string label = left.name() == right.name() ? left.name() : "";
+    if (left.size() + right.size() >= kMostAtoms) return unknown(range, std::move(label));
     const bool commutes = kind != Kind::Quotient && kind != Kind::NonzeroOr;
     if (commutes && left.key() < right.key()) std::swap(left, right);
     std::string key = format("f{}({},{})", static_cast<int>(kind), left.key(), right.key());
-    return Dim(Atom{kind, range, std::move(key), {}, 0, std::move(left), std::move(right)});
+    return Dim(
+        Atom{kind, range, std::move(key), std::move(label), 0, std::move(left), std::move(right)});
+  }
+
+  /// Adds the extents that a dim is the broadcast of, or else the dim itself.
+  static void add_broadcast_operands(const Dim& dim, Dims& operands) {
+    const Atom* atom = dim.lone_atom();
+    if (atom != nullptr && atom->kind == Kind::Broadcast) {
+      add_broadcast_operands(atom->left, operands);
+      add_broadcast_operands(atom->right, operands);
+    } else if (std::ranges::find(operands, dim) == operands.end()) {
+      operands.push_back(dim);
+    }
   }
 
   bool has_operand(const Dim& dim) const { return left == dim || right == dim; }
 
   std::string text() const {
+    if (!name.empty()) return name;
     switch (kind) {
-      case Kind::Named: return name;
-      case Kind::Unknown: return "?";
+      case Kind::Symbol: return "?";
       case Kind::Quotient:
         if (left.lone_atom() != nullptr) return format("({}/{})", left.text(), right.text());
         return format("(({})/{})", left.text(), right.text());
@@ -84,7 +99,7 @@ struct Dim::Atom {
   }
 
   double estimate(const std::function<double(const std::string&)>& symbol) const {
-    if (kind == Kind::Named || kind == Kind::Unknown) return symbol(name);
+    if (kind == Kind::Symbol) return symbol(name);
     const double first = left.estimate(symbol);
     const double second = right.estimate(symbol);
     if (kind == Kind::Quotient) return std::floor(first / second);
@@ -136,8 +151,7 @@ Dim::Dim(std::int64_t constant, std::vector<Term> terms) : constant_(constant) {
 }
 
 Dim Dim::named(const std::string& name) {
-  return Dim(
-      Atom{Atom::Kind::Named, {0, kLargestExtent}, format("{}:{}", name.size(), name), name});
+  return Atom::unknown({0, kLargestExtent}, name);
 }
 
 Dim Dim::unknown() {
@@ -363,17 +377,38 @@ std::optional<Dim> broadcast(const Dim& left, const Dim& right) {
   if (left == 1) return right;
   if (left.is_constant() && right.is_constant()) return {};
   if (left.is_constant() || right.is_constant()) return left.is_constant() ? left : right;
-  for (const auto& [outer, inner] : {std::pair(left, right), std::pair(right, left)}) {
+  // As a sorted set, the result does not depend on the order in which its operands met.
+  Dims operands;
+  Dim::Atom::add_broadcast_operands(left, operands);
+  Dim::Atom::add_broadcast_operands(right, operands);
+  std::ranges::sort(operands, {}, &Dim::key);
+  const auto is_covered = [&](const Dim& dim) {
+    Dims with_it = operands;
+    Dim::Atom::add_broadcast_operands(dim, with_it);
+    return with_it.size() == operands.size();
+  };
+  const auto adds_nothing = [&](const Dim& operand) {
+    const Dim::Atom* atom = operand.lone_atom();
+    if (atom != nullptr && atom->kind == Dim::Atom::Kind::Min) {
+      // A table cut to a length, min(n, 512), fits n only where it is n.
+      return (atom->right.is_at_least(2) && is_covered(atom->left)) ||
+             (atom->left.is_at_least(2) && is_covered(atom->right));
+    }
     // Whatever broadcasts with 0 gives 0.
-    if (outer.is_unless_zero(inner)) return inner;
-    const Dim::Atom* atom = outer.lone_atom();
-    if (atom == nullptr || !atom->has_operand(inner)) continue;
-    if (atom->kind == Dim::Atom::Kind::Broadcast) return outer;
-    // A table cut to a length, min(n, 512), fits n only where it is n.
-    const Dim& limit = atom->left == inner ? atom->right : atom->left;
-    if (atom->kind == Dim::Atom::Kind::Min && limit.is_at_least(2)) return inner;
+    for (; atom != nullptr && atom->kind == Dim::Atom::Kind::NonzeroOr;
+         atom = atom->left.lone_atom()) {
+      if (is_covered(atom->left)) return true;
+    }
+    return false;
+  };
+  std::optional<Dim> result;
+  for (const Dim& operand : operands) {
+    if (adds_nothing(operand)) continue;
+    result = result ? Dim::Atom::function(Dim::Atom::Kind::Broadcast, *result, operand,
+                                          {0, kLargestExtent})
+                    : operand;
   }
-  return Dim::Atom::function(Dim::Atom::Kind::Broadcast, left, right, {0, kLargestExtent});
+  return result;
 }
 
 Dim product(const Dims& dims, std::size_t first, std::size_t last) {

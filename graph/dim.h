@@ -17,16 +17,18 @@ class Dim {
  public:
   Dim(std::int64_t value = 0) : constant_(value) {}
 
-  static Dim named(const std::string& name);
   /// An extent that equals no other.
   static Dim unknown();
-  /// Counts the calls of unknown(), so that is_newer_than can spot their results.
+  /// The same, with a name for people. Exporters give one name to axes that differ in size, so a
+  /// name proves nothing.
+  static Dim named(const std::string& name);
+  /// Counts the symbols made so far, so that is_newer_than can spot later ones.
   static std::uint64_t unknown_count();
 
   bool is_constant() const { return terms_ == nullptr; }
   /// Only for a constant.
   std::int64_t value() const { return constant_; }
-  /// The name of a lone named symbol, or else empty.
+  /// The name that it goes by, if any. Two dims of one name need not be equal.
   std::string name() const;
   bool is_newer_than(std::uint64_t unknown_count) const;
 

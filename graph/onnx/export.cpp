@@ -8,6 +8,7 @@
 #include "graph/onnx/export_versions.h"
 #include "graph/onnx/model_files.h"
 #include "graph/onnx/protos.h"
+#include "graph/shape_context.h"
 
 namespace minirt {
 namespace {
@@ -30,10 +31,24 @@ class Exporter {
     std::vector<onnx::ValueInfoProto> declared(proto.input().begin(), proto.input().end());
     proto.clear_input();
     for (const Value* input : graph.inputs()) {
-      *proto.add_input() = *std::ranges::find(declared, input->name, &onnx::ValueInfoProto::name);
+      onnx::ValueInfoProto& exported = *proto.add_input();
+      exported = *std::ranges::find(declared, input->name, &onnx::ValueInfoProto::name);
+      // Rewrites have relied on any extent that the caller fixed.
+      const ValueInfo known = input->type.to_info(input->name);
+      if (type_text(known) != type_text(graph.declared_inputs()[proto.input_size() - 1])) {
+        exported.clear_type();
+        declare(input->name, known, exported);
+      }
       taken_.insert(names_[input] = input->name);
+      const auto value = graph.defaults().find(input->name);
+      if (value == graph.defaults().end()) continue;
+      const Shape& shape = value->second.shape();
+      if (input->type.shape && !may_equal(*input->type.shape, to_dims(shape))) {
+        fail(ErrorKind::InvalidInput, "the input '{}' cannot be {}, since its default is {}",
+             input->name, dims_text(*input->type.shape), shape_text(shape));
+      }
+      constants_.emplace_back(input->name, value->second);
     }
-    for (const auto& [name, tensor] : graph.defaults()) constants_.emplace_back(name, tensor);
     declared.assign(proto.output().begin(), proto.output().end());
     proto.clear_output();
     std::vector<std::string> output_names;

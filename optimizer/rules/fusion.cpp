@@ -81,7 +81,8 @@ std::string_view obstacle(const Value* value, const Node& reader) {
   const bool is_only_array = std::ranges::all_of(reader.inputs, [&](const Value* input) {
     return input == nullptr || input == value || input->type.shape == Dims{};
   });
-  if (is_only_array || have_same_shape(value, reader.output())) return {};
+  // Only time depends on this: a fused node is right for any shapes.
+  if (is_only_array || likely_same_shape(value->type, reader.output()->type)) return {};
   return "the result before it may be broadcast, and would be computed many times";
 }
 

@@ -25,7 +25,25 @@ TEST(Dim, ASymbolMayBeZeroOrOneOrLarge) {
   EXPECT_FALSE(Dim(1 << 30).is_at_least(n));
   EXPECT_NE(broadcast(n, Dim::named("m")), n);
   EXPECT_NE(Dim::unknown(), Dim::unknown());
-  EXPECT_NE(Dim::named("a+b").key(), (Dim::named("a") + Dim::named("b")).key());
+}
+
+TEST(Dim, ANameTiesNothingTogether) {
+  const Dim one = Dim::named("n");
+  const Dim two = Dim::named("n");
+  EXPECT_NE(one, two);
+  EXPECT_NE(one.key(), two.key());
+  EXPECT_NE(broadcast(one, two), one);
+  EXPECT_EQ(broadcast(one, two).value().name(), "n");
+}
+
+TEST(Dim, BroadcastingDoesNotDependOnItsOrder) {
+  const Dims n = unknown_dims(3);
+  const auto both = [](const Dim& one, const Dim& two) { return broadcast(one, two).value(); };
+  const Dim all = both(both(n[0], n[1]), n[2]);
+  EXPECT_EQ(both(n[1], both(n[2], n[0])), all);
+  EXPECT_EQ(both(both(n[2], n[0]), all), all);
+  EXPECT_EQ(both(all, min(both(n[0], n[2]), 512)), all);
+  EXPECT_NE(both(n[0], min(n[1], 512)), n[0]);
 }
 
 TEST(Dim, StaysSmallAndRefusesToOverflow) {
@@ -86,7 +104,7 @@ TEST(Inference, FollowsSymbolsThroughAnExportersBookkeeping) {
                      "y = Conv <strides = [2, 2], pads = [3, 3, 3, 3]> (x, w)"),
             "float32 (n,8,((h+1)/2),112)");
   EXPECT_EQ(inferred("float[n, 2] a, float[m, 2] b", "y = Concat <axis = 0> (a, b)"),
-            "float32 (m+n,2)");
+            "float32 (n+m,2)");
 }
 
 TEST(Inference, OldOpsetsSayTheSameWithAttributes) {

@@ -127,10 +127,12 @@ TEST_F(LargeOverrides, NeedNeitherTheFileNorTheBytes) {
 }
 
 TEST_F(LargeOverrides, HoldTheirWeightsOnceAndCountEachVariant) {
-  // Loading has two copies for a moment, and a run would not fit beside two.
+  // Loading has two copies for a moment, and would not fit with a third.
   const Model model = Model::load(path_, {.max_memory = 2 * kBytes + kBytes / 2});
   const Tensor x = filled({1, kSide}, 1);
   EXPECT_THAT(values_of(model.run({{"x", x}, {"w", filled({kSide, 1}, 1)}})[0]), Each(2 * kSide));
+  const TensorMap wide = {{"x", x}, {"w", filled({kSide, 2 * kSide}, 1)}};
+  expect_error(ErrorKind::OutOfMemory, "limit", [&] { model.run(wide); });
 }
 
 TEST_F(LargeOverrides, StayInMemoryWhereNoFileCanBeWritten) {
