@@ -5,6 +5,7 @@
 
 #include "api/model_impl.h"
 #include "core/format.h"
+#include "core/guard.h"
 #include "core/os_files.h"
 #include "graph/defaults.h"
 #include "graph/onnx/import.h"
@@ -69,7 +70,7 @@ ModelSummary summarize_model(const std::filesystem::path& path, const LoadOption
 }
 
 TensorMap::Entry read_onnx_value(const std::filesystem::path& path, const ValueInfo& expected) {
-  return import_value(path, expected);
+  return guard_memory([&] { return import_value(path, expected); });
 }
 
 void replace_file(const std::filesystem::path& path,
@@ -85,7 +86,7 @@ void replace_file(const std::filesystem::path& path,
   } catch (const std::system_error& error) {
     fail(ErrorKind::WriteFailed, "cannot write {}: {}", path.string(), error.code().message());
   } catch (const std::bad_alloc&) {
-    fail(ErrorKind::OutOfMemory, "the system could not allocate memory");
+    fail_to_allocate();
   }
 }
 

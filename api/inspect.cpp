@@ -4,6 +4,7 @@
 
 #include "api/model_impl.h"
 #include "api/verify.h"
+#include "core/guard.h"
 #include "graph/defaults.h"
 #include "graph/inference.h"
 #include "graph/onnx/export.h"
@@ -85,13 +86,15 @@ Inspection inspect(ModelGraph& model, const InspectOptions& options) {
 
 }  // namespace
 
-std::vector<RuleInfo> list_rules() {
+std::vector<RuleInfo> list_rules() try {
   std::vector<RuleInfo> infos;
   for (const Rule& rule : all_rules()) {
     infos.push_back({std::string(rule.name), std::string(rule.summary),
                      rule.phase == Phase::Portable, rule.phase != Phase::Lowering});
   }
   return infos;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 Inspection inspect_model(const std::filesystem::path& path, const InspectOptions& options) {
@@ -104,7 +107,7 @@ Inspection inspect_model(const std::filesystem::path& path, const InspectOptions
 }
 
 Inspection optimize_model(const std::filesystem::path& path, const std::filesystem::path& target,
-                          const InspectOptions& options) {
+                          const InspectOptions& options) try {
   InspectOptions portable = options;
   portable.portable_only = true;
   Inspection inspection;
@@ -114,19 +117,23 @@ Inspection optimize_model(const std::filesystem::path& path, const std::filesyst
     export_model(model, target);
   });
   return inspection;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 Verification verify_rewrites(const std::filesystem::path& path, const TensorMap& inputs,
-                             const InspectOptions& options, Tolerance tolerance) {
+                             const InspectOptions& options, Tolerance tolerance) try {
   OptimizerOptions rules = optimizer_options(options.load);
   rules.stop_after = options.stop_after;
   return verify([&] { return import_for(path, options); }, inputs, options.load, rules, tolerance);
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 std::vector<PlannedSegment> plan_run(const Model& model, const TensorMap& inputs) {
   std::vector<PlannedSegment> segments;
   TensorMap outputs;
-  model.impl().run(inputs, outputs, {}, {.described_plans = &segments});
+  model.impl().run(inputs, outputs, {}, &segments);
   return segments;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/format.h"
+#include "core/storage.h"
 #include "graph/ops/layout.h"
 
 namespace minirt {
@@ -85,12 +86,6 @@ void check_input(const Tensor& tensor, const ValueInfo& info) {
 
 }  // namespace
 
-bool overlap(const Tensor& left, const Tensor& right) {
-  const auto first = reinterpret_cast<std::uintptr_t>(left.raw_data());
-  const auto second = reinterpret_cast<std::uintptr_t>(right.raw_data());
-  return std::max(first, second) < std::min(first + left.byte_size(), second + right.byte_size());
-}
-
 Interface::Interface(const Graph& graph) {
   std::map<std::string, Axis> named_axes;
   for (const Value* input : graph.inputs()) {
@@ -165,8 +160,7 @@ void Interface::blame_unequal_axes(const Error& error,
   }
 }
 
-void Interface::match_outputs(TensorMap& given, const std::vector<const Tensor*>& inputs,
-                              std::vector<Tensor*>& ordered) const {
+void Interface::match_outputs(TensorMap& given, std::vector<Tensor*>& ordered) const {
   ordered.assign(outputs_.size(), nullptr);
   std::size_t guess = 0;
   for (auto& [name, tensor] : given) {
@@ -174,13 +168,12 @@ void Interface::match_outputs(TensorMap& given, const std::vector<const Tensor*>
         find_position(name, guess++, outputs_, output_positions_, "output");
     if (ordered[position] != nullptr)
       fail(ErrorKind::InvalidInput, "the output '{}' is given twice", name);
-    const auto overlaps_buffer = [&buffer = tensor](const Tensor* other) {
-      return other != nullptr && overlap(*other, buffer);
+    const auto overlaps_buffer = [own = address_range(tensor)](const Tensor* other) {
+      return other != nullptr && address_range(*other).overlaps(own);
     };
-    if (tensor.has_value() && (std::ranges::any_of(inputs, overlaps_buffer) ||
-                               std::ranges::any_of(ordered, overlaps_buffer))) {
-      fail(ErrorKind::InvalidInput,
-           "the buffer for the output '{}' overlaps an input or another output", name);
+    if (tensor.has_value() && std::ranges::any_of(ordered, overlaps_buffer)) {
+      fail(ErrorKind::InvalidInput, "the buffer for the output '{}' overlaps that of another",
+           name);
     }
     ordered[position] = &tensor;
   }

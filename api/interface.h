@@ -31,8 +31,7 @@ class Interface {
   void match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered,
                     std::forward_list<Tensor>& scalars) const;
   /// Likewise for outputs, with null for those that were not asked for.
-  void match_outputs(TensorMap& given, const std::vector<const Tensor*>& inputs,
-                     std::vector<Tensor*>& ordered) const;
+  void match_outputs(TensorMap& given, std::vector<Tensor*>& ordered) const;
   /// If a node has failed while axes of one name differ in size, which is no fault in itself,
   /// throws an error that points to them.
   void blame_unequal_axes(const Error& error, const std::vector<const Tensor*>& inputs) const;
@@ -50,8 +49,5 @@ class Interface {
   /// Pairs of axes that share a name.
   std::vector<std::pair<Axis, Axis>> tied_axes_;
 };
-
-/// Whether two tensors share any byte.
-bool overlap(const Tensor& left, const Tensor& right);
 
 }  // namespace minirt

@@ -5,6 +5,7 @@
 
 #include "api/model_impl.h"
 #include "core/float_mode.h"
+#include "core/guard.h"
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/os.h"
@@ -23,7 +24,7 @@ auto throwing_only_errors(ErrorKind kind, Work work) {
   } catch (const Error&) {
     throw;
   } catch (const std::bad_alloc&) {
-    fail(ErrorKind::OutOfMemory, "the system could not allocate memory");
+    fail_to_allocate();
   } catch (const std::exception& error) {
     fail(kind, "{}", error.what());
   } catch (const NotKnown&) {
@@ -81,7 +82,7 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
       flush_denormals_(options.flush_denormals),
       max_memory_(options.max_memory) {
   if (const Device* device = open_device(options.device, options.allow_tf32)) {
-    device_ = std::make_shared<DeviceContext>(*device);
+    device_ = std::make_shared<DeviceContext>(*device, options.device);
     rules.backend.product_type = [device](DType stored) { return device->product_type(stored); };
   }
   const auto load = [&] {
@@ -155,14 +156,15 @@ class Model::Impl::Lease {
 };
 
 void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
-                      const RunExtras& extras) const {
+                      std::vector<PlannedSegment>* described_plans) const {
   if (device_ && fork_depth_ != os::fork_depth()) {
     fail(ErrorKind::DeviceUnavailable, "a model on a GPU cannot run in the child of a fork");
   }
   if (overrides_ && overrides_->any_in(inputs)) {
     return throwing_only_errors(ErrorKind::RunFailed, [&] {
       RunOptions rest = options;
-      overrides_->variant_for(inputs, rest, resident_bytes_)->run(inputs, outputs, rest, extras);
+      overrides_->variant_for(inputs, rest, resident_bytes_)
+          ->run(inputs, outputs, rest, described_plans);
     });
   }
   std::optional<Profiler> profiler;
@@ -178,19 +180,18 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
     const Lease lease(*this);
     RunState& state = lease.state();
     if (device_ && !state.device) state.device = std::make_shared<DeviceRun>(*device_);
-    if (device_) state.device->start(extras.device_call);
+    if (device_) state.device->start(options.stream);
 
     std::forward_list<Tensor> scalars;
     interface_.match_inputs(inputs, state.inputs, scalars);
-    interface_.match_outputs(outputs, state.inputs, state.outputs);
+    interface_.match_outputs(outputs, state.outputs);
     std::vector<Tensor> unwanted(state.outputs.size() - outputs.size());
     auto next_unwanted = unwanted.begin();
     for (Tensor*& output : state.outputs) {
       if (output == nullptr) output = &*next_unwanted++;
     }
     if (options.profile) state.profiler = &profiler.emplace();
-    state.described_plans = extras.described_plans;
-    state.rooms = extras.rooms;
+    state.described_plans = described_plans;
     try {
       state.team.run([&] { program_->run(state.inputs, state.outputs, state, true); });
     } catch (const Error& error) {
@@ -198,7 +199,7 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
       throw;
     }
   });
-  if (profiler) profiler->report(options.profile);
+  if (profiler) guard_memory([&] { profiler->report(options.profile); });
 }
 
 Model Model::load(const std::filesystem::path& path, const LoadOptions& options) {

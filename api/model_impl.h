@@ -15,15 +15,6 @@
 
 namespace minirt {
 
-struct DeviceCall;
-
-/// What only the library's own callers ask of a run.
-struct RunExtras {
-  std::vector<PlannedSegment>* described_plans = nullptr;
-  const DeviceCall* device_call = nullptr;
-  CacheRooms rooms = {};
-};
-
 class Model::Impl {
  public:
   /// `rules` has the settings that LoadOptions does not offer. `bytes_in_use` count toward its
@@ -31,9 +22,9 @@ class Model::Impl {
   Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options, OptimizerOptions rules,
        std::size_t bytes_in_use = 0);
 
-  /// As Model::run_into.
+  /// As Model::run_into. It describes the segments that it runs, if asked to.
   void run(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options,
-           const RunExtras& extras = {}) const;
+           std::vector<PlannedSegment>* described_plans = nullptr) const;
 
   const std::vector<ValueInfo>& overridable_inputs() const;
   const Interface& interface() const { return interface_; }

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "core/guard.h"
 #include "minirt/log.h"
 #include "minirt/tensor.h"
 
@@ -13,11 +14,13 @@ std::string format_arguments(fmt::string_view pattern, fmt::format_args argument
   return fmt::vformat(pattern, arguments);
 }
 
-void fail_with_arguments(ErrorKind kind, fmt::string_view pattern, fmt::format_args arguments) {
+void fail_with_arguments(ErrorKind kind, fmt::string_view pattern, fmt::format_args arguments) try {
   throw Error(kind, printable(fmt::vformat(pattern, arguments)));
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
-std::string printable(std::string_view text) {
+std::string printable(std::string_view text) try {
   // fmt's debug format escapes just what we want, and also quotes and backslashes. Those stay as
   // they are, so that text which is already printable comes back unchanged.
   std::string result;
@@ -29,6 +32,8 @@ std::string printable(std::string_view text) {
     result += text[kept];
     text.remove_prefix(kept + 1);
   }
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 std::string bytes_text(double bytes) {
@@ -41,8 +46,10 @@ std::string bytes_text(double bytes) {
   return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
 }
 
-std::string shape_text(std::span<const std::int64_t> shape) {
+std::string shape_text(std::span<const std::int64_t> shape) try {
   return "(" + join(shape, ",") + ")";
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 }  // namespace minirt

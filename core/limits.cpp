@@ -12,15 +12,45 @@ thread_local const Limits* active_limits = nullptr;
 
 }  // namespace
 
-void MemoryBudget::charge(std::size_t bytes) {
+bool MemoryBudget::try_charge(std::size_t bytes) {
   // What is refused must never be counted, even for a moment: another thread would fail for it.
   std::size_t before = used_.load(std::memory_order_relaxed);
   while (before <= limit_ && bytes <= limit_ - before) {
-    if (used_.compare_exchange_weak(before, before + bytes)) return;
+    if (used_.compare_exchange_weak(before, before + bytes)) return true;
   }
+  return false;
+}
+
+void MemoryBudget::charge(std::size_t bytes) {
+  if (outer_) outer_->charge(bytes);
+  if (try_charge(bytes)) return;
+  {
+    const std::scoped_lock lock(cache_mutex_);
+    if (cached_ > 0) release_();
+    used_ -= std::exchange(cached_, 0);
+  }
+  if (try_charge(bytes)) return;
   fail(ErrorKind::OutOfMemory, "{} more on top of {} would exceed {} of {}",
-       bytes_text(static_cast<double>(bytes)), bytes_text(static_cast<double>(before)), name_,
+       bytes_text(static_cast<double>(bytes)), bytes_text(static_cast<double>(used())), name_,
        bytes_text(static_cast<double>(limit_)));
+}
+
+void MemoryBudget::refund(std::size_t bytes) {
+  if (outer_) outer_->refund(bytes);
+  used_ -= bytes;
+}
+
+std::size_t MemoryBudget::detach() {
+  if (outer_) outer_->refund(used_);
+  outer_.reset();
+  return used_;
+}
+
+void MemoryBudget::add_cached(std::size_t bytes, std::function<void()> release) {
+  const std::scoped_lock lock(cache_mutex_);
+  release_ = std::move(release);
+  cached_ += bytes;
+  used_ += bytes;
 }
 
 void Limits::set_timeout(std::optional<std::chrono::duration<double>> timeout) {

@@ -4,7 +4,9 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string_view>
@@ -16,16 +18,29 @@ class MemoryBudget {
  public:
   MemoryBudget(std::size_t limit, std::size_t used, std::string_view name = "the memory limit")
       : name_(name), limit_(limit), used_(used) {}
+  /// A meter, which passes all on to `outer` if there is one.
+  explicit MemoryBudget(std::shared_ptr<MemoryBudget> outer) : outer_(std::move(outer)) {}
 
   /// Throws ErrorKind::OutOfMemory rather than exceed the limit.
   void charge(std::size_t bytes);
-  void refund(std::size_t bytes) { used_ -= bytes; }
+  void refund(std::size_t bytes);
   std::size_t used() const { return used_; }
 
+  /// Ends a meter's part in the outer budget, which gets back what is in use. Returns that.
+  std::size_t detach();
+  /// Counts memory that a cache holds. Rather than fail, a charge calls `release` to empty it.
+  void add_cached(std::size_t bytes, std::function<void()> release);
+
  private:
-  std::string_view name_;
-  std::size_t limit_;
-  std::atomic<std::size_t> used_;
+  bool try_charge(std::size_t bytes);
+
+  std::string_view name_ = "the address space";
+  std::size_t limit_ = SIZE_MAX;
+  std::atomic<std::size_t> used_ = 0;
+  std::shared_ptr<MemoryBudget> outer_;
+  std::mutex cache_mutex_;
+  std::size_t cached_ = 0;
+  std::function<void()> release_;
 };
 
 /// What bounds one load or one run.

@@ -6,6 +6,8 @@
 
 #include <memory>
 
+#include "core/guard.h"
+
 namespace minirt {
 namespace {
 
@@ -38,7 +40,7 @@ Log& the_log() {
 
 }  // namespace
 
-void set_log_callback(LogCallback callback, LogLevel level) {
+void set_log_callback(LogCallback callback, LogLevel level) try {
   Log& log = the_log();
   if (!callback) {
     log.logger.set_level(spdlog::level::off);
@@ -50,6 +52,8 @@ void set_log_callback(LogCallback callback, LogLevel level) {
   };
   log.sinks->set_sinks({std::make_shared<spdlog::sinks::callback_sink_st>(forward)});
   log.logger.set_level(to_spdlog(level));
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 bool log_enabled(LogLevel level) {

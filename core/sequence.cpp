@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "core/guard.h"
 #include "core/limits.h"
 #include "core/memory.h"
 
@@ -33,7 +34,7 @@ void append(std::vector<Tensor>& slots, std::span<const Tensor> items) {
 
 }  // namespace
 
-Tensor Tensor::sequence(std::vector<Tensor> items) {
+Tensor Tensor::sequence(std::vector<Tensor> items) try {
   const auto list = std::make_shared<ItemList>(std::move(items));
   Tensor tensor;
   tensor.dtype_ = DType::Sequence;
@@ -42,6 +43,8 @@ Tensor Tensor::sequence(std::vector<Tensor> items) {
   tensor.elements_ = list->slots.data();
   tensor.owner_ = list;
   return tensor;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 Tensor SequenceRoom::window(const Tensor& sequence, std::ptrdiff_t first, std::ptrdiff_t count) {

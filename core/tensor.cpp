@@ -6,8 +6,10 @@
 #include "core/dtype.h"
 #include "core/extents.h"
 #include "core/format.h"
+#include "core/guard.h"
 #include "core/limits.h"
 #include "core/memory.h"
+#include "core/storage.h"
 
 namespace minirt {
 namespace {
@@ -31,13 +33,17 @@ void require_element_type(DType dtype) {
 
 }  // namespace
 
-Tensor Tensor::uninitialized(DType dtype, Shape shape) {
+Tensor Tensor::uninitialized(DType dtype, Shape shape) try {
   require_element_type(dtype);
   const std::size_t bytes = byte_count(dtype, shape);
   std::shared_ptr<std::byte> memory = allocate(bytes);
   void* elements = memory.get();
   if (dtype == DType::String) clear_bytes(elements, bytes);
-  return view(dtype, elements, std::move(shape), std::move(memory));
+  Tensor tensor = view(dtype, elements, std::move(shape), std::move(memory));
+  tensor.is_allocated_ = true;
+  return tensor;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 Tensor Tensor::zeros(DType dtype, Shape shape) {
@@ -46,7 +52,7 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
   return tensor;
 }
 
-Tensor Tensor::strings(std::vector<std::string> values, Shape shape) {
+Tensor Tensor::strings(std::vector<std::string> values, Shape shape) try {
   auto storage = std::make_shared<StringStorage>();
   storage->values = std::move(values);
   storage->pointers.reserve(storage->values.size() + 1);
@@ -63,6 +69,8 @@ Tensor Tensor::strings(std::vector<std::string> values, Shape shape) {
   Tensor tensor = view(DType::String, elements, std::move(shape), storage);
   tensor.require_size(storage->values.size());
   return tensor;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 Tensor Tensor::view(DType dtype, const void* elements, Shape shape,
@@ -87,7 +95,78 @@ Tensor Tensor::view(DType dtype, void* elements, Shape shape, std::shared_ptr<co
   return tensor;
 }
 
+Tensor Tensor::device_view(std::string_view device, DType dtype, void* elements, Shape shape,
+                           std::shared_ptr<const void> owner) {
+  Tensor tensor = view(dtype, elements, std::move(shape), std::move(owner));
+  tensor.gpu_ = gpu_ordinal(device).value_or(-1);
+  return tensor;
+}
+
+Tensor Tensor::placeholder(std::string_view device) {
+  Tensor tensor;
+  tensor.gpu_ = gpu_ordinal(device).value_or(-1);
+  return tensor;
+}
+
+std::string Tensor::device() const {
+  // Short enough to need no memory.
+  return is_on_host() ? "cpu" : format("cuda:{}", gpu_);
+}
+
+Tensor Tensor::with_room(std::size_t axis, std::int64_t length) const try {
+  if (!holds_numbers(dtype_) || axis >= shape_.size()) {
+    fail(ErrorKind::InvalidArgument, "a tensor of {} {} cannot have room on axis {}", dtype_,
+         shape_text(shape_), axis);
+  }
+  if (room_axis_ >= 0 && std::cmp_not_equal(axis, room_axis_)) {
+    fail(ErrorKind::InvalidArgument, "the tensor has room on axis {} already", room_axis_);
+  }
+  Tensor tensor = *this;
+  if (room_axis_ < 0) tensor.capacity_ = shape_[axis];
+  tensor.room_axis_ = static_cast<std::int32_t>(axis);
+  tensor.set_length(length);
+  return tensor;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
+}
+
+void Tensor::set_length(std::int64_t length) {
+  if (room_axis_ < 0) fail(ErrorKind::InvalidArgument, "the tensor has no room; see with_room()");
+  if (length < 0 || length > capacity_) {
+    fail(ErrorKind::InvalidArgument, "the tensor has room for {} on axis {}, and cannot hold {}",
+         capacity_, room_axis_, length);
+  }
+  shape_[room_axis_] = length;
+  size_ = element_count(shape_);
+  has_gaps_ =
+      size_ > 0 && length < capacity_ && element_count(std::span(shape_).first(room_axis_)) > 1;
+}
+
+Tensor Tensor::storage() const try {
+  Tensor tensor = *this;
+  if (room_axis_ >= 0) tensor.set_length(capacity_);
+  tensor.room_axis_ = -1;
+  return tensor;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
+}
+
+void Tensor::refuse_access() const {
+  if (!is_on_host()) {
+    fail(ErrorKind::InvalidArgument, "the tensor is in the memory of {}; use to_host() first",
+         device());
+  }
+  fail(ErrorKind::InvalidArgument,
+       "the tensor is not dense, since it has room on axis {}; use clone() or storage()",
+       room_axis_);
+}
+
 void* Tensor::mutable_raw_data() {
+  if (has_gaps_ || !is_on_host()) refuse_access();
+  return mutable_address();
+}
+
+void* Tensor::mutable_address() {
   if (!writable_) fail(ErrorKind::InvalidArgument, "this tensor is read-only; clone() it first");
   return const_cast<void*>(elements_);
 }
@@ -98,7 +177,7 @@ const std::string& Tensor::string_at(std::int64_t index) const {
   if (index < 0 || index >= size_) {
     fail(ErrorKind::InvalidArgument, "there is no element {} in a tensor of {}", index, size_);
   }
-  const std::string* element = static_cast<const std::string* const*>(elements_)[index];
+  const std::string* element = static_cast<const std::string* const*>(raw_data())[index];
   return element != nullptr ? *element : empty;
 }
 
@@ -107,7 +186,7 @@ std::span<const Tensor> Tensor::items() const {
   return {static_cast<const Tensor*>(elements_), static_cast<std::size_t>(size_)};
 }
 
-Tensor Tensor::clone() const {
+Tensor Tensor::clone() const try {
   if (!has_value()) return {};
   Pace pace;
   if (dtype_ == DType::Sequence) {
@@ -131,23 +210,32 @@ Tensor Tensor::clone() const {
     }
     return strings(std::move(copies), shape_);
   }
+  if (!is_on_host()) refuse_access();
   Tensor copy = uninitialized(dtype_, shape_);
-  copy_bytes(copy.mutable_raw_data(), elements_, byte_size());
+  copy_on_host(*this, copy);
   return copy;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 Tensor Tensor::reshaped(Shape shape) const {
+  if (has_gaps_) refuse_access();
   Tensor tensor = view(dtype_, elements_, std::move(shape), owner_);
   tensor.require_size(size_);
   tensor.writable_ = writable_;
+  tensor.is_allocated_ = is_allocated_;
+  tensor.gpu_ = gpu_;
   return tensor;
 }
 
-Tensor Tensor::cast(DType dtype) const {
+Tensor Tensor::cast(DType dtype) const try {
   if (dtype == dtype_) return *this;
+  if (has_gaps_) return clone().cast(dtype);
   Tensor result = uninitialized(dtype, shape_);
-  convert_elements(dtype_, elements_, dtype, result.mutable_raw_data(), size_);
+  convert_elements(dtype_, raw_data(), dtype, result.mutable_raw_data(), size_);
   return result;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 void Tensor::require_dtype(DType expected) const {
@@ -163,15 +251,20 @@ void Tensor::require_size(std::size_t given) const {
   }
 }
 
-TensorMap::TensorMap(std::initializer_list<Entry> entries) : entries_(entries) {}
+TensorMap::TensorMap(std::initializer_list<Entry> entries) try : entries_(entries) {
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
+}
 
-void TensorMap::set(std::string name, Tensor tensor) {
+void TensorMap::set(std::string name, Tensor tensor) try {
   const auto found = std::ranges::find(entries_, name, &Entry::name);
   if (found != entries_.end()) {
     found->tensor = std::move(tensor);
   } else {
     entries_.push_back({std::move(name), std::move(tensor)});
   }
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
 }
 
 const Tensor* TensorMap::find(std::string_view name) const noexcept {

@@ -22,9 +22,11 @@ namespace minirt {
 namespace {
 
 using InputBytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using BufferBytes = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using OutputBytes = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
 
-Tensor view_bytes(int dtype, Shape shape, const InputBytes& bytes) {
+template <typename Bytes>
+Tensor view_bytes(int dtype, Shape shape, const Bytes& bytes) {
   Tensor tensor = Tensor::view(static_cast<DType>(dtype), bytes.data(), std::move(shape));
   if (tensor.dtype() == DType::String || tensor.byte_size() != bytes.size()) {
     throw Error(ErrorKind::InvalidArgument, "the bytes do not match the type and the shape");
@@ -90,11 +92,14 @@ class InterruptScope {
 std::vector<Tensor> run(const Model& model,
                         const std::vector<std::pair<std::string, Tensor>>& named_inputs,
                         const std::vector<std::string>& output_names,
-                        const std::stop_source* cancellation, bool is_interruptible) {
+                        const std::vector<Tensor>& buffers, const std::stop_source* cancellation,
+                        bool is_interruptible) {
   TensorMap inputs;
   TensorMap outputs;
   for (const auto& [name, tensor] : named_inputs) inputs.set(name, tensor);
   for (const std::string& name : output_names) outputs.set(name, {});
+  for (std::size_t index = 0; index < buffers.size(); ++index)
+    outputs.set(output_names.at(index), buffers[index]);
 
   std::stop_source stop;
   const std::stop_callback forward(
@@ -129,8 +134,11 @@ Model load_from_memory(const nb::bytes& bytes, const LoadOptions& options) {
 void bind_values(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def(nb::init<>())
-      .def_static("view", view_bytes, "dtype"_a, "shape"_a, "bytes"_a.noconvert(),
+      .def_static("view", view_bytes<InputBytes>, "dtype"_a, "shape"_a, "bytes"_a.noconvert(),
                   nb::keep_alive<0, 3>())
+      .def_static("writable_view", view_bytes<BufferBytes>, "dtype"_a, "shape"_a,
+                  "bytes"_a.noconvert(), nb::keep_alive<0, 3>())
+      .def("with_room", &Tensor::with_room, nb::keep_alive<0, 1>())
       .def_static("from_strings", Tensor::strings)
       .def_static("from_items", Tensor::sequence, nb::keep_alive<0, 1>())
       .def_prop_ro("dtype", [](const Tensor& tensor) { return static_cast<int>(tensor.dtype()); })
@@ -182,7 +190,8 @@ void bind_model(nb::module_& module) {
       .def("outputs", [](const Model& model) { return model.outputs(); })
       .def("metadata", [](const Model& model) { return model.metadata(); })
       .def("description", [](const Model& model) { return model.description(); })
-      .def("run", run, "inputs"_a, "output_names"_a, "cancellation"_a.none(), "is_interruptible"_a);
+      .def("run", run, "inputs"_a, "output_names"_a, "buffers"_a, "cancellation"_a.none(),
+           "is_interruptible"_a);
 }
 
 /// Raises the class of the module that matches an Error's kind.

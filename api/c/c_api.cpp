@@ -157,6 +157,11 @@ minirt_status minirt_tensor_sequence(const minirt_tensor* const* items, size_t c
   });
 }
 
+minirt_status minirt_tensor_with_room(const minirt_tensor* whole, size_t axis, int64_t length,
+                                      minirt_tensor** tensor) {
+  return hand_out(tensor, [&] { return required(whole, "whole")->tensor.with_room(axis, length); });
+}
+
 void minirt_tensor_free(minirt_tensor* tensor) {
   delete tensor;
 }
@@ -400,6 +405,9 @@ minirt_status minirt_model_run(const minirt_model* model, const minirt_run_optio
     }
     for (size_t index = 0; index < output_count; ++index) {
       if (made[index]) outputs[index] = made[index].release();
+      if (const std::optional<Tensor::Room> room = results[index].room()) {
+        outputs[index]->tensor.set_length(results[index].shape()[room->axis]);
+      }
     }
   });
 }

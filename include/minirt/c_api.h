@@ -72,7 +72,7 @@ typedef void (*minirt_log_callback)(void* context, int32_t level, const char* me
 MINIRT_API minirt_status minirt_set_log_callback(minirt_log_callback callback, void* context,
                                                  int32_t level);
 
-/* Tensors are dense and row-major. */
+/* Tensors are row-major, and dense unless they have room. */
 
 /* The caller's memory as a tensor, with no copy. It must outlive the tensor's use, and is written
  * only if the tensor is given as an output. */
@@ -86,6 +86,11 @@ MINIRT_API minirt_status minirt_tensor_strings(const char* const* strings, const
 /* An ONNX sequence that shares the items' elements. Its shape is {count}. */
 MINIRT_API minirt_status minirt_tensor_sequence(const minirt_tensor* const* items, size_t count,
                                                 minirt_tensor** tensor);
+/* A new handle on the first `length` entries along an axis. The rest is room: as an output, the
+ * tensor takes the result's length, and may grow where it lies. While room lies between its
+ * elements, minirt_tensor_data refuses it; read them through `whole`. */
+MINIRT_API minirt_status minirt_tensor_with_room(const minirt_tensor* whole, size_t axis,
+                                                 int64_t length, minirt_tensor** tensor);
 MINIRT_API void minirt_tensor_free(minirt_tensor* tensor);
 
 MINIRT_API minirt_dtype minirt_tensor_dtype(const minirt_tensor* tensor);
@@ -164,8 +169,9 @@ MINIRT_API const minirt_tensor* minirt_value_info_labels(const minirt_value_info
 /* Computes the named outputs. Any number of threads may run one model at once.
  *
  * A NULL in `inputs` is an empty optional. A tensor in `outputs` is written in place, and must have
- * the right type and shape. A NULL there is replaced, on success only, by a new tensor that owns
- * its memory and outlives the model. `options` may be NULL. */
+ * the right type and shape; it may be an input too, or overlap one. A NULL there is replaced, on
+ * success only, by a new tensor that owns its memory and outlives the model. `options` may be
+ * NULL. */
 MINIRT_API minirt_status minirt_model_run(const minirt_model* model,
                                           const minirt_run_options* options,
                                           const char* const* input_names,

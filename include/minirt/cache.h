@@ -11,19 +11,21 @@
 
 namespace minirt {
 
-/// An input that the model extends with a Concat and returns, to be given back on the next run.
+/// An input that the model extends or updates and returns, to be given back on the next run.
 struct Cache {
   /// The input's name.
   std::string input;
   /// Has the input's type and shape, except that the axis which grows is as long as it may become.
+  /// It may be on the model's device.
   Tensor buffer;
-  /// How much of that axis is in use. A run that succeeds adds to it. Lower it to go back.
+  /// How much of that axis is in use. A run that succeeds adds to it. Lower it to go back. A cache
+  /// of a fixed shape, as a TensorScatter updates, has no such axis and ignores this.
   std::int64_t length = 0;
 };
 
-/// As Model::run, where `caches` stand for some inputs and for the outputs that extend them. It
-/// returns the other outputs. A model that cannot extend an input in place, as when it does so
-/// within an If or on a GPU, gives ErrorKind::Unsupported.
+/// As Model::run, where `caches` stand for some inputs and for the outputs that Concats or Scatters
+/// make of them. It returns the other outputs. It finds each pair, and passes the buffer as both to
+/// Model::run_into. An input that has no such output gives ErrorKind::Unsupported.
 MINIRT_API TensorMap run_with_caches(const Model& model, const TensorMap& inputs,
                                      std::span<Cache> caches, const RunOptions& options = {});
 

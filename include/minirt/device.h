@@ -39,6 +39,11 @@ MINIRT_API std::string device_name(const Model& model);
 
 MINIRT_API DeviceTensor to_device(const Model& model, const Tensor& tensor);
 MINIRT_API Tensor to_host(const Model& model, const DeviceTensor& tensor);
+/// A dense copy, wherever the tensor lies.
+MINIRT_API Tensor to_host(const Model& model, const Tensor& tensor);
+
+/// The same memory as a Tensor, which Model::run_into and a Cache take, and which can have room.
+MINIRT_API Tensor as_tensor(const Model& model, const DeviceTensor& tensor);
 
 /// Computes the outputs that `outputs` names, or all if it is empty. Each is written into the
 /// tensor found there, as with Model::run_into; one without a type is replaced by a new one.

@@ -50,7 +50,9 @@ class MINIRT_API Model {
   TensorMap run(const TensorMap& inputs, const RunOptions& options = {}) const;
 
   /// Computes the outputs that `outputs` names. Each is written into the tensor found there, which
-  /// must have the right type and shape and overlap no input; an empty Tensor is replaced.
+  /// must have the right type and shape; one with room takes the result's length, and an empty
+  /// Tensor is replaced. Outputs may overlap inputs in any way, but not each other. One that is the
+  /// same memory as an input is updated in place where that is possible.
   void run_into(const TensorMap& inputs, TensorMap& outputs, const RunOptions& options = {}) const;
 
   /// The library's own view of the model, which is no part of the API.

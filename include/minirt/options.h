@@ -68,6 +68,8 @@ struct RunOptions {
   std::stop_token stop = {};
   /// If set, every step is timed, and this is called for each on the caller's thread at the end.
   std::function<void(const StepProfile&)> profile = {};
+  /// For tensors on a GPU: a cudaStream_t, whose queued work the run waits for.
+  std::optional<void*> stream = {};
 };
 
 }  // namespace minirt

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,9 +19,18 @@ namespace minirt {
 
 using Shape = std::vector<std::int64_t>;
 
-/// A dense, row-major array. Copying a Tensor shares its elements; clone() copies them.
+/// A row-major array. Copying a Tensor shares its elements; clone() copies them.
+///
+/// It is dense and in the host's memory, unless you make it otherwise with with_room() or
+/// device_view(). What hands out its elements throws if they are not both.
 class MINIRT_API Tensor {
  public:
+  /// The memory holds `capacity` entries along `axis`, of which the shape counts those in use.
+  struct Room {
+    std::size_t axis;
+    std::int64_t capacity;
+  };
+
   /// No tensor, which is also how an empty ONNX optional is written.
   Tensor() = default;
 
@@ -72,6 +82,11 @@ class MINIRT_API Tensor {
                      std::shared_ptr<const void> owner = {});
   static Tensor view(DType dtype, const void* elements, Shape shape,
                      std::shared_ptr<const void> owner = {});
+  /// As view, for numbers in the memory of a device such as "cuda:0".
+  static Tensor device_view(std::string_view device, DType dtype, void* elements, Shape shape,
+                            std::shared_ptr<const void> owner = {});
+  /// No tensor yet. Given as an output, it is replaced by a new one on that device.
+  static Tensor placeholder(std::string_view device);
 
   bool has_value() const noexcept { return dtype_ != DType::Undefined; }
   DType dtype() const noexcept { return dtype_; }
@@ -81,12 +96,31 @@ class MINIRT_API Tensor {
   std::size_t byte_size() const { return static_cast<std::size_t>(size_) * dtype_size(dtype_); }
   /// False for a view of memory that something else must keep alive.
   bool owns_memory() const noexcept { return owner_ != nullptr; }
+  /// True if minirt allocated the elements and no other Tensor shares them.
+  bool is_sole_owner() const noexcept { return is_allocated_ && owner_.use_count() == 1; }
+
+  /// "cpu" or "cuda:N".
+  std::string device() const;
+  bool is_on_host() const noexcept { return gpu_ < 0; }
+
+  /// The first `length` entries along an axis, in the same memory. The rest is room: as an output,
+  /// the result may take any length that fits, and may grow where it lies.
+  Tensor with_room(std::size_t axis, std::int64_t length) const;
+  std::optional<Room> room() const noexcept {
+    return room_axis_ < 0 ? std::optional<Room>() : Room{std::size_t(room_axis_), capacity_};
+  }
+  /// Sets how many entries of a tensor with room are in use. It moves no element.
+  void set_length(std::int64_t length);
+  /// All of the memory, with any room, as a dense tensor.
+  Tensor storage() const;
+  /// False if room lies between the elements. clone() then gives a dense copy.
+  bool is_dense() const noexcept { return !has_gaps_; }
 
   /// The elements, which last as long as this tensor or a copy. Throws if T does not match dtype().
   template <typename T>
   std::span<const T> data() const {
     require_dtype(dtype_of<T>());
-    return {static_cast<const T*>(elements_), static_cast<std::size_t>(size_)};
+    return {static_cast<const T*>(raw_data()), static_cast<std::size_t>(size_)};
   }
   /// The elements, for writing. Throws also if the tensor is read-only.
   template <typename T>
@@ -95,16 +129,23 @@ class MINIRT_API Tensor {
     return {static_cast<T*>(mutable_raw_data()), static_cast<std::size_t>(size_)};
   }
   /// The elements' bytes. Their layout is private for strings and sequences.
-  const void* raw_data() const noexcept { return elements_; }
+  const void* raw_data() const {
+    if (has_gaps_ || !is_on_host()) refuse_access();
+    return elements_;
+  }
   void* mutable_raw_data();
+  /// Where the memory starts, on whatever device and with whatever room.
+  const void* address() const noexcept { return elements_; }
+  void* mutable_address();
 
   /// An element of a tensor of strings, counted in row-major order.
   const std::string& string_at(std::int64_t index) const;
   /// The tensors in a sequence.
   std::span<const Tensor> items() const;
 
+  /// A dense copy, with no room, of a tensor on the host.
   Tensor clone() const;
-  /// The same elements under another shape.
+  /// The same elements, which must be dense, under another shape.
   Tensor reshaped(Shape shape) const;
   /// The values converted to another numeric type, as ONNX's Cast does.
   Tensor cast(DType dtype) const;
@@ -114,9 +155,15 @@ class MINIRT_API Tensor {
 
   void require_dtype(DType expected) const;
   void require_size(std::size_t given) const;
+  [[noreturn]] void refuse_access() const;
 
   DType dtype_ = DType::Undefined;
   bool writable_ = false;
+  bool is_allocated_ = false;
+  bool has_gaps_ = false;
+  std::int32_t gpu_ = -1;
+  std::int32_t room_axis_ = -1;
+  std::int64_t capacity_ = 0;
   std::int64_t size_ = 0;
   Shape shape_;
   const void* elements_ = nullptr;

@@ -6,6 +6,7 @@ import functools
 import sys
 
 from . import _core
+from ._binding import IOBinding, OrtValue
 from ._core import Error, InvalidArgument
 from ._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._session import CPU, CUDA, InferenceSession, ModelMetadata, NodeArg
@@ -14,10 +15,12 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _core
+from ._binding import IOBinding, OrtValue
 from ._options import FLUSH_DENORMALS, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._values import TYPES, from_tensor, to_tensor
 
@@ -169,13 +170,13 @@ class InferenceSession:
         """Return the options that the model was loaded with."""
         return copy.deepcopy(self._options)
 
-    def run(
+    def _run(
         self,
-        output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: RunOptions | None = None,
-    ) -> list[Any]:
-        """Compute the named outputs, or all of them, without holding the GIL."""
+        names: list[str],
+        buffers: list[_core.Tensor],
+        run_options: RunOptions | None,
+    ) -> list[_core.Tensor]:
         if self._process != os.getpid():
             self._note_process()
         inputs = []
@@ -184,10 +185,33 @@ class InferenceSession:
                 known = ", ".join(self._inputs)
                 message = f"the model has no input '{name}'; its inputs are: {known}"
                 raise _core.InvalidArgument(message)
-            inputs.append((name, to_tensor(value, self._inputs[name])))
-        names = list(output_names or self._outputs)
+            convert = OrtValue._as_input if isinstance(value, OrtValue) else to_tensor
+            inputs.append((name, convert(value, self._inputs[name])))
         cancellation = run_options._cancellation if run_options else None
-        tensors = self._model.run(inputs, names, cancellation, ctrl_c_would_raise())
+        return self._model.run(inputs, names, buffers, cancellation, ctrl_c_would_raise())
+
+    def io_binding(self) -> IOBinding:
+        """Return an empty binding, for run_with_iobinding."""
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Compute the bound outputs. Those that are bound to values are written into them."""
+        names = list(iobinding._outputs)
+        if not names:
+            raise _core.InvalidArgument("no output is bound")
+        iobinding._receive(self._run(iobinding._inputs, names, iobinding._buffers(), run_options))
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """Compute the named outputs, or all of them, without holding the GIL."""
+        names = list(output_names or self._outputs)
+        tensors = self._run(input_feed, names, [], run_options)
         results = [from_tensor(tensor) for tensor in tensors]
         for index, name in enumerate(names):
             if labels := self._labels.get(name):

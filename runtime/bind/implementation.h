@@ -38,6 +38,9 @@ struct Implementation {
   /// Called once at load, for state that the node cannot run without.
   std::any (*setup)(NodeSetup&) = nullptr;
   bool (*is_eager)(const Node&) = nullptr;
+  /// Its first output is its first input with entries added or replaced, and `bind` lets the two
+  /// share memory. See Operations::updatable.
+  bool updates_input = false;
 
   bool runs_eagerly(const Node& node) const {
     return bind == nullptr || (is_eager != nullptr && is_eager(node));

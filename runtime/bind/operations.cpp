@@ -68,6 +68,39 @@ void Operations::copy(const View& source, const View& target, CastMode mode) {
   launch(
       CopyProblem{source.dtype, target.dtype, target.shape, spread.strides, target.strides, mode},
       {source}, {target});
+  classify(target, RecordedStep::Kind::Copy);
+}
+
+void Operations::classify(const View& output, RecordedStep::Kind kind) {
+  if (output.size() > 0 && !recorder_->is_immediate()) recorder_->steps().back().kind = kind;
+}
+
+View Operations::updatable(const View& view, std::size_t first_dense) {
+  View tail = view;
+  std::fill_n(tail.shape.begin(), first_dense, 1);
+  const bool keeps_layout = tail.is_dense();
+  if (std::optional<View> same = keeps_layout ? try_grow(view, view.shape) : std::nullopt) {
+    return std::move(*same);
+  }
+  const bool keeps_order = keeps_layout && recorder_->is_whole(view);
+  View result =
+      allocate(view.dtype, view.shape, keeps_order ? view.memory_order() : row_major(view.rank()));
+  copy(view, result);
+  classify(result, RecordedStep::Kind::Handover);
+  return result;
+}
+
+std::optional<View> Operations::try_grow(const View& view, const Extents& shape) {
+  const std::optional<Tensor::Room> room = recorder_->room_of(view);
+  if (!room || shape[room->axis] > room->capacity) return {};
+  Extents grown = view.shape;
+  grown[room->axis] = shape[room->axis];
+  if (grown != shape) return {};
+  View result = recorder_->allocate_with_room(view.dtype, shape, room);
+  const View start = result.sliced(room->axis, 0, view.shape[room->axis]);
+  copy(view, start);
+  classify(start, RecordedStep::Kind::Handover);
+  return result;
 }
 
 void Operations::place(const View& source, const View& target) {
@@ -127,6 +160,7 @@ View Operations::map(const MapProgram& program, std::vector<View> inputs) {
   }
   View result = allocate(program.result_type(), shape, order);
   launch(std::move(problem), std::move(inputs), {result});
+  classify(result, RecordedStep::Kind::Elementwise);
   return result;
 }
 

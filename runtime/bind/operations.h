@@ -37,6 +37,16 @@ class Operations {
   /// As copy, but where it can, it has the source's producer write there instead.
   void place(const View& source, const View& target);
 
+  /// The same values in an array that the caller may change, and whose axes from `first_dense` on
+  /// are dense and row-major. It is the view's own memory, with no copy, if nothing reads that
+  /// later and it is the run's to change. So ask for it last, just before the step that writes.
+  View updatable(const View& view, std::size_t first_dense = 0);
+  /// Likewise for an array of a larger shape, which begins with the view's values. Nothing if the
+  /// view has no room for that.
+  std::optional<View> try_grow(const View& view, const Extents& shape);
+  /// Whether some output of the run is the memory of an input, which a failed step may spoil.
+  bool overwrites_inputs() const { return recorder_->overwrites_inputs(); }
+
   /// The same values with no gaps, in the given order of axes and of the given type.
   View arranged(const View& view, const Extents& order, std::optional<DType> dtype = {});
   View dense(const View& view, std::optional<DType> dtype = {});
@@ -58,6 +68,10 @@ class Operations {
 
  protected:
   Recorder* recorder_;
+
+ private:
+  /// Says of the step that was just launched for `output`, if any, what kind it is.
+  void classify(const View& output, RecordedStep::Kind kind);
 };
 
 /// A dense array's extents around one of its axes, given the order of its axes in memory.

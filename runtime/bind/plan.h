@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
@@ -45,6 +46,8 @@ struct Plan {
   struct Output {
     DType dtype;
     Shape shape;
+    /// The spare input whose memory it must take over.
+    std::optional<std::size_t> heir_of = {};
   };
 
   struct ArenaBuffer {
@@ -59,6 +62,8 @@ struct Plan {
   /// Keeps alive what the absolute locations point to.
   std::vector<Tensor> constants;
   std::size_t arena_bytes = 0;
+  /// The memory that the plan itself holds, with its kernels' tables and the constants made for it.
+  std::size_t own_bytes = 0;
   bool is_side_by_side = false;
   /// For each step, what it may touch of the arena. Only a sanitized build fills this in.
   std::vector<std::vector<ArenaBuffer>> arena_buffers;

@@ -143,15 +143,6 @@ class Slots {
   std::vector<std::size_t> free_;
 };
 
-/// For each buffer, the outermost one that it is a part of.
-std::vector<BufferId> find_roots(const std::vector<Buffer>& buffers) {
-  std::vector<BufferId> roots(buffers.size());
-  for (auto id = static_cast<BufferId>(buffers.size()); id-- > 0;) {
-    roots[id] = buffers[id].parent == kNoBuffer ? id : roots[buffers[id].parent];
-  }
-  return roots;
-}
-
 /// Returns the arena's size. Without clocks, the steps run in order.
 std::size_t place_buffers(std::vector<Buffer>& buffers, const std::vector<RecordedStep>& steps,
                           const std::vector<StepClocks>& clocks) {

@@ -5,6 +5,14 @@
 #include "core/format.h"
 
 namespace minirt {
+namespace {
+
+Extents stored_extents(Extents shape, std::optional<Tensor::Room> room) {
+  if (room) shape[room->axis] = room->capacity;
+  return shape;
+}
+
+}  // namespace
 
 View Recorder::add_buffer(Buffer buffer, DType dtype, const Extents& shape) {
   buffer.bytes = byte_count(dtype, shape);
@@ -13,9 +21,23 @@ View Recorder::add_buffer(Buffer buffer, DType dtype, const Extents& shape) {
   return {static_cast<BufferId>(buffers_.size() - 1), dtype, 0, shape, dense_strides(shape)};
 }
 
-View Recorder::add_input(DType dtype, const Shape& shape, std::size_t index) {
+View Recorder::add_buffer(Buffer buffer, DType dtype, const Extents& shape,
+                          std::optional<Tensor::Room> room) {
+  if (!room) return add_buffer(std::move(buffer), dtype, shape);
+  const Extents stored = stored_extents(shape, room);
+  buffer.room = {stored, room->axis, shape[room->axis]};
+  View view = add_buffer(std::move(buffer), dtype, stored);
+  view.shape = shape;
+  return view;
+}
+
+View Recorder::add_input(const Tensor& tensor, std::size_t index) {
   const Location location{static_cast<std::uint32_t>(Location::kFirstInput + index)};
-  return add_buffer({.location = location}, dtype, shape);
+  return add_buffer({.location = location}, tensor.dtype(), tensor.shape(), tensor.room());
+}
+
+void Recorder::mark_overwritten(const View& input) {
+  if (input.buffer != kNoBuffer) buffers_[input.buffer].is_overwritten = overwrites_inputs_ = true;
 }
 
 View Recorder::add_constant(const Tensor& tensor) {
@@ -28,6 +50,32 @@ View Recorder::allocate(DType dtype, const Extents& shape, const Extents& order)
   const View view = is_immediate_ ? add_constant(Tensor::uninitialized(dtype, stored))
                                   : add_buffer({}, dtype, stored);
   return std::ranges::is_sorted(order) ? view : view.transposed(inverse_permutation(order));
+}
+
+View Recorder::allocate_with_room(DType dtype, const Extents& shape,
+                                  std::optional<Tensor::Room> room) {
+  return add_buffer({}, dtype, shape, room);
+}
+
+std::optional<Tensor::Room> Recorder::room_of(const View& view) const {
+  if (is_immediate_ || view.buffer == kNoBuffer || view.offset != 0) return {};
+  const Buffer& buffer = buffers_[view.buffer];
+  // The room of an input is the plan's to use only if it is an output's too.
+  if (!buffer.room || (buffer.location && !buffer.is_overwritten)) return {};
+  const auto& [stored, axis, length] = *buffer.room;
+  const Tensor::Room room{axis, stored[axis]};
+  const bool is_start =
+      view.rank() == stored.size() && stored_extents(view.shape, room) == stored &&
+      have_same_layout(view, {{}, view.dtype, 0, view.shape, dense_strides(stored)});
+  return is_start ? std::optional(room) : std::nullopt;
+}
+
+bool Recorder::is_whole(const View& view) const {
+  if (view.buffer == kNoBuffer || view.offset != 0) return false;
+  const Buffer& buffer = buffers_[view.buffer];
+  if (buffer.room && room_of(view)) return view.shape[buffer.room->axis] == buffer.room->length;
+  return byte_count(view.dtype, view.shape) == buffer.bytes &&
+         view.is_dense_in(view.memory_order());
 }
 
 void Recorder::launch(Kernel kernel, std::vector<View> inputs, std::span<const View> outputs) {
@@ -77,23 +125,27 @@ void Recorder::record(RecordedStep step) {
 bool Recorder::is_movable(const View& view) const {
   if (view.buffer == kNoBuffer) return false;
   const Buffer& buffer = buffers_[view.buffer];
-  const bool is_whole = view.offset == 0 && byte_count(view.dtype, view.shape) == buffer.bytes;
-  return is_whole && !buffer.location && buffer.parent == kNoBuffer;
+  return !buffer.location && buffer.parent == kNoBuffer && is_whole(view);
 }
 
 bool Recorder::try_embed(const View& part, const View& place) {
   if (is_immediate_ || part.dtype != place.dtype || !is_movable(part)) return false;
   const Extents order = place.memory_order();
   if (!place.is_dense_in(order) || !part.is_dense_in(order)) return false;
+  if (buffers_[part.buffer].room) return false;
   buffers_[part.buffer].parent = place.buffer;
   buffers_[part.buffer].parent_offset = place.offset * dtype_size(place.dtype);
   record({{.name = "in-place", .run = {}}, node_, {part, place, View{}}, 1});
   return true;
 }
 
-bool Recorder::try_pin(const View& view, Location location) {
-  if (!is_movable(view) || !view.is_dense()) return false;
-  buffers_[view.buffer].location = location;
+bool Recorder::try_pin(const View& view, Location location, std::optional<Tensor::Room> room) {
+  if (!is_movable(view)) return false;
+  const Extents strides = dense_strides(stored_extents(view.shape, room));
+  if (!have_same_layout(view, {{}, view.dtype, 0, view.shape, strides})) return false;
+  Buffer& buffer = buffers_[view.buffer];
+  if (buffer.bytes > byte_count(view.dtype, stored_extents(view.shape, room))) return false;
+  buffer.location = location;
   return true;
 }
 
@@ -104,6 +156,22 @@ Tensor Recorder::read(const View& view) const {
   // A copy, so that a small part does not keep a large constant alive.
   const auto* first = reinterpret_cast<const void*>(locate(view, buffers_).offset);
   return Tensor::view(view.dtype, first, view.shape).clone();
+}
+
+std::vector<BufferId> find_roots(const std::vector<Buffer>& buffers) {
+  std::vector<BufferId> roots(buffers.size());
+  for (auto id = static_cast<BufferId>(buffers.size()); id-- > 0;) {
+    roots[id] = buffers[id].parent == kNoBuffer ? id : roots[buffers[id].parent];
+  }
+  return roots;
+}
+
+bool have_same_layout(const View& one, const View& other) {
+  if (one.dtype != other.dtype || one.shape != other.shape) return false;
+  for (std::size_t axis = 0; axis < one.rank(); ++axis) {
+    if (one.shape[axis] > 1 && one.strides[axis] != other.strides[axis]) return false;
+  }
+  return true;
 }
 
 Location locate(const View& view, const std::vector<Buffer>& buffers) {

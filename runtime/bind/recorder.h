@@ -12,7 +12,17 @@ namespace minirt {
 
 /// A piece of memory, before it has been given its place.
 struct Buffer {
+  /// A row-major array of the extents `stored`, whose first entries along `axis` are in use.
+  struct Room {
+    Extents stored;
+    std::size_t axis;
+    std::int64_t length;
+  };
+
   std::size_t bytes = 0;
+  std::optional<Room> room = {};
+  /// An input whose memory is that of an output.
+  bool is_overwritten = false;
   /// Set from the start for an input or a constant, and for the others by planning.
   std::optional<Location> location = {};
   /// For a constant, whose elements can be read at bind.
@@ -30,6 +40,16 @@ struct Buffer {
 
 /// A step, before its operands have been given their places.
 struct RecordedStep {
+  /// What allows its output to share memory with an input.
+  enum class Kind {
+    Other,
+    /// Each element of the output comes from the inputs' elements of the same index.
+    Elementwise,
+    Copy,
+    /// A copy that is made only so that the source is not changed.
+    Handover
+  };
+
   Kernel kernel;
   const Node* node;
   /// The inputs, the outputs and the workspace.
@@ -37,6 +57,7 @@ struct RecordedStep {
   std::size_t input_count;
   std::vector<StepId> dependencies = {};
   bool is_on_device = false;
+  Kind kind = Kind::Other;
 };
 
 /// Collects a segment's buffers and steps, and how the steps depend on each other.
@@ -47,17 +68,27 @@ class Recorder {
   /// Null for the CPU.
   Placement* device() const { return device_; }
 
-  View add_input(DType dtype, const Shape& shape, std::size_t index);
+  View add_input(const Tensor& tensor, std::size_t index);
+  /// Notes that the input's memory is also an output's.
+  void mark_overwritten(const View& input);
+  bool overwrites_inputs() const { return overwrites_inputs_; }
   View add_constant(const Tensor& tensor);
   /// Dense, with its axes laid out in `order`.
   View allocate(DType dtype, const Extents& shape, const Extents& order);
+  /// Row-major, with any room that is asked for.
+  View allocate_with_room(DType dtype, const Extents& shape, std::optional<Tensor::Room> room);
+  /// The room that the view could grow into, if it is the start of a buffer that has some.
+  std::optional<Tensor::Room> room_of(const View& view) const;
+  /// Whether the view covers all that is in use of its buffer.
+  bool is_whole(const View& view) const;
 
   void launch(Kernel kernel, std::vector<View> inputs, std::span<const View> outputs);
 
   /// Makes the producer of `part` write straight into `place`, if both are laid out alike.
   bool try_embed(const View& part, const View& place);
-  /// Makes the producer of `view` write straight to a location, if it is the whole of a buffer.
-  bool try_pin(const View& view, Location location);
+  /// Makes the producer of `view` write straight to a location, if it is the whole of a buffer
+  /// that is laid out as the array there is.
+  bool try_pin(const View& view, Location location, std::optional<Tensor::Room> room);
 
   /// The node that the next steps belong to.
   void set_node(const Node* node) { node_ = node; }
@@ -72,6 +103,8 @@ class Recorder {
 
  private:
   View add_buffer(Buffer buffer, DType dtype, const Extents& shape);
+  View add_buffer(Buffer buffer, DType dtype, const Extents& shape,
+                  std::optional<Tensor::Room> room);
   bool is_movable(const View& view) const;
   void run_now(const RecordedStep& step) const;
   void record(RecordedStep step);
@@ -81,7 +114,14 @@ class Recorder {
   std::vector<RecordedStep> steps_;
   const Node* node_ = nullptr;
   bool is_immediate_ = false;
+  bool overwrites_inputs_ = false;
 };
+
+/// For each buffer, the outermost one that it is a part of.
+std::vector<BufferId> find_roots(const std::vector<Buffer>& buffers);
+
+/// Whether both have the same type and shape, and their elements the same distances.
+bool have_same_layout(const View& one, const View& other);
 
 /// The place of a view's first element, once its buffer has one.
 Location locate(const View& view, const std::vector<Buffer>& buffers);

@@ -62,33 +62,15 @@ void bind_node(const CompiledNode& compiled, Recorder& recorder, ValueOf value_o
   recorder.set_immediate(false);
 }
 
-/// Such a plan takes far longer to run than to make, and its tables may be as large as its input.
-bool is_huge(const Plan& plan) {
-  constexpr std::size_t kHugeBytes = std::size_t{32} << 20;
-  return plan.arena_bytes > kHugeBytes || std::ranges::any_of(plan.outputs, [](const auto& output) {
-           return byte_count(output.dtype, output.shape) > kHugeBytes;
-         });
-}
-
-/// A Concat whose first input lies in a CacheRoom, where the others are appended to it.
-void bind_extension(Binder& binder) {
-  const CacheRoom& room = **binder.state<const CacheRoom*>();
-  const std::size_t axis = room.axis;
-  if (binder.output_shape()[axis] > room.buffer.shape()[axis]) {
-    fail(ErrorKind::InvalidInput, "the cache '{}' is full: it has room for {}, and needs {}",
-         room.concat->input(0)->name, room.buffer.shape()[axis], binder.output_shape()[axis]);
-  }
-  View whole = binder.input(0);
-  for (const View& part : binder.inputs(1)) {
-    const std::int64_t start = whole.shape[axis];
-    whole.shape[axis] += part.shape[axis];
-    binder.copy(part, whole.sliced(axis, start, part.shape[axis]));
-  }
-  binder.set_output(0, whole);
-}
-
 void append_bytes(std::string& key, const void* bytes, std::size_t count) {
   key.append(static_cast<const char*>(bytes), count);
+}
+
+void append_room(std::string& key, std::optional<Tensor::Room> room) {
+  key += room ? 'R' : '-';
+  if (!room) return;
+  append_bytes(key, &room->axis, sizeof(room->axis));
+  append_bytes(key, &room->capacity, sizeof(room->capacity));
 }
 
 }  // namespace
@@ -99,6 +81,7 @@ Segment::Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outp
   std::unordered_map<const Value*, std::size_t> input_positions;
   for (const CompiledNode& compiled : nodes_) {
     const Node& node = *compiled.node;
+    updates_inputs_ |= compiled.implementation->updates_input;
     for (std::size_t index = 0; index < node.inputs.size(); ++index) {
       const Value* value = node.inputs[index];
       if (value == nullptr) continue;
@@ -125,49 +108,27 @@ bool is_read_at_bind(const CompiledNode& compiled, std::size_t input) {
   return node.definition != nullptr && std::ranges::count(node.definition->shape_inputs, input) > 0;
 }
 
-void Segment::write_key(std::span<const Tensor* const> inputs, CacheRooms rooms,
-                        std::string& key) const {
+void Segment::write_key(const SegmentCall& call, std::string& key) const {
   key.clear();
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const Tensor& tensor = *inputs[index];
+  for (std::size_t index = 0; index < call.inputs.size(); ++index) {
+    const Tensor& tensor = *call.inputs[index];
     key += static_cast<char>(tensor.dtype());
     key += static_cast<char>(tensor.shape().size());
     append_bytes(key, tensor.shape().data(), tensor.shape().size() * sizeof(std::int64_t));
     if (inputs_[index].is_keyed) append_bytes(key, tensor.raw_data(), tensor.byte_size());
-    const CacheRoom* room = find_room(rooms, inputs_[index].value);
-    key += room != nullptr ? 'R' : '-';
-    if (room != nullptr) append_bytes(key, &room->buffer.shape()[room->axis], sizeof(std::int64_t));
+    key += call.is_spare[index] ? 'S' : '-';
+    append_room(key, tensor.room());
+  }
+  const bool has_spares = std::ranges::find(call.is_spare, true) != call.is_spare.end();
+  for (const Destination& output : call.outputs) {
+    key += output.input ? 'I' : has_spares && output.is_new ? 'N' : '-';
+    if (output.input) append_bytes(key, &*output.input, sizeof(std::size_t));
+    append_room(key, output.room);
   }
 }
 
-std::shared_ptr<const Plan> Segment::plan_for(const std::string& key,
-                                              std::span<const Tensor* const> inputs,
-                                              CacheRooms rooms, int threads) const {
-  {
-    const std::scoped_lock lock(cache_.mutex);
-    if (const auto found = cache_.by_key.find(key); found != cache_.by_key.end()) {
-      cache_.entries.splice(cache_.entries.begin(), cache_.entries, found->second);
-      return found->second->second;
-    }
-  }
-  auto plan = std::make_shared<const Plan>(bind(inputs, rooms, threads));
-  if (is_huge(*plan)) return plan;
-
-  // A plan's size goes with the number of nodes.
-  const std::size_t capacity = std::clamp<std::size_t>(32768 / nodes_.size(), 4, 256);
-  const std::scoped_lock lock(cache_.mutex);
-  if (cache_.by_key.contains(key)) return plan;
-  if (cache_.entries.size() >= capacity) {
-    cache_.by_key.erase(cache_.entries.back().first);
-    cache_.entries.pop_back();
-  }
-  cache_.entries.emplace_front(key, plan);
-  cache_.by_key.emplace(cache_.entries.front().first, cache_.entries.begin());
-  return plan;
-}
-
-Plan Segment::bind(std::span<const Tensor* const> inputs, CacheRooms rooms, int threads,
-                   PlannedSegment* description) const {
+Plan Segment::bind(const SegmentCall& call, int threads, PlannedSegment* description) const {
+  const std::vector<const Tensor*>& inputs = call.inputs;
   Recorder recorder(device_);
   std::vector<BoundValue> values(local_indices_.size());
   const auto value_of = [&](const Value* value) -> BoundValue& {
@@ -177,6 +138,7 @@ Plan Segment::bind(std::span<const Tensor* const> inputs, CacheRooms rooms, int 
     value_of(value) = value->is_packed ? bind_placeholder(value->type)
                                        : bind_constant(value->constant(), recorder);
   }
+  std::vector<BufferId> input_buffers(inputs.size(), kNoBuffer);
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const Tensor& tensor = *inputs[index];
     if (!tensor.has_value() || tensor.dtype() == DType::Sequence) {
@@ -187,44 +149,33 @@ Plan Segment::bind(std::span<const Tensor* const> inputs, CacheRooms rooms, int 
       input = bind_constant(tensor.clone(), recorder);
       continue;
     }
-    const CacheRoom* room = find_room(rooms, inputs_[index].value);
-    const Shape& stored = room != nullptr ? room->buffer.shape() : tensor.shape();
-    input = {ValueType::of_shape(tensor), recorder.add_input(tensor.dtype(), stored, index)};
-    input.view.shape = tensor.shape();
+    input = {ValueType::of_shape(tensor), recorder.add_input(tensor, index)};
+    input_buffers[index] = input.view.buffer;
+  }
+  for (const Destination& output : call.outputs) {
+    if (output.input) recorder.mark_overwritten(value_of(inputs_[*output.input].value).view);
   }
   for (const Value* value : outputs_) value_of(value).is_result = true;
 
   for (const CompiledNode& compiled : nodes_) {
     check_interrupt();
     try {
-      static constexpr Implementation kExtension = {bind_extension};
-      if (const CacheRoom* room = find_room(rooms, compiled.node->output())) {
-        bind_node({compiled.node, &kExtension, room}, recorder, value_of);
-      } else {
-        bind_node(compiled, recorder, value_of);
-      }
+      bind_node(compiled, recorder, value_of);
     } catch (const Error& error) {
       rethrow_for_node(error, *compiled.node, ErrorKind::RunFailed);
     }
   }
 
-  std::vector<Plan::Output> results;
-  Operations operations(recorder);
+  std::vector<Result> results;
   for (const Value* value : outputs_) {
-    const View& view = value_of(value).view;
-    const Location location{
-        static_cast<std::uint32_t>(Location::kFirstInput + inputs.size() + results.size())};
-    results.push_back({view.dtype, view.shape});
-    if (find_room(rooms, value) != nullptr || recorder.try_pin(view, location)) continue;
-    const View target = operations.allocate(view.dtype, view.shape);
-    recorder.set_node(value->producer);
-    operations.copy(view, target);
-    recorder.try_pin(target, location);
+    results.push_back({value_of(value).view, value->producer, call.outputs[results.size()]});
   }
+  std::vector<Plan::Output> outputs =
+      place_results(recorder, results, input_buffers, call.is_spare);
   if (device_ != nullptr) device_->finish(recorder);
   // A device has one queue, so its steps run in order.
   Plan plan = make_plan(recorder, device_ != nullptr ? 1 : threads);
-  plan.outputs = std::move(results);
+  plan.outputs = std::move(outputs);
   if (description != nullptr) *description = describe_plan(plan, recorder, nodes_, inputs.size());
   return plan;
 }

@@ -1,17 +1,13 @@
 #pragma once
 
 #include <any>
-#include <list>
-#include <memory>
-#include <mutex>
-#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "minirt/inspect.h"
-#include "runtime/bind/cache_room.h"
 #include "runtime/bind/implementation.h"
+#include "runtime/bind/in_place.h"
 #include "runtime/bind/placement.h"
 #include "runtime/bind/plan.h"
 
@@ -29,6 +25,14 @@ struct CompiledNode {
 /// Whether the elements of a node's input must be known when it is bound.
 bool is_read_at_bind(const CompiledNode& compiled, std::size_t input);
 
+/// What a plan is made for.
+struct SegmentCall {
+  std::vector<const Tensor*> inputs;
+  /// By input: whether nothing else needs its memory, so that the plan may change it.
+  std::vector<bool> is_spare;
+  std::vector<Destination> outputs;
+};
+
 /// Nodes whose shapes all follow from the shapes of their inputs and the elements of a few.
 class Segment {
  public:
@@ -43,16 +47,13 @@ class Segment {
 
   const std::vector<Input>& inputs() const { return inputs_; }
   const std::vector<const Value*>& outputs() const { return outputs_; }
+  /// Whether any of its nodes could make use of a spare input.
+  bool updates_inputs() const { return updates_inputs_; }
 
-  /// Writes all about the inputs that a plan depends on.
-  void write_key(std::span<const Tensor* const> inputs, CacheRooms rooms, std::string& key) const;
-  /// The plan for that key, from a bounded cache.
-  std::shared_ptr<const Plan> plan_for(const std::string& key,
-                                       std::span<const Tensor* const> inputs, CacheRooms rooms,
-                                       int threads) const;
+  /// Writes all about the call that a plan depends on.
+  void write_key(const SegmentCall& call, std::string& key) const;
   /// Makes a new plan, and describes it if asked to.
-  Plan bind(std::span<const Tensor* const> inputs, CacheRooms rooms, int threads,
-            PlannedSegment* description = nullptr) const;
+  Plan bind(const SegmentCall& call, int threads, PlannedSegment* description = nullptr) const;
 
  private:
   std::vector<CompiledNode> nodes_;
@@ -62,16 +63,7 @@ class Segment {
   std::vector<const Value*> constants_;
   /// Numbers all the values that the segment touches.
   std::unordered_map<const Value*, std::size_t> local_indices_;
-
-  struct Cache {
-    using Entry = std::pair<std::string, std::shared_ptr<const Plan>>;
-
-    std::mutex mutex;
-    /// The most recently used first.
-    std::list<Entry> entries;
-    std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key;
-  };
-  mutable Cache cache_;
+  bool updates_inputs_ = false;
 };
 
 /// The outputs of a node whose inputs are all constants. Empty if that takes a whole run.

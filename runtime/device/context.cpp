@@ -1,6 +1,8 @@
 #include "runtime/device/context.h"
 
+#include "core/format.h"
 #include "core/log.h"
+#include "core/storage.h"
 #include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/prepare.h"
 #include "runtime/bind/view.h"
@@ -23,18 +25,25 @@ Tensor with_channels_last(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor DeviceContext::allocate(DType dtype, const Shape& shape) const {
-  const std::shared_ptr<std::byte> memory = device_->allocate(byte_count(dtype, shape));
-  return Tensor::view(dtype, static_cast<void*>(memory.get()), shape, memory);
+void require_numbers_for_device(DType dtype) {
+  if (holds_numbers(dtype)) return;
+  fail(ErrorKind::InvalidInput, "a tensor of {} cannot be in a device's memory", dtype);
 }
 
-void DeviceContext::copy(const Tensor& source, Tensor& target, std::optional<void*> stream) {
-  const std::scoped_lock lock(mutex_);
-  queue_->run([&] {
-    if (stream) queue_->follow(*stream);
-    if (source.size() == 0) return;
-    queue_->copy(target.mutable_raw_data(), source.raw_data(), source.byte_size());
+void queue_copy(DeviceQueue& queue, const Tensor& source, Tensor& target) {
+  copy_stretches(source, target, [&](void* to, const void* from, std::size_t bytes) {
+    queue.copy(to, from, bytes);
   });
+}
+
+Tensor DeviceContext::allocate(DType dtype, const Shape& shape) const {
+  const std::shared_ptr<std::byte> memory = device_->allocate(byte_count(dtype, shape));
+  return Tensor::device_view(name_, dtype, memory.get(), shape, memory);
+}
+
+void DeviceContext::copy(const Tensor& source, Tensor& target) {
+  const std::scoped_lock lock(mutex_);
+  queue_->run([&] { queue_copy(*queue_, source, target); });
 }
 
 Tensor DeviceContext::resident(const Tensor& constant, Layout layout) {
@@ -51,8 +60,9 @@ Tensor DeviceContext::resident(const Tensor& constant, Layout layout) {
     copy(source, target);
     known = upload = std::make_shared<const Upload>(Upload{constant, target});
   }
-  return Tensor::view(constant.dtype(), upload->on_device.raw_data(), upload->on_device.shape(),
-                      upload);
+  Tensor on_device = upload->on_device;
+  return Tensor::device_view(name_, constant.dtype(), on_device.mutable_address(),
+                             on_device.shape(), upload);
 }
 
 void DeviceContext::note_runs_on_cpu(const Node& node) {

@@ -13,20 +13,29 @@
 
 namespace minirt {
 
-/// What one model keeps on its device. Any number of threads may use it. The Tensors that it
-/// returns point into the device's memory, so their elements must not be touched.
+/// For a tensor that a caller gives or gets.
+void require_numbers_for_device(DType dtype);
+
+/// Queues a copy within, to or from the device. The tensors have one type and shape.
+void queue_copy(DeviceQueue& queue, const Tensor& source, Tensor& target);
+
+/// What one model keeps on its device. Any number of threads may use it.
 class DeviceContext {
  public:
   enum class Layout { AsItIs, ChannelsLast };
 
-  explicit DeviceContext(const Device& device) : device_(&device), queue_(device.make_queue()) {}
+  /// `name` is the one that the device was opened by.
+  DeviceContext(const Device& device, std::string_view name)
+      : device_(&device), name_(Tensor::placeholder(name).device()), queue_(device.make_queue()) {}
 
   const Device& device() const { return *device_; }
+  /// As Tensor::device gives it.
+  const std::string& name() const { return name_; }
 
   Tensor allocate(DType dtype, const Shape& shape) const;
 
-  /// Copies within, to or from the device, after the work on the stream, and waits for that.
-  void copy(const Tensor& source, Tensor& target, std::optional<void*> stream = {});
+  /// Copies within, to or from the device, and waits for that.
+  void copy(const Tensor& source, Tensor& target);
 
   /// A constant is uploaded once, and stays for as long as a plan holds on to it.
   Tensor resident(const Tensor& constant, Layout layout = Layout::AsItIs);
@@ -42,6 +51,7 @@ class DeviceContext {
   };
 
   const Device* device_;
+  std::string name_;
   std::recursive_mutex mutex_;
   std::unique_ptr<DeviceQueue> queue_;
   std::map<std::tuple<const void*, DType, Shape, Layout>, std::weak_ptr<const Upload>> uploads_;

@@ -21,7 +21,7 @@ std::optional<Kernel> prepare_convolution(DeviceContext& context, Recorder& reco
   const auto resident =
       std::make_shared<Tensor>(context.resident(constant, DeviceContext::Layout::ChannelsLast));
   problem.packed_filters =
-      std::make_shared<DeviceFilters>(std::shared_ptr<const void>(resident, resident->raw_data()));
+      std::make_shared<DeviceFilters>(std::shared_ptr<const void>(resident, resident->address()));
   std::optional<Kernel> kernel = context.device().prepare(problem);
   if (kernel) filters = {};
   return kernel;
@@ -140,7 +140,7 @@ void DevicePlacement::finish(Recorder& recorder) {
     Buffer& buffer = buffers[id];
     if (!buffer.constant.has_value() || !is_used_on_device[id]) continue;
     buffer.constant = context_->resident(buffer.constant);
-    buffer.location->offset = reinterpret_cast<std::uintptr_t>(buffer.constant.raw_data());
+    buffer.location->offset = reinterpret_cast<std::uintptr_t>(buffer.constant.address());
   }
 }
 

@@ -22,8 +22,11 @@ DeviceRun& DeviceRun::current() {
   return *current_run;
 }
 
-Tensor DeviceRun::allocate_output(DType dtype, const Shape& shape) const {
-  return call_ != nullptr ? context_->allocate(dtype, shape) : Tensor::uninitialized(dtype, shape);
+void DeviceRun::copy(const Tensor& source, Tensor& target) {
+  queue_->run([&] {
+    if (stream_) queue_->follow(*stream_);
+    queue_copy(*queue_, source, target);
+  });
 }
 
 DeviceQueue& DeviceRun::queue_for_cpu_step() {
@@ -40,9 +43,9 @@ void DeviceRun::place(const Plan& plan, std::span<const Tensor* const> tensors) 
   std::size_t bytes = aligned(plan.arena_bytes);
   bases_.assign({0, 0});
   for (const Tensor* tensor : tensors) {
-    bases_.push_back(call_ != nullptr ? reinterpret_cast<std::uintptr_t>(tensor->raw_data())
-                                      : bytes);
-    if (call_ == nullptr) bytes += aligned(tensor->byte_size());
+    const bool is_on_host = tensor->is_on_host();
+    bases_.push_back(is_on_host ? bytes : reinterpret_cast<std::uintptr_t>(tensor->address()));
+    if (is_on_host) bytes += aligned(tensor->byte_size());
   }
   if (bytes > arena_capacity_) {
     recordings_.clear();
@@ -51,9 +54,9 @@ void DeviceRun::place(const Plan& plan, std::span<const Tensor* const> tensors) 
     arena_ = context_->device().allocate(bytes);
     arena_capacity_ = bytes;
   }
-  const std::size_t in_arena = call_ != nullptr ? Location::kFirstInput : bases_.size();
-  for (std::size_t base = Location::kArena; base < in_arena; ++base) {
-    bases_[base] += reinterpret_cast<std::uintptr_t>(arena_.get());
+  const auto arena = bases_[Location::kArena] = reinterpret_cast<std::uintptr_t>(arena_.get());
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (tensors[index]->is_on_host()) bases_[Location::kFirstInput + index] += arena;
   }
 }
 
@@ -85,15 +88,15 @@ void DeviceRun::execute(const std::shared_ptr<const Plan>& plan,
   is_timed_ = is_timed;
   const std::size_t input_count = tensors.size() - plan->outputs.size();
   const auto transfer = [&](std::size_t index) {
+    if (!tensors[index]->is_on_host() || tensors[index]->size() == 0) return;
     void* on_host = const_cast<void*>(tensors[index]->raw_data());
     void* on_device = reinterpret_cast<void*>(bases_[Location::kFirstInput + index]);
     const std::size_t bytes = tensors[index]->byte_size();
-    if (call_ != nullptr || bytes == 0) return;
     if (index < input_count) return queue_->copy(on_device, on_host, bytes);
     queue_->copy(on_host, on_device, bytes);
   };
   queue_->run([&] {
-    if (call_ != nullptr && call_->stream) queue_->follow(*call_->stream);
+    if (stream_) queue_->follow(*stream_);
     for (std::size_t index = 0; index < input_count; ++index) transfer(index);
     end_step();
     queue_steps(plan, run_steps);

@@ -14,11 +14,6 @@
 
 namespace minirt {
 
-/// A run whose inputs and outputs are in the device's memory.
-struct DeviceCall {
-  std::optional<void*> stream;
-};
-
 /// What one run has to itself on the device: a queue, an arena and recorded graphs.
 class DeviceRun {
  public:
@@ -31,12 +26,16 @@ class DeviceRun {
   /// The one that is executing on this thread.
   static DeviceRun& current();
 
-  /// `call` is null if the run's tensors are on the host.
-  void start(const DeviceCall* call) { call_ = call; }
+  const DeviceContext& context() const { return *context_; }
 
-  Tensor allocate_output(DType dtype, const Shape& shape) const;
+  /// The run's work will wait for what is queued on that stream of the caller's.
+  void start(std::optional<void*> stream) { stream_ = stream; }
 
-  /// Runs a segment to its end. `tensors` are its inputs and then its outputs.
+  /// Copies within, to or from the device, and waits for that.
+  void copy(const Tensor& source, Tensor& target);
+
+  /// Runs a segment to its end. `tensors` are its inputs and then its outputs. Those on the host,
+  /// which have no room, are copied there and back.
   void execute(const std::shared_ptr<const Plan>& plan, std::span<const Tensor* const> tensors,
                bool is_timed, RunSteps run_steps);
 
@@ -58,7 +57,7 @@ class DeviceRun {
 
   DeviceContext* context_;
   std::unique_ptr<DeviceQueue> queue_;
-  const DeviceCall* call_ = nullptr;
+  std::optional<void*> stream_;
   std::shared_ptr<std::byte> arena_;
   std::size_t arena_capacity_ = 0;
   std::vector<std::uintptr_t> bases_;

@@ -36,13 +36,14 @@ class Body {
   Body(const Body&) = delete;
   Body& operator=(const Body&) = delete;
 
-  void run() {
+  /// The run may reuse the memory of those inputs that are `expendable`.
+  void run(std::span<const Tensor> expendable = {}) {
     check_interrupt();
     for (std::size_t index = 0; index < inputs.size(); ++index) {
       require_type(inputs[index], *graph.inputs()[index]);
     }
     std::ranges::fill(outputs, Tensor{});
-    program_.run(input_pointers_, output_pointers_, run_);
+    program_.run(input_pointers_, output_pointers_, run_, false, expendable);
   }
 
   const Graph& graph;
@@ -124,7 +125,7 @@ class Trips {
   }
 
   void run_next() {
-    body.run();
+    body.run(carried_);
     std::ranges::move(results_.first(layout.carried), carried_.begin());
     for (std::size_t index = 0; index < layout.stacked; ++index) {
       const std::size_t output = layout.carried + index;

@@ -46,20 +46,15 @@ View gather(Binder& binder, const View& table, const View& indices, Addressing a
   return rows;
 }
 
+/// The rows are dense, and of the table's type.
 void scatter(Binder& binder, const View& rows, const View& indices, const View& table,
              Addressing addressing, ScatterReduction reduction = ScatterReduction::None) {
   if (rows.size() > 0) {
-    binder.launch(cpu::prepare_indexed_scatter(table.dtype, std::move(addressing), reduction),
-                  {binder.dense(rows, table.dtype), indices}, {table});
+    binder.launch(cpu::prepare_indexed_scatter(table.dtype, std::move(addressing), reduction,
+                                               binder.overwrites_inputs()),
+                  {rows, indices}, {table});
   }
   binder.set_output(0, table);
-}
-
-/// A dense copy of the first input, to scatter into.
-View copy_of_data(Binder& binder, DType dtype) {
-  View table = binder.allocate(dtype, binder.input(0).shape);
-  binder.copy(binder.input(0), table);
-  return table;
 }
 
 void bind_gather_elements(Binder& binder) {
@@ -114,20 +109,23 @@ void bind_scatter(Binder& binder) {
   const bool has_tuples = binder.node().op == "ScatterND";
   const View indices = has_tuples ? binder.dense(binder.input(1), DType::Int64)
                                   : binder.converted(binder.input(1), DType::Int64);
-  const View& layout = binder.outputs().front();
-  Addressing addressing = has_tuples ? by_tuples(layout, indices, 0)
-                                     : along_axis(layout, indices, binder.shapes().axis());
+  const auto addressing_of = [&](const View& table) {
+    return has_tuples ? by_tuples(table, indices, 0)
+                      : along_axis(table, indices, binder.shapes().axis());
+  };
   if (attributes.get_or<std::string>("reduction", "") == "mean") {
-    return binder.set_output(0, scatter_mean(binder, indices, addressing));
+    return binder.set_output(0, scatter_mean(binder, indices, addressing_of(binder.outputs()[0])));
   }
   const auto reduction = static_cast<ScatterReduction>(
       attributes.has("reduction")
           ? attributes.choice("reduction", {"none", "add", "mul", "max", "min", "mean"})
           : 0);
   const DType stored = binder.output_type();
-  const View table =
-      copy_of_data(binder, reduction == ScatterReduction::None ? stored : compute_type(stored));
-  scatter(binder, binder.input(2), indices, table, std::move(addressing), reduction);
+  const DType dtype = reduction == ScatterReduction::None ? stored : compute_type(stored);
+  const View rows = binder.dense(binder.input(2), dtype);
+  const View table = binder.updatable(binder.converted(binder.input(0), dtype),
+                                      has_tuples ? indices.shape.back() : indices.rank());
+  scatter(binder, rows, indices, table, addressing_of(table), reduction);
 }
 
 /// A vector, as the given one of `rank` axes.
@@ -138,16 +136,16 @@ View as_axis(Operations& operations, const View& vector, std::size_t axis, std::
 }
 
 void bind_tensor_scatter(Binder& binder) {
-  const View table = copy_of_data(binder, binder.output_type());
-  const View& update = binder.input(1);
+  const View update = binder.dense(binder.input(1));
   const std::size_t axis = binder.shapes().axis();
   const View starts = binder.has_input(2) ? binder.input(2) : binder.scalar(0, DType::Int64);
   std::vector<Operations::Link> links = {{MapOp::Add, as_axis(binder, starts, 0, axis + 1)}};
   if (binder.attributes().text("mode") == "circular") {
-    links.push_back({MapOp::Mod, binder.constant(Tensor::scalar(table.shape[axis]))});
+    links.push_back({MapOp::Mod, binder.constant(Tensor::scalar(binder.output_shape()[axis]))});
   }
   const Extents positions(update.shape.begin(), update.shape.begin() + static_cast<int>(axis) + 1);
   const View indices = binder.chain(binder.iota(update.shape[axis]), links).broadcast_to(positions);
+  const View table = binder.updatable(binder.input(0), axis + 1);
   Addressing addressing = along_axis(table, indices, axis);
   addressing.counts_from_end = false;
   scatter(binder, update, indices, table, std::move(addressing));
@@ -160,7 +158,8 @@ void bind_max_unpool(Binder& binder) {
   const View indices = binder.reshape(binder.input(1), {binder.input(1).size()});
   Addressing addressing = along_axis(table, indices, 0);
   addressing.counts_from_end = false;
-  scatter(binder, binder.input(0), indices, table, std::move(addressing));
+  scatter(binder, binder.dense(binder.input(0), table.dtype), indices, table,
+          std::move(addressing));
 }
 
 void bind_reverse_sequence(Binder& binder) {
@@ -239,8 +238,9 @@ void bind_top_k(Binder& binder) {
 void implement_indexing_operators(ImplementationTable& table) {
   table["GatherElements"] = {bind_gather_elements};
   table["GatherND"] = {bind_gather_nd};
-  table["Scatter"] = table["ScatterElements"] = table["ScatterND"] = {bind_scatter};
-  table["TensorScatter"] = {bind_tensor_scatter};
+  table["Scatter"] = table["ScatterElements"] =
+      table["ScatterND"] = {.bind = bind_scatter, .updates_input = true};
+  table["TensorScatter"] = {.bind = bind_tensor_scatter, .updates_input = true};
   table["MaxUnpool"] = {bind_max_unpool};
   table["ReverseSequence"] = {bind_reverse_sequence};
   table["Trilu"] = {bind_trilu};

@@ -37,10 +37,12 @@ View allocate_output_like(Binder& binder, const View& model) {
 void bind_concat(Binder& binder) {
   const std::vector<View> parts = binder.inputs();
   const std::size_t axis = binder.shapes().axis();
+  const std::optional<View> grown = binder.try_grow(parts.front(), binder.output_shape());
   const View whole =
-      allocate_output_like(binder, *std::ranges::max_element(parts, {}, &View::size));
-  std::int64_t start = 0;
-  for (const View& part : parts) {
+      grown ? *grown
+            : allocate_output_like(binder, *std::ranges::max_element(parts, {}, &View::size));
+  std::int64_t start = grown ? parts.front().shape[axis] : 0;
+  for (const View& part : std::span(parts).subspan(grown ? 1 : 0)) {
     binder.place(part, whole.sliced(axis, start, part.shape[axis]));
     start += part.shape[axis];
   }
@@ -93,13 +95,16 @@ void bind_pad(Binder& binder) {
   }
   if (kept.shape == binder.output_shape()) return binder.set_output(0, kept);
 
-  const View whole = allocate_output_like(binder, kept);
+  const bool appends = std::ranges::count(before, 0) == std::ssize(before);
+  const std::optional<View> grown =
+      appends ? binder.try_grow(kept, binder.output_shape()) : std::nullopt;
+  const View whole = grown ? *grown : allocate_output_like(binder, kept);
   const bool has_value = binder.has_input(2) && binder.input(2).size() == 1;
   const View value = has_value ? binder.input(2) : binder.constant(Tensor::zeros(whole.dtype, {}));
   View filled = whole;
   for (std::size_t axis = 0; axis < rank; ++axis)
     filled = filled.sliced(axis, before[axis], kept.shape[axis]);
-  binder.copy(kept, filled);
+  if (!grown) binder.copy(kept, filled);
   // The filled part grows to its full extent along one axis after another.
   for (std::size_t axis = rank; axis-- > 0;) {
     const std::int64_t length = kept.shape[axis];
@@ -143,8 +148,8 @@ void bind_gather(Binder& binder) {
 void implement_slicing_operators(ImplementationTable& table) {
   table["Slice"] = {bind_slice};
   table["Split"] = {bind_split};
-  table["Concat"] = {bind_concat};
-  table["Pad"] = {bind_pad};
+  table["Concat"] = {.bind = bind_concat, .updates_input = true};
+  table["Pad"] = {.bind = bind_pad, .updates_input = true};
   table["Gather"] = {bind_gather, pack_tied_table};
 }
 

@@ -96,6 +96,7 @@ std::vector<std::size_t> assign_stages(const std::vector<CompiledNode>& nodes,
 
 Program::Program(Graph& graph, Compilation& compilation)
     : id_(compilation.program_count++), graph_(&graph), device_(compilation.device) {
+  if (id_ == 0) plans_ = std::make_unique<PlanCache>();
   if (device_ != nullptr) placement_ = std::make_unique<DevicePlacement>(*device_);
   std::vector<CompiledNode> nodes;
   std::vector<bool> is_live(graph.all_nodes().size());
@@ -129,30 +130,6 @@ Program::Program(Graph& graph, Compilation& compilation)
     if (is_from_segment) direct_outputs_[output_slots_[index]] = index;
   }
   find_last_reads();
-}
-
-bool Program::is_one_plain_segment() const {
-  if (stages_.size() != 1 || stages_[0].segment == nullptr) return false;
-  for (std::size_t index = 0; index < output_slots_.size(); ++index) {
-    if (direct_outputs_[output_slots_[index]] != index) return false;
-  }
-  return std::ranges::none_of(stages_[0].segment->inputs(), &Segment::Input::is_keyed);
-}
-
-const Node* Program::find_extension(std::size_t input) const {
-  const Value& past = *graph_->inputs()[input];
-  const Node* concat = nullptr;
-  for (const auto& [node, position] : past.uses) {
-    if (reads_only_shape(*node)) continue;
-    if (concat != nullptr || node->op != "Concat" || position != 0) return nullptr;
-    concat = node;
-  }
-  if (concat == nullptr || device_ != nullptr || past.type.dtype == DType::String) return nullptr;
-  if (std::ranges::count(graph_->outputs(), concat->output()) != 1) return nullptr;
-  const auto reads_result = [slot = slots_.at(concat->output())](const Stage& stage) {
-    return std::ranges::count(stage.inputs, slot) > 0;
-  };
-  return std::ranges::none_of(stages_, reads_result) ? concat : nullptr;
 }
 
 Program::Slot Program::slot_of(const Value* value) {
@@ -190,16 +167,21 @@ void Program::add_eager(CompiledNode compiled) {
 }
 
 void Program::find_last_reads() {
-  std::vector<bool> is_read_later(slot_values_.size());
-  for (const Slot slot : output_slots_) is_read_later[slot] = true;
-  for (Stage& stage : std::views::reverse(stages_)) {
-    for (const std::vector<Slot>* slots : {&stage.inputs, &stage.outputs}) {
-      for (const Slot slot : *slots) {
-        if (slot == kNoSlot || is_read_later[slot]) continue;
-        is_read_later[slot] = true;
-        if (slot_values_[slot]->producer != nullptr) stage.last_reads.push_back(slot);
-      }
+  first_stages_.resize(slot_values_.size());
+  last_stages_.resize(slot_values_.size());
+  may_be_shared_.resize(graph_->inputs().size());
+  for (std::size_t index = 0; index < stages_.size(); ++index) {
+    const Stage& stage = stages_[index];
+    for (const Slot slot : stage.inputs) {
+      if (slot != kNoSlot) last_stages_[slot] = index;
+      if (slot < may_be_shared_.size() && !stage.segment) may_be_shared_[slot] = true;
     }
+    for (const Slot slot : stage.outputs) first_stages_[slot] = last_stages_[slot] = index;
+  }
+  for (const Slot slot : output_slots_) last_stages_[slot] = kNoStage;
+  for (Slot slot = 0; slot < slot_values_.size(); ++slot) {
+    if (slot_values_[slot]->producer == nullptr || last_stages_[slot] == kNoStage) continue;
+    stages_[last_stages_[slot]].last_reads.push_back(slot);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "runtime/bind/segment.h"
 #include "runtime/run/node_setup.h"
+#include "runtime/run/plan_cache.h"
 #include "runtime/run/run_state.h"
 
 namespace minirt {
@@ -17,23 +18,19 @@ class Program {
  public:
   Program(Graph& graph, Compilation& compilation);
 
-  /// An output that holds a tensor is written into. An empty one is replaced: with a tensor of its
-  /// own if `own_outputs`, and otherwise possibly with one that shares an input's elements.
+  /// An output that holds a tensor is written into, and may overlap the inputs in any way. An empty
+  /// one is replaced: with a tensor of its own if `own_outputs`, and otherwise possibly with one
+  /// that shares an input's elements. The caller will not read the inputs that lie in `expendable`
+  /// again, so their memory may be reused.
   void run(std::span<const Tensor* const> inputs, std::span<Tensor* const> outputs, RunState& run,
-           bool own_outputs = false) const;
-
-  /// True if kernels alone read its inputs and write its outputs.
-  bool is_one_plain_segment() const;
-
-  /// The Concat that could extend an input where it lies: no other node reads the input's elements,
-  /// and the result is an output that only its own segment reads. Null if there is none.
-  const Node* find_extension(std::size_t input) const;
+           bool own_outputs = false, std::span<const Tensor> expendable = {}) const;
 
   const Graph& graph() const { return *graph_; }
 
  private:
   using Slot = std::size_t;
   static constexpr Slot kNoSlot = -1;
+  static constexpr std::size_t kNoStage = -1;
 
   struct Stage {
     /// Null for an eager node.
@@ -45,13 +42,30 @@ class Program {
     std::vector<Slot> last_reads = {};
   };
 
+  /// One call of run.
+  struct Call {
+    std::span<Tensor* const> outputs;
+    std::span<const Tensor> expendable;
+    Frame& frame;
+    RunState& run;
+  };
+
   Slot slot_of(const Value* value);
   void add_segment(std::vector<CompiledNode> nodes, const std::vector<std::size_t>& stage_of);
   void add_eager(CompiledNode compiled);
   void find_last_reads();
-  void run_segment(std::size_t index, std::span<Tensor* const> outputs, Frame& frame,
-                   RunState& run) const;
+
+  void gather_arguments(const Stage& stage, const Call& call) const;
+  void describe_places(std::size_t index, const Call& call) const;
+  void run_segment(std::size_t index, const Call& call) const;
   void run_eager(const Stage& stage, Frame& frame, RunState& run) const;
+
+  void route_outputs(const Call& call) const;
+  /// The graph output that the slot's segment writes it into on this run, if there is one.
+  std::optional<std::size_t> direct_output(Slot slot, const Frame& frame) const;
+  /// Refuses a result that the caller's buffer cannot take, and gives one with room its length.
+  void fit_output(std::size_t index, Tensor& buffer, DType dtype, const Shape& shape) const;
+  void deliver_outputs(const Call& call, bool own_outputs) const;
 
   std::size_t id_;
   std::vector<Stage> stages_;
@@ -61,9 +75,17 @@ class Program {
   std::vector<Slot> output_slots_;
   /// By slot: the graph output that a segment writes it straight into, if there is one.
   std::vector<std::optional<std::size_t>> direct_outputs_;
+  /// By slot: the stage that makes it, and the last one to need it, which is kNoStage for an
+  /// output.
+  std::vector<std::size_t> first_stages_;
+  std::vector<std::size_t> last_stages_;
+  /// By input: whether an eager node reads it, whose results may then share its memory.
+  std::vector<bool> may_be_shared_;
   const Graph* graph_;
   DeviceContext* device_;
   std::unique_ptr<Placement> placement_;
+  /// Only the outermost program has one.
+  std::unique_ptr<PlanCache> plans_;
 };
 
 }  // namespace minirt

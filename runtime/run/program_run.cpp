@@ -1,5 +1,7 @@
 // Runs a program's stages.
 
+#include <algorithm>
+
 #include "core/limits.h"
 #include "core/memory.h"
 #include "graph/inference.h"
@@ -10,26 +12,12 @@
 namespace minirt {
 namespace {
 
-void require_fitting_buffer(const Tensor& buffer, DType dtype, const Shape& shape,
-                            const std::string& name) {
-  if (dtype == DType::String || dtype == DType::Sequence) {
-    fail(ErrorKind::InvalidInput, "the output '{}' is a {}, which takes no buffer", name, dtype);
-  }
-  if (buffer.dtype() == dtype && buffer.shape() == shape) return;
-  fail(ErrorKind::InvalidInput, "the output '{}' is {} {}, but its buffer is {} {}", name, dtype,
-       shape_text(shape), buffer.dtype(), shape_text(buffer.shape()));
+std::uintptr_t address_of(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
 }
 
-Tensor allocate_output(DType dtype, const Shape& shape, const Node& producer,
-                       const DeviceRun* device) {
-  try {
-    if (device != nullptr) return device->allocate_output(dtype, shape);
-    Tensor output = Tensor::uninitialized(dtype, shape);
-    touch_pages(output.mutable_raw_data(), output.byte_size());
-    return output;
-  } catch (const Error& error) {
-    rethrow_for_node(error, producer, ErrorKind::RunFailed);
-  }
+bool is_among(const Tensor* tensor, std::span<const Tensor> tensors) {
+  return address_of(tensor) - address_of(tensors.data()) < tensors.size_bytes();
 }
 
 /// Lets go of a run's values, however it ends.
@@ -42,6 +30,7 @@ class FrameScope {
     for (Tensor& tensor : frame_.storage) {
       if (tensor.has_value()) tensor = {};
     }
+    frame_.stand_ins.clear();
   }
 
  private:
@@ -51,7 +40,11 @@ class FrameScope {
 }  // namespace
 
 void Program::run(std::span<const Tensor* const> inputs, std::span<Tensor* const> outputs,
-                  RunState& run, bool own_outputs) const {
+                  RunState& run, bool own_outputs, std::span<const Tensor> expendable) const {
+  if (plans_) {
+    run.plans = plans_.get();
+    plans_->count_against_limit();
+  }
   Frame& frame = run.frame(id_);
   if (frame.storage.empty()) {
     frame.values.clear();
@@ -61,80 +54,130 @@ void Program::run(std::span<const Tensor* const> inputs, std::span<Tensor* const
   }
   const FrameScope scope(frame);
   std::ranges::copy(inputs, frame.values.begin());
-
-  for (std::size_t index = 0; index < stages_.size(); ++index) {
-    const Stage& stage = stages_[index];
-    frame.arguments.clear();
-    for (const Slot slot : stage.inputs)
-      frame.arguments.push_back(slot != kNoSlot ? frame.values[slot] : nullptr);
-    if (stage.segment) {
-      run_segment(index, outputs, frame, run);
-    } else {
-      run_eager(stage, frame, run);
+  const Call call{outputs, expendable, frame, run};
+  route_outputs(call);
+  try {
+    for (std::size_t index = 0; index < stages_.size(); ++index) {
+      const Stage& stage = stages_[index];
+      gather_arguments(stage, call);
+      if (stage.segment) {
+        run_segment(index, call);
+      } else {
+        run_eager(stage, frame, run);
+      }
+      frame.stand_ins.clear();
+      for (const Slot slot : stage.last_reads) frame.storage[slot] = {};
     }
-    for (const Slot slot : stage.last_reads) frame.storage[slot] = {};
-  }
-
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
-    const Tensor& result = *frame.values[output_slots_[index]];
-    Tensor& output = *outputs[index];
-    if (&result == &output) continue;
-    if (!output.has_value()) {
-      output = own_outputs ? result.clone() : result;
-      continue;
+    deliver_outputs(call, own_outputs);
+  } catch (...) {
+    for (std::size_t index = 0; index < outputs.size(); ++index) {
+      if (outputs[index]->room()) outputs[index]->set_length(frame.routes[index].length);
     }
-    require_fitting_buffer(output, result.dtype(), result.shape(),
-                           graph_->declared_outputs()[index].name);
-    if (result.size() > 0)
-      copy_bytes(output.mutable_raw_data(), result.raw_data(), result.byte_size());
+    throw;
   }
 }
 
-void Program::run_segment(std::size_t index, std::span<Tensor* const> outputs, Frame& frame,
-                          RunState& run) const {
+/// Kernels read a tensor as it lies, if that is where they run. All else gets a dense one on the
+/// host: an eager node, a plan's key, and the copy to a device.
+void Program::gather_arguments(const Stage& stage, const Call& call) const {
+  std::vector<const Tensor*>& arguments = call.frame.call.inputs;
+  arguments.clear();
+  for (const Slot slot : stage.inputs) {
+    const Tensor* tensor = slot != kNoSlot ? call.frame.values[slot] : nullptr;
+    if (tensor != nullptr && (tensor->room() || !tensor->is_on_host())) {
+      call.run.require_reachable(*tensor, slot_values_[slot]->name);
+      const bool is_for_kernels =
+          stage.segment && !stage.segment->inputs()[arguments.size()].is_keyed;
+      const bool is_where_they_run = tensor->is_on_host() == (call.run.device == nullptr);
+      if (!is_for_kernels || !is_where_they_run) {
+        const bool is_readable = tensor->is_on_host() && tensor->is_dense();
+        tensor = &call.frame.stand_ins.emplace_back(is_readable ? tensor->reshaped(tensor->shape())
+                                                                : call.run.fetch(*tensor));
+      }
+    }
+    arguments.push_back(tensor);
+  }
+}
+
+/// Says which of a segment's inputs are spare, and where its outputs go.
+void Program::describe_places(std::size_t index, const Call& call) const {
   const Stage& stage = stages_[index];
+  Frame& frame = call.frame;
+  const bool takes_spares = stage.segment->updates_inputs() && !call.run.device;
+  frame.call.is_spare.clear();
+  for (const Slot slot : stage.inputs) {
+    const Tensor* tensor = frame.call.inputs[frame.call.is_spare.size()];
+    const bool is_ours = tensor == &frame.storage[slot] || is_among(tensor, call.expendable);
+    frame.call.is_spare.push_back(takes_spares && is_ours && last_stages_[slot] == index &&
+                                  tensor->is_sole_owner() && holds_numbers(tensor->dtype()) &&
+                                  !tensor->room());
+  }
+  frame.call.outputs.clear();
+  for (const Slot slot : stage.outputs) {
+    Destination& destination = frame.call.outputs.emplace_back();
+    const std::optional<std::size_t> output = direct_output(slot, frame);
+    if (!output) continue;
+    const Tensor& buffer = *call.outputs[*output];
+    destination = {.is_new = !buffer.has_value(), .room = buffer.room()};
+    const std::optional<Slot> input = frame.routes[*output].input;
+    // A device has a copy of the host's inputs by the time that it sends an output back.
+    if (!input || (call.run.device && buffer.is_on_host())) continue;
+    const std::size_t position = std::ranges::find(stage.inputs, *input) - stage.inputs.begin();
+    if (position < stage.inputs.size() && !stage.segment->inputs()[position].is_keyed) {
+      destination.input = position;
+    }
+  }
+}
+
+void Program::run_segment(std::size_t index, const Call& call) const {
+  const Stage& stage = stages_[index];
+  Frame& frame = call.frame;
+  RunState& run = call.run;
+  describe_places(index, call);
   Frame::LastPlan& last = frame.plans[index];
-  stage.segment->write_key(frame.arguments, run.rooms, frame.key);
-  if (!last.plan || frame.key != last.key) {
-    last.plan = stage.segment->plan_for(frame.key, frame.arguments, run.rooms, run.threads);
+  stage.segment->write_key(frame.call, frame.key);
+  std::shared_ptr<const Plan> plan = frame.key == last.key ? last.plan.lock() : nullptr;
+  if (!plan) {
+    last.plan = plan = run.plans->plan_for(*stage.segment, frame.key, frame.call, run.threads);
     last.key.swap(frame.key);
     frame.key.reserve(last.key.size());
   }
   if (run.described_plans != nullptr && id_ == 0) {
-    stage.segment->bind(frame.arguments, run.rooms, run.threads,
-                        &run.described_plans->emplace_back());
+    stage.segment->bind(frame.call, run.threads, &run.described_plans->emplace_back());
   }
-  const Plan& plan = *last.plan;
+  // The cache can be emptied to make room, but this plan stays for as long as it runs.
+  std::optional<MemoryCharge> charge;
+  if (current_limits() != nullptr && current_limits()->memory) charge.emplace(plan->own_bytes);
 
-  const auto address = [](const void* pointer) {
-    return reinterpret_cast<std::uintptr_t>(pointer);
-  };
   const auto target_of = [&](Slot slot) -> Tensor& {
-    return direct_outputs_[slot] ? *outputs[*direct_outputs_[slot]] : frame.storage[slot];
+    const std::optional<std::size_t> output = direct_output(slot, frame);
+    return output ? *call.outputs[*output] : frame.storage[slot];
   };
-  frame.bases.assign({0, address(run.device ? nullptr : run.arena(plan.arena_bytes))});
-  for (const Tensor* input : frame.arguments) frame.bases.push_back(address(input->raw_data()));
+  std::vector<const Tensor*>& tensors = frame.call.inputs;
   for (std::size_t position = 0; position < stage.outputs.size(); ++position) {
     const Slot slot = stage.outputs[position];
-    const auto& [dtype, shape] = plan.outputs[position];
+    const auto& [dtype, shape, heir_of] = plan->outputs[position];
     Tensor& target = target_of(slot);
-    if (const CacheRoom* room = find_room(run.rooms, slot_values_[slot])) {
-      target = room->stand_in(shape[room->axis]);
-    } else if (target.has_value()) {
-      require_fitting_buffer(target, dtype, shape,
-                             graph_->declared_outputs()[*direct_outputs_[slot]].name);
+    if (target.has_value()) {
+      fit_output(direct_outputs_[slot].value(), target, dtype, shape);
+    } else if (heir_of) {
+      target = tensors[*heir_of]->reshaped(shape);
     } else {
-      target = allocate_output(dtype, shape, *slot_values_[slot]->producer, run.device.get());
+      try {
+        target = run.allocate_beside(target, dtype, shape);
+      } catch (const Error& error) {
+        rethrow_for_node(error, *slot_values_[slot]->producer, ErrorKind::RunFailed);
+      }
     }
-    frame.values[slot] = &target;
-    frame.bases.push_back(address(target.mutable_raw_data()));
+    tensors.push_back(frame.values[slot] = &target);
   }
   if (run.device) {
-    for (const Slot slot : stage.outputs) frame.arguments.push_back(frame.values[slot]);
-    run.device->execute(last.plan, frame.arguments, run.profiler != nullptr,
-                        [&](const std::uintptr_t* bases) { execute(plan, bases, run); });
+    run.device->execute(plan, tensors, run.profiler != nullptr,
+                        [&](const std::uintptr_t* bases) { execute(*plan, bases, run); });
   } else {
-    execute(plan, frame.bases.data(), run);
+    frame.bases.assign({0, address_of(run.arena(plan->arena_bytes))});
+    for (const Tensor* tensor : tensors) frame.bases.push_back(address_of(tensor->address()));
+    execute(*plan, frame.bases.data(), run);
   }
 
   // Kernels move only the pointers to strings, which the inputs own.
@@ -150,7 +193,7 @@ void Program::run_eager(const Stage& stage, Frame& frame, RunState& run) const {
   const auto start =
       run.profiler != nullptr ? Profiler::Clock::now() : Profiler::Clock::time_point{};
   std::vector<Tensor> results(node.outputs.size());
-  EagerCall call{node, frame.arguments, results, stage.eager.state, &run};
+  EagerCall call{node, frame.call.inputs, results, stage.eager.state, &run};
   try {
     stage.eager.implementation->run(call);
   } catch (const Error& error) {

@@ -1,8 +1,10 @@
 #include "runtime/run/run_state.h"
 
+#include "core/format.h"
 #include "core/limits.h"
 #include "core/memory.h"
 #include "core/poison.h"
+#include "runtime/device/run.h"
 
 namespace minirt {
 
@@ -74,7 +76,34 @@ void RunState::finish_run() {
   arena_needed_ = 0;
   profiler = nullptr;
   described_plans = nullptr;
-  rooms = {};
+}
+
+void RunState::copy(const Tensor& source, Tensor& target) const {
+  if (source.is_on_host() && target.is_on_host()) return copy_on_host(source, target);
+  device->copy(source, target);
+}
+
+Tensor RunState::allocate_beside(const Tensor& place, DType dtype, const Shape& shape) const {
+  if (!place.is_on_host()) {
+    require_numbers_for_device(dtype);
+    return device->context().allocate(dtype, shape);
+  }
+  Tensor tensor = Tensor::uninitialized(dtype, shape);
+  touch_pages(tensor.mutable_raw_data(), tensor.byte_size());
+  return tensor;
+}
+
+Tensor RunState::fetch(const Tensor& tensor) const {
+  if (tensor.is_on_host() || !tensor.has_value()) return tensor.clone();
+  Tensor on_host = Tensor::uninitialized(tensor.dtype(), tensor.shape());
+  copy(tensor, on_host);
+  return on_host;
+}
+
+void RunState::require_reachable(const Tensor& tensor, const std::string& name) const {
+  if (tensor.is_on_host() || (device && tensor.device() == device->context().name())) return;
+  fail(ErrorKind::InvalidInput, "'{}' is in the memory of {}, but the model was loaded for {}",
+       name, tensor.device(), device ? device->context().name() : "the CPU");
 }
 
 }  // namespace minirt

@@ -3,26 +3,40 @@
 #include <chrono>
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "core/storage.h"
 #include "kernels/cpu/common/parallel.h"
 #include "minirt/inspect.h"
 #include "minirt/options.h"
-#include "runtime/bind/cache_room.h"
 #include "runtime/bind/plan.h"
+#include "runtime/bind/segment.h"
 
 namespace minirt {
 
 class DeviceRun;
+class PlanCache;
 
 /// The values that pass between the stages of one program, and the plans that it last used.
 struct Frame {
   struct LastPlan {
     std::string key;
-    std::shared_ptr<const Plan> plan;
+    /// The cache decides how long it lives.
+    std::weak_ptr<const Plan> plan;
+  };
+
+  /// How a result gets into the caller's output.
+  struct Route {
+    /// Its segment writes it there. Otherwise it is copied there once all stages have run.
+    bool is_direct = false;
+    /// The input of the graph that starts at the same address.
+    std::optional<std::size_t> input = {};
+    /// For an output with room, the length that it gets back if the run fails.
+    std::int64_t length = 0;
   };
 
   /// By slot: where the value is.
@@ -31,8 +45,14 @@ struct Frame {
   std::vector<Tensor> storage;
   /// By stage.
   std::vector<LastPlan> plans;
+  /// By output.
+  std::vector<Route> routes;
+  /// Copies of values that cannot be read as they lie. Its elements keep their addresses.
+  std::list<Tensor> stand_ins;
   // These only spare a repeated run its allocations.
-  std::vector<const Tensor*> arguments;
+  SegmentCall call;
+  std::vector<std::pair<AddressRange, std::size_t>> input_ranges;
+  std::vector<std::pair<const Tensor*, Tensor*>> copies;
   std::vector<std::uintptr_t> bases;
   std::string key;
 };
@@ -67,10 +87,21 @@ class RunState {
   /// Gives memory back if the recent runs needed far less of it.
   void finish_run();
 
+  /// Copies between tensors of one type and shape, wherever they lie.
+  void copy(const Tensor& source, Tensor& target) const;
+  /// A new dense tensor, on the device if `place` is there.
+  Tensor allocate_beside(const Tensor& place, DType dtype, const Shape& shape) const;
+  /// A dense copy on the host.
+  Tensor fetch(const Tensor& tensor) const;
+  /// Refuses a tensor on a device that is not the run's.
+  void require_reachable(const Tensor& tensor, const std::string& name) const;
+
   const int threads;
   cpu::Team team;
   /// Null for the CPU.
   std::shared_ptr<DeviceRun> device;
+  /// That of the program which the caller runs. Its subgraphs' programs share it.
+  PlanCache* plans = nullptr;
   /// For each step, how many of its dependencies are unfinished.
   std::vector<std::int32_t> pending;
   std::vector<const Tensor*> inputs;
@@ -78,7 +109,6 @@ class RunState {
   /// Each is null unless the caller asked for it.
   Profiler* profiler = nullptr;
   std::vector<PlannedSegment>* described_plans = nullptr;
-  CacheRooms rooms;
 
  private:
   std::deque<Frame> frames_;

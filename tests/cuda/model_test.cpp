@@ -7,12 +7,14 @@
 #include <functional>
 #include <thread>
 
+#include "minirt/cache.h"
 #include "minirt/device.h"
 #include "minirt/inspect.h"
 #include "minirt/log.h"
 #include "minirt/model.h"
 #include "tests/cuda/fixture.h"
 #include "tests/kernels/harness.h"
+#include "tests/runtime/aliasing.h"
 
 namespace minirt::testing {
 namespace {
@@ -182,6 +184,29 @@ TEST_F(CudaModels, TakeAndGiveDeviceMemory) {
   EXPECT_EQ(error_of([&] { to_device(on_cpu, Tensor::scalar(1)); }), ErrorKind::InvalidArgument);
   EXPECT_EQ(error_of([&] { to_device(model, Tensor::strings({"a"}, {1})); }),
             ErrorKind::InvalidInput);
+}
+
+TEST_F(CudaModels, ExtendACacheInDeviceMemory) {
+  const Model model = load(R"(g (float[2, n, 8] past, float[2, 1, 8] x) => (float present) {
+      present = Concat<axis = 1>(past, x) })",
+                           "cuda");
+  const Tensor buffer = random_tensor(kFloat, {2, 40, 8}, random_);
+  std::vector<Cache> caches = {{"past", as_tensor(model, to_device(model, buffer)), 30}};
+  EXPECT_EQ(error_of([&] { caches[0].buffer.data<float>(); }), ErrorKind::InvalidArgument);
+  const TensorMap inputs = {{"x", random_tensor(kFloat, {2, 1, 8}, random_)}};
+  double bytes = 0;
+  run_with_caches(model, inputs, caches,
+                  {.profile = [&](const StepProfile& step) { bytes += step.bytes; }});
+  EXPECT_EQ(bytes, 2 * inputs["x"].byte_size());
+  expect_same({{"present", to_host(model, caches[0].buffer.with_room(1, caches[0].length))}},
+              model.run({{"past", buffer.with_room(1, 30)}, {"x", inputs["x"]}}));
+}
+
+TEST_F(CudaModels, GiveTheSameResultsUnderRandomAliasing) {
+  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    AliasingCase(seed, 8).check("cuda");
+  }
 }
 
 TEST_F(CudaModels, StartAfterTheCallersStream) {

@@ -77,6 +77,37 @@ static void test_outputs_are_the_callers_or_outlive_the_model(void) {
   minirt_tensor_free(input);
 }
 
+static void test_a_cache_grows_where_it_lies(void) {
+  minirt_model* model = load(
+      HEADER "(float[2, n] s, float[2, 1] x) => (float[2, m] y) { y = Concat <axis = 1> (s, x) }",
+      NULL);
+  const char* const names[] = {"s", "x"};
+  const int64_t whole_shape[] = {2, 2};
+  const int64_t column_shape[] = {2, 1};
+  float memory[] = {0, 0, 0, 0};
+  float column[] = {1, 2};
+  const void* elements = NULL;
+  minirt_tensor* whole = NULL;
+  minirt_tensor* inputs[] = {NULL, NULL};
+  SUCCEEDS(minirt_tensor_view(MINIRT_FLOAT32, memory, whole_shape, 2, &whole));
+  SUCCEEDS(minirt_tensor_with_room(whole, 1, 0, &inputs[0]));
+  SUCCEEDS(minirt_tensor_view(MINIRT_FLOAT32, column, column_shape, 2, &inputs[1]));
+  const int64_t* shape = minirt_tensor_shape(inputs[0]);
+  SUCCEEDS(minirt_model_run(model, NULL, names, inputs, 2, &kY, &inputs[0], 1));
+  CHECK(shape[1] == 1);
+  FAILS(minirt_tensor_data(inputs[0], MINIRT_FLOAT32, &elements), MINIRT_INVALID_ARGUMENT,
+        "not dense");
+  column[0] = 3;
+  SUCCEEDS(minirt_model_run(model, NULL, names, inputs, 2, &kY, &inputs[0], 1));
+  FAILS(minirt_model_run(model, NULL, names, inputs, 2, &kY, &inputs[0], 1), MINIRT_INVALID_INPUT,
+        "is full");
+  CHECK(shape[1] == 2 && memory[0] == 1 && memory[1] == 3 && memory[2] == 2 && memory[3] == 2);
+  minirt_tensor_free(whole);
+  minirt_tensor_free(inputs[0]);
+  minirt_tensor_free(inputs[1]);
+  minirt_model_free(model);
+}
+
 static void test_options(void) {
   const char* inner = "inner";
   minirt_load_options* options = NULL;
@@ -227,6 +258,7 @@ static void test_labels(void) {
 int main(void) {
   test_descriptions();
   test_outputs_are_the_callers_or_outlive_the_model();
+  test_a_cache_grows_where_it_lies();
   test_options();
   test_strings_and_sequences();
   test_failures_are_statuses();

@@ -81,10 +81,36 @@ TEST(Cache, RefusesWhatDoesNotFit) {
   refuses("overlaps", [](auto& caches) { caches[0].buffer = caches[1].buffer; });
 }
 
-TEST(Cache, RefusesAModelThatWouldReadItAsDense) {
+TEST(Cache, IsRightAlsoWhereItCannotGrowInPlace) {
+  for (const std::string body :
+       {"all = Concat <axis = 1> (past, x) y = NonZero(past)",
+        "all = Concat <axis = 1> (past, x) y = NonZero(all)",
+        R"(y = Neg(x) all = If(go) <else_branch = a () => (float p) { p = Identity(x) },
+             then_branch = b () => (float q) { q = Concat <axis = 1> (past, x) }>)"}) {
+    const Model model =
+        load("(float[2, n] past, float[2, 1] x, bool go) => (all, y) { " + body + " }");
+    std::vector<Cache> caches = {{"past", ramp({2, 3}), 1}};
+    TensorMap inputs = {{"x", ramp({2, 1}, 9)}, {"go", Tensor::scalar(true)}};
+    const Tensor y = run_with_caches(model, inputs, caches)["y"];
+    EXPECT_EQ(caches[0].length, 2);
+    EXPECT_THAT(values_of(caches[0].buffer), ElementsAre(0, 0, 2, 3, 9, 5));
+    inputs.set("past", Tensor::copy_of({0.0F, 3.0F}, {2, 1}));
+    EXPECT_TRUE(same_bits(y, model.run(inputs)["y"]));
+  }
+}
+
+TEST(Cache, MayHaveAFixedShape) {
+  const Model model = load(R"((float[3] past, int64[1] at, float[1] x) => (float all) {
+      all = ScatterElements(past, at, x) })");
+  std::vector<Cache> caches = {{"past", ramp({3})}};
+  run_with_caches(
+      model, {{"at", Tensor::copy_of<std::int64_t>({1}, {1})}, {"x", Tensor::copy_of({7.0F}, {1})}},
+      caches);
+  EXPECT_THAT(values_of(caches[0].buffer), ElementsAre(0, 7, 2));
+}
+
+TEST(Cache, RefusesAnInputThatNoOutputExtends) {
   for (const std::string body : {"all = Concat <axis = 1> (x, past) y = Neg(x)",
-                                 "all = Concat <axis = 1> (past, x) y = NonZero(past)",
-                                 "all = Concat <axis = 1> (past, x) y = NonZero(all)",
                                  "all = Neg(x) both = Concat <axis = 1> (past, x) y = Neg(both)"}) {
     const Model model = load("(float[2, n] past, float[2, 1] x) => (all, y) { " + body + " }");
     std::vector<Cache> caches = {{"past", ramp({2, 4}), 1}};

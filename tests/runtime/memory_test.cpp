@@ -156,6 +156,45 @@ TEST(FailedAllocation, InARunLeaksNothingAndLeavesTheModelUsable) {
       [&](const Model& model) { EXPECT_TRUE(same_bits(model.run(inputs)[0], expected)); });
 }
 
+TEST(FailedAllocation, InARunWithCachesLosesNothing) {
+  const TensorMap inputs = {{"x", ramp({2, 1}, 9)}};
+  std::vector<Cache> caches = {{"past", ramp({2, 3})}};
+  const RunOptions options = {.profile = [](const StepProfile&) {}};
+  fail_each_allocation(
+      [] {
+        return load(
+            "(float[2, n] past, float[2, 1] x) => (all) { all = Concat <axis = 1> (past, x) }",
+            {.threads = 1});
+      },
+      [&](const Model& model) {
+        caches[0].length = 1;
+        run_with_caches(model, inputs, caches, options);
+      },
+      [&](const Model& model) {
+        caches[0].length = 1;
+        run_with_caches(model, inputs, caches);
+        EXPECT_THAT(values_of(caches[0].buffer), ::testing::ElementsAre(0, 0, 2, 3, 9, 5));
+      });
+}
+
+TEST(FailedAllocation, InAnyOtherFunctionIsAnError) {
+  const Tensor numbers = ramp({2, 3});
+  const Tensor strings = Tensor::strings({std::string(99, 'a')}, {1});
+  const Tensor sequence = Tensor::sequence({numbers, strings});
+  const TensorMap inputs = {{"x", ramp({5, 8})}};
+  const Shape long_shape(20, 1);
+  fail_each_allocation([] { return load(kVaried, {.threads = 1}); },
+                       [&](const Model& model) {
+                         numbers.with_room(1, 1).cast(DType::Int8).storage();
+                         sequence.clone();
+                         shape_text(long_shape);
+                         type_text(model.inputs().at(0));
+                         list_rules();
+                         plan_run(model, inputs);
+                       },
+                       [](const Model&) {});
+}
+
 TEST(FailedAllocation, InALoadLeaksNothing) {
   const std::filesystem::path path =
       std::filesystem::path(::testing::TempDir()) / format("minirt-memory-{}.onnx", getpid());

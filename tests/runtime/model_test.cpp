@@ -42,8 +42,8 @@ TEST(Model, WritesIntoTheCallersBuffers) {
   EXPECT_THAT(y, ElementsAre(0, -1, -2, -3));
   expect_error(ErrorKind::InvalidInput, "is float32 (3,2), but its buffer is float32 (2,2)",
                [&] { model.run_into({{"x", ramp({3, 2})}}, outputs); });
-  expect_error(ErrorKind::InvalidInput, "overlaps",
-               [&] { model.run_into({{"x", outputs["y"]}}, outputs); });
+  model.run_into({{"x", outputs["y"]}}, outputs);
+  EXPECT_THAT(y, ElementsAre(0, 1, 2, 3));
 }
 
 TEST(Model, RefusesInputsThatDoNotFit) {

@@ -213,10 +213,11 @@ Kernel prepare_overlap_add(const Images& images, const std::vector<WindowAxis>& 
             .capacity = 1,
             .has_bias = true};
   std::vector<std::vector<Reach>> reaches;
+  const auto charge = std::make_shared<MemoryCharge>();
   for (const WindowAxis& axis : window) {
     const std::int64_t tap_stride = strides[1 + window.size() + reaches.size()];
     // Empty filters may have any length, and nothing else has been put to the memory limit yet.
-    MemoryCharge().add(axis.kernel, sizeof(Reach));
+    charge->add(axis.kernel, sizeof(Reach));
     std::vector<Reach>& own = reaches.emplace_back();
     for (std::int64_t tap = 0; tap < axis.kernel; ++tap) {
       const std::int64_t place = tap * axis.dilation;
@@ -226,6 +227,7 @@ Kernel prepare_overlap_add(const Images& images, const std::vector<WindowAxis>& 
     rows.capacity += axis.kernel;
   }
   return blend_rows("overlap-add", rows, [=](const Operands&, std::int64_t row, Blender& blender) {
+    static_cast<void>(charge);  // It lasts as long as the table.
     for (std::size_t index = window.size(); index-- > 0;) {
       const WindowAxis& axis = window[index];
       const std::int64_t place = row % axis.input + axis.pad_begin;

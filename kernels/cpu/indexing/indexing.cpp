@@ -149,7 +149,8 @@ Kernel prepare_indexed_gather(DType type, Addressing addressing) {
           .tasks = tasks};
 }
 
-Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReduction reduction) {
+Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReduction reduction,
+                               bool checks_first) {
   const std::int64_t count = simplify(addressing);
   const std::int64_t row_bytes = addressing.row * static_cast<std::int64_t>(dtype_size(type));
   const std::int64_t per_check = divide_up(kTaskElements, addressing.row);
@@ -160,6 +161,13 @@ Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReducti
       move(offsets, addressing.row, operands.input<std::byte>(0) + position * row_bytes,
            operands.outputs[0]);
     };
+    if (checks_first) {
+      Pace pace;
+      for_each_block(addressing, operands.input<std::int64_t>(1), 0, count,
+                     [&](std::int64_t, std::span<const std::int64_t> offsets) {
+                       pace.add(std::ssize(offsets));
+                     });
+    }
     for (std::int64_t first = 0; first < count; first += per_check) {
       if (first > 0) check_interrupt();
       for_each_block(addressing, operands.input<std::int64_t>(1), first,

@@ -32,8 +32,10 @@ enum class ScatterReduction : std::uint8_t { None, Add, Mul, Max, Min };
 /// Inputs: table, indices. Outputs: rows.
 Kernel prepare_indexed_gather(DType type, Addressing addressing);
 
-/// Rows are applied in order. Inputs: rows, indices. Outputs: table, which is updated.
-Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReduction reduction);
+/// Rows are applied in order. With `checks_first`, a bad index leaves the table as it was.
+/// Inputs: rows, indices. Outputs: table, which is updated.
+Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReduction reduction,
+                               bool checks_first = false);
 
 /// The indices that reverse the start of each sequence.
 /// Inputs: a length for each sequence. Outputs: int64 of (sequences, steps).
