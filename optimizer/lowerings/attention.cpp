@@ -73,7 +73,9 @@ std::vector<Value*> lower_onnx_attention(Builder& builder, const Node& node) {
 
   Value* offsets = past != nullptr ? builder.extent(past, 2) : nullptr;
   if (lengths != nullptr) {
-    lengths = builder.reshape(lengths, {-1, 1, 1, 1});
+    Value* column = builder.add("Concat", {builder.extent(call.q, 0), builder.integers({1, 1, 1})},
+                                {{"axis", 0}});
+    lengths = builder.add("Reshape", {lengths, column}, {{"allowzero", 1}});
     offsets = builder.add("Sub", {lengths, builder.extent(call.q, 2)});
   }
   KeyWindow window = {window_side(node, "left_window_size"),

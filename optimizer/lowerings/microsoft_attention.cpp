@@ -182,6 +182,20 @@ Value* nonnegative_positions(const ContribCall& call, Value* positions) {
                  "a position is negative");
 }
 
+/// Refuses tables of cosines and sines that are not for `turned` of the features of `heads`. ONNX
+/// Runtime takes some that are wider, but then reads their rows from the wrong places.
+Value* with_fitting_tables(const ContribCall& call, Value* positions, std::size_t first_table,
+                           Value* turned, Value* heads) {
+  Builder& builder = call.builder();
+  Value* fits = call.add("LessOrEqual", {turned, builder.extent(heads, 3)});
+  for (const std::size_t table : {first_table, first_table + 1}) {
+    Value* width = builder.extent(call[table], -1);
+    fits = call.add("And", {fits, call.add("Equal", {call.plus(width, width), turned})});
+  }
+  return checked(call, positions, fits,
+                 "the tables must have one column for each two features that are turned");
+}
+
 Values lower_rotary_embedding(Builder& builder, const Node& node) {
   const ContribCall call(builder, node, 4, 1,
                          "interleaved num_heads rotary_embedding_dim scale is_packed_batching");
@@ -203,11 +217,8 @@ Values lower_rotary_embedding(Builder& builder, const Node& node) {
                         call.add("Equal", {builder.extent(positions, 1), builder.extent(x, 2)}),
                         "there must be a position for each token");
   }
-  // ONNX Runtime takes a wider table too, but then reads its rows from the wrong places.
   Value* turned = features != 0 ? builder.integers({features}) : builder.extent(x, 3);
-  Value* width = builder.extent(call[2], -1);
-  positions = checked(call, positions, call.add("Equal", {call.plus(width, width), turned}),
-                      "the tables must have one column for each two features that are turned");
+  positions = with_fitting_tables(call, positions, 2, turned, x);
   Value* y = call.add("RotaryEmbedding", {x, call[2], call[3], positions},
                       {{"interleaved", std::int64_t{call.integer("interleaved", 0) == 1}},
                        {"rotary_embedding_dim", features}});
@@ -237,7 +248,7 @@ struct CacheStep {
   Value* lengths;
 };
 
-CacheStep find_cache_step(const ContribCall& call, Value* q) {
+CacheStep find_cache_step(const ContribCall& call, Value* q, Value* k) {
   Builder& builder = call.builder();
   Value* zero = builder.integers({0});
   Value* tokens = builder.extent(q, 2);
@@ -246,6 +257,11 @@ CacheStep find_cache_step(const ContribCall& call, Value* q) {
   Value* last_keys = builder.reshape(builder.cast(call[5], DType::Int64), {-1});
   Value* lengths = call.plus(last_keys, builder.integers({1}));
   Value* starts = call.add("Where", {is_first, zero, call.add("Sub", {lengths, tokens})});
+  Value* new_keys = builder.extent(k, 2);
+  starts = checked(
+      call, starts,
+      call.add("Or", {call.add("Equal", {new_keys, tokens}), call.add("Equal", {new_keys, zero})}),
+      "there must be a new key for each query, or none");
   Value* room =
       call.optional(3) != nullptr ? call.add("Max", {builder.extent(call[3], 2), total}) : tokens;
   if (call.optional(10) != nullptr) room = call.add("Min", {room, total});
@@ -296,9 +312,10 @@ Values lower_group_query_attention(Builder& builder, const Node& node) {
   Value* v = is_packed ? call.slice(first, 1, heads + groups, kEnd)
                        : split_heads(builder, call[2], groups);
 
-  const CacheStep step = find_cache_step(call, q);
+  const CacheStep step = find_cache_step(call, q, k);
   if (call.integer("do_rotary", 0) == 1) {
-    Value* positions = rotary_positions(call, step, q);
+    Value* turned = builder.integers({rotated_features(call[7])});
+    Value* positions = with_fitting_tables(call, rotary_positions(call, step, q), 7, turned, q);
     for (Value** x : {&q, &k}) {
       *x = call.add("RotaryEmbedding", {*x, call[7], call[8], positions},
                     {{"interleaved", std::int64_t{call.integer("rotary_interleaved", 0) == 1}},

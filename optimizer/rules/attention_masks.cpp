@@ -157,6 +157,7 @@ std::optional<MaskReader::TwoValued> MaskReader::read_node(const Node& node) {
   }
   if (node.op == "Trilu") return read_triangle(node);
   if (node.op == "Where") return read_choice(node);
+  if (node.op == "Slice") return read_first_keys(node);
   if (is_one_of(node, {"And", "Or"})) {
     const std::size_t truth = node.op == "And" ? 1 : 0;
     TwoValued result = {{0, 1}};
@@ -222,6 +223,25 @@ std::optional<MaskReader::TwoValued> MaskReader::read_choice(const Node& node) {
       {varying.numbers[kept], filler},
       {both(condition[truth], inner), varying.is_uniform() ? both(condition[1 - truth], inner)
                                                            : where_equal(node.output(), filler)}};
+}
+
+/// Models cut a mask to the keys that a layer has.
+std::optional<MaskReader::TwoValued> MaskReader::read_first_keys(const Node& slice) {
+  const std::optional<double> axis = scalar_value(slice.input(3));
+  const auto last_axis = static_cast<double>(slice.output()->type.shape->size()) - 1;
+  if ((axis != -1.0 && axis != last_axis) || scalar_value(slice.input(1)) != 0.0) return {};
+  if (slice.input(4) != nullptr && scalar_value(slice.input(4)) != 1.0) return {};
+  std::optional<TwoValued> inner = read(slice.input(0));
+  if (!inner) return {};
+  Value* end = add("Cast", {slice.input(2)}, {{"to", static_cast<std::int64_t>(DType::Int64)}});
+  for (Places& place : inner->places) {
+    Value* cut = add("Slice", {merged_shapes(place.keep, place.shape), rewriter_->integers({0}),
+                               end, rewriter_->integers({-1})});
+    const bool has_keep = place.keep != nullptr;
+    place = {has_keep ? cut : nullptr, broadcast_limit(place.starts, cut),
+             broadcast_limit(place.ends, cut), has_keep ? nullptr : cut};
+  }
+  return inner;
 }
 
 std::optional<MaskReader::TwoValued> MaskReader::read_triangle(const Node& node) {
@@ -298,14 +318,17 @@ Places MaskReader::where_equal(Value* value, double number) {
 }
 
 std::array<Places, 2> MaskReader::divide_keys(Value* limit, Value* keys, Value* shape) {
-  if (!keys->type.shape) throw NotKnown{};
-  if (!keys->type.shape->back().is_at_least(2)) {
-    // A mask for one key is broadcast, so that all keys fare as the first does.
-    Value* is_broadcast = add("Equal", {extent(keys, -1), integer(1)});
-    Value* takes_all = add("And", {is_broadcast, add("Greater", {limit, integer(0)})});
-    limit = add("Where", {takes_all, integer(kFarPosition), limit});
-  }
+  limit = broadcast_limit(limit, keys);
   return {Places{.ends = limit, .shape = shape}, Places{.starts = limit, .shape = shape}};
+}
+
+/// A mask for one key is broadcast, so that all keys fare as the first does.
+Value* MaskReader::broadcast_limit(Value* limit, Value* keys) {
+  const std::optional<Dims>& shape = keys->type.shape;
+  if (limit == nullptr || (shape && shape->back().is_at_least(2))) return limit;
+  Value* is_broadcast = add("Equal", {extent(keys, -1), integer(1)});
+  Value* takes_all = add("And", {is_broadcast, add("Greater", {limit, integer(0)})});
+  return add("Where", {takes_all, integer(kFarPosition), limit});
 }
 
 Value* MaskReader::merged(const std::string& op, Value* left, Value* right) {

@@ -72,6 +72,7 @@ class MaskReader {
   std::optional<TwoValued> read_arithmetic(const Node& node);
   std::optional<TwoValued> read_comparison(const Node& node);
   std::optional<TwoValued> read_choice(const Node& node);
+  std::optional<TwoValued> read_first_keys(const Node& slice);
   std::optional<TwoValued> read_triangle(const Node& node);
   std::optional<Ramp> read_ramp(Value* value);
   std::optional<Ramp> read_sum(Value* left, Value* right, bool subtracts);
@@ -84,6 +85,7 @@ class MaskReader {
   std::array<Places, 2> divide_keys(Value* limit, Value* keys, Value* shape);
 
   // Each of these takes null for a part that is absent.
+  Value* broadcast_limit(Value* limit, Value* keys);
   Value* merged(const std::string& op, Value* left, Value* right);
   Value* merged_shapes(Value* left, Value* right);
   Value* expanded(Value* bools, Value* target);

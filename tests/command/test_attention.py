@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 import pytest
+from onnx import TensorProto
+from onnx.numpy_helper import from_array, to_array
 from onnx.reference import ReferenceEvaluator
 from support import json_of, outputs_of, parse, save
 
@@ -16,7 +18,7 @@ CONSTANTS = {
     "minus_billion": np.float32(-1e9),
     "minus_infinity": np.float32(-np.inf),
     **{f"i{number}": np.int64(number) for number in range(4)},
-    **{f"axis{number}": np.int64([number]) for number in range(3)},
+    **{f"axis{number}": np.int64([number]) for number in range(4)},
     "largest": np.int64(2**63 - 1),
 }
 ENDING = "p = Softmax(s) y = MatMul(p, v)"
@@ -71,6 +73,10 @@ SPANS = {
         s = Where(e, a, minus_infinity)""",
     "window and padding": """first = Sub(i, i2) c = Greater(j, i) d = Greater(first, j) e = Or(c, d)
         f = Not(e) g = And(f, padded) t = Where(g, zero, lowest) s = Add(a, t)""",
+    "cut to the keys": """more = Add(keys, i3) all = Range(i0, more, i1) c = LessOrEqual(all, i)
+        t = Where(c, zero, lowest) u = Slice(t, axis0, m, axis1) s = Add(a, u)""",
+    "padded and cut": """c = LessOrEqual(j, i) d = And(c, padded) t = Where(d, zero, lowest)
+        u = Slice(t, axis0, m, axis3) s = Add(a, u)""",
     "lengths": """t = Unsqueeze(lengths, axis1) c = Less(j, t) d = Unsqueeze(c, axis1)
         e = Unsqueeze(d, axis1) s = Where(e, a, lowest)""",
     "no limit": "c = LessOrEqual(j, largest) s = Where(c, a, lowest)",
@@ -91,6 +97,11 @@ TYPE_NAMES = {"b": "bool", "f": "float", "i": "int64"}
 def normals(**shapes):
     random = np.random.default_rng(0)
     return {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def narrowed(array):
+    with np.errstate(over="ignore"):
+        return array.astype(np.float16) if array.dtype == np.float32 else array
 
 
 def write(body, feed, shapes=None, **constants):
@@ -165,7 +176,9 @@ def test_a_mask_of_positions_is_never_built(minirt, spelling, is_fixed):
     minirt("model.onnx", "--input", "in.npz", "--max-memory", "8M")
 
 
-@pytest.mark.parametrize("spelling", ["triangle of ones", "triangle added", "positions", "window"])
+@pytest.mark.parametrize(
+    "spelling", ["triangle of ones", "triangle added", "window", "cut to the keys"]
+)
 def test_a_mask_of_one_key_is_broadcast(minirt, spelling):
     """And one of another width does not fit."""
     parts = PARTS.replace("m = Shape<start=3>(k)", "m = Shape<start=1>(padding)")
@@ -177,6 +190,23 @@ def test_a_mask_of_one_key_is_broadcast(minirt, spelling):
         if width == 1:
             compare(minirt, model, feed)
     assert "broadcast" in minirt("model.onnx", "--input", "in.npz", code=range(3, 5)).stderr
+
+
+@pytest.mark.parametrize("spelling", ["triangle added", "positions, then padding", "window"])
+def test_float16_is_fused(minirt, spelling):
+    model, feed = masked(SPANS[spelling], 2, 7, 9)
+    feed["padding"][:] = True
+    (expected,) = ReferenceEvaluator(model).run(None, feed)
+    for tensor in model.graph.initializer:
+        array = np.float32(-65504) if tensor.name == "lowest" else to_array(tensor)
+        tensor.CopyFrom(from_array(narrowed(array), tensor.name))
+    for value in (*model.graph.input, *model.graph.output):
+        if value.type.tensor_type.elem_type == TensorProto.FLOAT:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT16
+    np.savez("in.npz", **{name: narrowed(array) for name, array in feed.items()})
+    found = outputs_of(minirt, save(model), "--input", "in.npz")["y"]
+    np.testing.assert_allclose(found, expected, atol=5e-3)
+    assert "attention" in kernels_of(minirt)
 
 
 def test_repeated_heads_are_shared(minirt):

@@ -202,6 +202,12 @@ def test_what_has_no_right_value_is_refused(minirt, rng):
     for last, total in [(8, 8), (-1, 3), (1, 6)]:
         one = grouped(x, x[..., :8], x[..., 8:], *past, i32([last]), i32(total))
         assert "seqlens_k" in error_of(minirt, one)
+    step = (*past, i32([4]), i32(5))
+    assert "a new key" in error_of(minirt, grouped(x[:, :2], x[..., :8], x[..., 8:], *step))
+    one = grouped(
+        x, x[..., :8], x[..., 8:], *step, normal(rng, 9, 2), normal(rng, 9, 4), do_rotary=1
+    )
+    assert "one column" in error_of(minirt, one)
 
     def turn(positions, width, **attributes):
         inputs = (x, np.int64(positions), *normal(rng, 2, 9, width))
