@@ -1,5 +1,5 @@
 // A model that carries state from one frame to the next, as a voice detector or a decoder does.
-// Two buffers take turns as the state, so no frame copies or allocates a tensor.
+// One tensor is both the input and the output, so the state is updated where it lies.
 
 #include <minirt/minirt.h>
 
@@ -20,12 +20,10 @@ int main() {
   using Frame = std::array<float, 4>;
   const auto model = minirt::Model::load_from_memory(std::as_bytes(std::span(kModel)));
 
-  Tensor state = Tensor::zeros(minirt::DType::Float32, {1});
-  Tensor next_state = state.clone();
+  const Tensor state = Tensor::zeros(minirt::DType::Float32, {1});
+  minirt::TensorMap outputs = {{"next_peak", state}};
   for (const Frame& frame : {Frame{1, -2, 0, 1}, Frame{0, 1, 1, 0}, Frame{3, -5, 4, 0}}) {
-    minirt::TensorMap outputs = {{"next_peak", next_state}};
     model.run_into({{"frame", Tensor::view(frame, {4})}, {"peak", state}}, outputs);
-    std::swap(state, next_state);
     std::cout << "Peak so far: " << state.data<float>()[0] << '\n';
   }
 }
