@@ -122,6 +122,9 @@ void widen(DType from, const void* source, Wide* wide, std::int64_t count) {
       return static_cast<Wide>(code == kExponentNaN ? kNaN : std::ldexp(1, code - kExponentBias));
     });
   }
+  if (from == DType::Bool) {
+    return transform<std::uint8_t, Wide>(source, wide, count, [](int byte) { return byte != 0; });
+  }
   visit_arithmetic(from, [&]<typename T>(T) {
     transform<T, Wide>(source, wide, count, convert_number<Wide, T>);
   });

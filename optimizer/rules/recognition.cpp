@@ -167,6 +167,35 @@ Outcome recognize_silu(Rewriter& rewriter, const Node& node) {
   return {};
 }
 
+/// The axis of a reduction that has only one, and keeps it.
+std::optional<std::int64_t> only_kept_axis(const Node* reduction) {
+  if (reduction == nullptr || !reduction->attributes.flag("keepdims")) return {};
+  const Extents axes = marked_axes(reduced_axes(ShapeContext(*reduction)));
+  return axes.size() == 1 ? std::optional(axes.front()) : std::nullopt;
+}
+
+/// s - log(sum(exp(s))), where s is x less its maximum.
+Outcome recognize_log_softmax(Rewriter& rewriter, const Node& node) {
+  if (rewriter.is_portable()) return {};  // Before opset 13, the operator spans other axes.
+  const Node* shift = produced_by(node.input(0), "Sub");
+  const Node* log = produced_by(node.input(1), "Log");
+  if (shift == nullptr || log == nullptr) return {};
+  const Node* maximum = produced_by(shift->input(1), "ReduceMax");
+  const Node* sum = produced_by(log->input(0), "ReduceSum");
+  const Node* exp = sum != nullptr ? produced_by(sum->input(0), "Exp") : nullptr;
+  Value* x = shift->input(0);
+  if (maximum == nullptr || exp == nullptr) return {};
+  if (maximum->input(0) != x || exp->input(0) != shift->output()) return {};
+  const std::optional<std::int64_t> axis = only_kept_axis(sum);
+  if (!axis || axis != only_kept_axis(maximum)) {
+    return decline("the sum and the maximum are not along one axis");
+  }
+  for (const Node* inner : {exp, sum, log}) {
+    if (inner->output()->uses.size() > 1) return decline("a value inside it is read elsewhere too");
+  }
+  return replace_with(rewriter.add("LogSoftmax", {x}, {{"axis", *axis}}));
+}
+
 /// How many axes a ReduceMean spans, if they are the last ones and it keeps them.
 std::optional<std::size_t> trailing_mean(const Node* mean) {
   if (mean == nullptr || !mean->attributes.flag("keepdims")) return {};
@@ -283,6 +312,11 @@ void add_recognition_rules(std::vector<Rule>& rules) {
                    Phase::Portable,
                    {"Mul"},
                    recognize_silu});
+  rules.push_back({"recognize-log-softmax",
+                   "Finds a LogSoftmax that is spelled out",
+                   Phase::Portable,
+                   {"Sub"},
+                   recognize_log_softmax});
 }
 
 }  // namespace minirt

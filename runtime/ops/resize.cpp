@@ -212,7 +212,7 @@ void bind_resize(Binder& binder) {
 
   const bool blends = options.interpolation != Interpolation::Nearest;
   const DType stored = x.dtype;
-  x = binder.compact(x, blends ? interpolation_type(stored) : stored);
+  x = binder.compact(blends ? interpolable(binder, x) : x);
   for (const Pass& pass : passes) x = run_pass(binder, x, pass);
   for (const Pass& pass : passes) extrapolate(binder, x, pass);
   binder.set_output(0, blends && is_integer(stored) ? round_into(binder, x, stored) : x);
@@ -224,6 +224,17 @@ DType interpolation_type(DType stored) {
   if (is_floating(stored)) return compute_type(stored);
   if (stored == DType::String) fail(ErrorKind::Unsupported, "strings cannot be interpolated");
   return dtype_size(stored) < 4 ? DType::Float32 : DType::Float64;
+}
+
+View interpolable(Operations& operations, const View& x, std::int64_t terms) {
+  if (x.dtype != DType::Int64 && x.dtype != DType::UInt64) {
+    return operations.converted(x, interpolation_type(x.dtype));
+  }
+  const View dense = operations.compact(x);
+  View y = operations.allocate(DType::Float64, x.shape, dense.memory_order());
+  operations.launch(cpu::prepare_exact_widening(x.dtype, x.size(), (std::int64_t{1} << 53) / terms),
+                    {dense}, {y});
+  return y;
 }
 
 void implement_resize_operators(ImplementationTable& table) {

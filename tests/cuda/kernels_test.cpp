@@ -270,6 +270,16 @@ TEST_F(CudaKernels, MapsEveryOperator) {
   }
 }
 
+TEST_F(CudaKernels, ReportAnIntegerDividedByZero) {
+  for (const DType type : {DType::Int8, DType::UInt64}) {
+    const MapProblem problem{{{type, type}, {{MapOp::Div, type, {0, 1}}}}, {2}, {{1}, {1}}};
+    const Tensor x = tensor_of(type, {4, 0});
+    EXPECT_THROW(run(device_->prepare(problem).value(), {x, x}, {Tensor::zeros(type, {2})}, 0),
+                 Error);
+    compare(problem, {x, tensor_of(type, {2, 1})}, {Tensor::zeros(type, {2})});
+  }
+}
+
 TEST_F(CudaKernels, MapsProgramsWithBroadcasting) {
   const std::vector<MapInstruction> instructions = {{MapOp::Mul, kFloat, {0, 1}},
                                                     {MapOp::Add, kFloat, {3, 2}},

@@ -313,3 +313,12 @@ def test_a_pad_before_a_conv_may_crop(minirt, rng, pads):
 )
 def test_bad_input_is_refused(minirt, one, message):
     assert message in error_of(minirt, one)
+
+
+def test_an_integer_that_float64_would_round_is_not_interpolated(minirt):
+    def doubled(x, **more):
+        return case("Resize", x, None, f32(2), mode="linear", **more)
+
+    check(minirt, [doubled(2**50 * i64(-4, 4), expected=[2**50 * i64(-4, -2, 2, 4)])])
+    assert "exactly" in error_of(minirt, doubled(i64(0, 2**53 + 1)))
+    assert "exactly" in error_of(minirt, doubled(np.array([0, 2**63], np.uint64)))

@@ -302,6 +302,23 @@ TEST(Rules, RecognizeActivations) {
   declines("recognize-silu", {{kRows, "u = Add(x, one) g = Sigmoid(u) y = Mul(x, g)"}});
 }
 
+TEST(Rules, RecognizeLogSoftmax) {
+  const auto spelled = [](std::string_view maximum_axis, std::string_view sum_axis) {
+    return format(
+        "m = ReduceMax(x, {}) s = Sub(x, m) e = Exp(s) t = ReduceSum(e, {}) l = Log(t) y = Sub(s, "
+        "l)",
+        maximum_axis, sum_axis);
+  };
+  fires("recognize-log-softmax",
+        {{kRows, spelled("last", "i1"), "LogSoftmax"}, {kCube, spelled("i0", "i0"), "LogSoftmax"}},
+        false);
+  declines("recognize-log-softmax",
+           {{kRows, spelled("i0", "i1")},
+            {kCube, spelled("i12", "i12")},
+            {kRows, spelled("i1", "i1"), "", "e"}},
+           false);
+}
+
 TEST(Rules, SelectRowsEarly) {
   const std::string layer = R"(p = MatMul(x, matrix) h = Add(p, x) n = LayerNormalization(h, row)
                                q = MatMul(n, matrix) r = Relu(q) s = Add(r, h) )";

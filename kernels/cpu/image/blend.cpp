@@ -86,6 +86,23 @@ BlendFunction choose_blend(DType type, std::int64_t row_length, bool takes_maxim
   return row_length < 4 ? blend_elements<float, false> : HWY_DYNAMIC_POINTER(blend_vectors);
 }
 
+Kernel prepare_exact_widening(DType type, std::int64_t count, std::int64_t limit) {
+  const auto run = [=](const Operands& operands) {
+    const std::int64_t least = type == DType::Int64 ? -limit : 0;
+    Pace pace;
+    for (std::int64_t index = 0; index < count; ++index) {
+      pace.add();
+      const std::int64_t value = operands.input<std::int64_t>(0)[index];
+      if (value < least || value > limit) {
+        fail(ErrorKind::RunFailed, "an integer beyond {} cannot be weighed or added exactly",
+             limit);
+      }
+      operands.output<double>(0)[index] = static_cast<double>(value);
+    }
+  };
+  return {.name = "exact-widening", .run = run, .bytes = 16 * static_cast<double>(count)};
+}
+
 Blender::Blender(BlendFunction blend, std::int64_t row_length, std::int64_t capacity)
     : blend_(blend),
       job_{nullptr, 0, 1, row_length, nullptr, nullptr, nullptr},

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "core/extents.h"
+#include "kernels/kernel.h"
 #include "minirt/dtype.h"
 
 namespace minirt::cpu {
@@ -33,6 +34,10 @@ using BlendFunction = void (*)(const BlendJob&);
 
 /// For float32 and float64. The maximum of no rows is 0.
 BlendFunction choose_blend(DType type, std::int64_t row_length, bool takes_maximum = false);
+
+/// Makes float64 of 64-bit integers. One whose magnitude is beyond `limit` is an error.
+/// Inputs: x. Outputs: y.
+Kernel prepare_exact_widening(DType type, std::int64_t count, std::int64_t limit);
 
 /// Makes one row at a time from a list of taps for each axis. Every way to choose one tap from each
 /// list names a row: the offsets add up, and the weights multiply.
