@@ -20,7 +20,8 @@ downloads = pytest.mark.skipif(
 
 
 def call(*words, **variables):
-    environment = {key: value for key, value in os.environ.items() if key != "LD_LIBRARY_PATH"}
+    search_paths = ("LD_LIBRARY_PATH", "PYTHONPATH")
+    environment = {key: value for key, value in os.environ.items() if key not in search_paths}
     result = subprocess.run(
         [str(word) for word in words], capture_output=True, text=True, env=environment | variables
     )
