@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstdint>
 #include <fstream>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -129,6 +130,12 @@ void* allocate_pages(std::size_t bytes) {
 
 void free_pages(void* pages, std::size_t bytes) {
   munmap(pages, bytes);
+}
+
+void discard_pages(const void* start, std::size_t bytes) {
+  void* first = const_cast<void*>(start);
+  if (std::align(page_size(), page_size(), first, bytes) == nullptr) return;
+  madvise(first, bytes / page_size() * page_size(), MADV_DONTNEED);
 }
 
 void* find_in_module(const char* file, const char* symbol) {

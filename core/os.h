@@ -27,6 +27,8 @@ std::size_t cache_size(int level);
 /// Zeroed pages straight from the system, huge ones where it has them. Null if it has none left.
 void* allocate_pages(std::size_t bytes);
 void free_pages(void* pages, std::size_t bytes);
+/// Gives back the whole pages within a stretch of allocated memory that will not be read again.
+void discard_pages(const void* start, std::size_t bytes);
 
 /// A symbol of a shared library, which stays loaded. The usual search applies, and libminirt's run
 /// path holds its own folder. Throws ErrorKind::DeviceUnavailable.

@@ -31,6 +31,7 @@ OperatorTable make_table() {
   define_selection_operators(table);
   define_forest_operators(table);
   define_string_operators(table);
+  define_weight_operators(table);
   return table;
 }
 

@@ -54,5 +54,6 @@ void define_sequence_operators(OperatorTable& table);
 void define_signal_operators(OperatorTable& table);
 void define_slicing_operators(OperatorTable& table);
 void define_string_operators(OperatorTable& table);
+void define_weight_operators(OperatorTable& table);
 
 }  // namespace minirt

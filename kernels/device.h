@@ -39,11 +39,13 @@ class DeviceQueue {
   virtual std::function<void()> record(FunctionRef<void()> work) = 0;
 };
 
-/// Constant filters in a device's memory, channels-last.
-struct DeviceFilters : PackedWeights {
-  explicit DeviceFilters(std::shared_ptr<const void> memory) : data(std::move(memory)) {}
+struct Weights;
 
-  std::shared_ptr<const void> data;
+/// Weights in a device's memory, as float32 with the axes (output, tap, input).
+struct DeviceWeights : PackedWeights {
+  /// As Weights has it.
+  Extents shape;
+  std::shared_ptr<std::byte> data;
 };
 
 /// Any number of threads may use a device, and it lasts as long as the process.
@@ -56,6 +58,14 @@ class Device {
 
   /// The type in which it multiplies and sums the values of a type.
   virtual DType product_type(DType stored) const { return compute_type(stored); }
+
+  /// Whether it has kernels that take weights for this use.
+  virtual bool can_pack(const WeightUse& use) const {
+    return use.kind != WeightUse::Kind::ByteProduct;
+  }
+  /// Uploads weights in the layout that its kernels read.
+  virtual std::shared_ptr<const PackedWeights> pack(const Weights& weights,
+                                                    DeviceQueue& queue) const = 0;
 
   /// A kernel on the device's memory, or nothing if it has none for this problem.
   virtual std::optional<Kernel> prepare(const Problem& problem) const = 0;

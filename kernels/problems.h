@@ -87,7 +87,8 @@ struct GatherProblem {
   DType index_type;
   AxisSplit shape;
   std::int64_t index_count;
-  /// In place of a matrix x: the packed GemmWeights that have its rows for columns.
+  /// In place of a matrix x: packed weights that have an output for each of its rows. They
+  /// give float32.
   std::shared_ptr<const PackedWeights> packed_x = {};
 };
 

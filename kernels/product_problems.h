@@ -13,14 +13,34 @@
 
 namespace minirt {
 
+/// What weights are packed for.
+struct WeightUse {
+  enum class Kind : std::uint8_t {
+    /// A product with float32.
+    Product,
+    /// An exact product with bytes. The weights are integers of up to 8 bits with no scale, and
+    /// with a zero point for each output at most.
+    ByteProduct,
+    /// Only GatherProblem, which takes those of a Product too.
+    Lookup,
+  };
+
+  Kind kind = Kind::Product;
+  std::int64_t groups = 1;
+  /// They are so large that two copies must not exist at once, even if that takes longer.
+  bool spares_memory = false;
+};
+
 /// Constant weights in the layout that a device's kernels read fastest.
-class PackedWeights {
- public:
+struct PackedWeights {
   virtual ~PackedWeights() = default;
+
+  WeightUse::Kind kind = WeightUse::Kind::Product;
 };
 
 /// Elementwise work on a float32 matrix result while it is still in cache. The program's first
-/// input is that result, and its others follow the kernel's own inputs. Its result is float32.
+/// input is that result, and its others follow the kernel's own inputs. Its result is float32, or
+/// after a product of bytes, of any type.
 struct Epilogue {
   /// The stride of the columns is 0 or 1.
   struct Strides {
@@ -40,17 +60,11 @@ struct MatrixStrides {
   std::int64_t column = 0;
 };
 
-/// A constant float32 right-hand side, to be packed.
-struct GemmWeights {
-  const float* data;
-  std::int64_t k;
-  std::int64_t n;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-};
-
 /// c = alpha * a * b, with a of m x k and b of k x n, for float32, float64, and 32- and 64-bit
 /// integers. Inputs: a, b (null if packed), then the epilogue's. Outputs: c.
+///
+/// With weights that were packed for a ByteProduct, a is uint8 or int8 with contiguous rows, and
+/// its zero point takes the place of b among the inputs. The sums are int32, and there is no alpha.
 struct GemmProblem {
   DType type;
   Extents batch;
@@ -63,6 +77,8 @@ struct GemmProblem {
   /// One matrix for all batches, in place of b.
   std::shared_ptr<const PackedWeights> packed_b = {};
   std::optional<Epilogue> epilogue = {};
+  /// For bytes, the type of c: int32, float32, or what the epilogue gives.
+  DType result = DType::Undefined;
 };
 
 /// How a window slides along one spatial axis.
@@ -77,17 +93,12 @@ struct WindowAxis {
   std::int64_t pad_end = 0;
 };
 
-/// Constant float32 filters in ONNX's layout (outputs, inputs / groups, kernel...), to be packed.
-struct ConvWeights {
-  const float* data;
-  Extents shape;
-  std::int64_t groups;
-};
-
 /// A convolution over any number of spatial axes, with x and y channels-last, for float32 and
 /// float64. To the epilogue, rows are pixels and columns are channels.
 /// Inputs: x, filters in ONNX's layout (null if packed), bias (or null), then the epilogue's.
 /// Outputs: y.
+///
+/// It takes bytes as GemmProblem does, with no bias.
 struct ConvProblem {
   DType type;
   std::int64_t batch;
@@ -97,6 +108,7 @@ struct ConvProblem {
   std::vector<WindowAxis> window;
   std::shared_ptr<const PackedWeights> packed_filters = {};
   std::optional<Epilogue> epilogue = {};
+  DType result = DType::Undefined;
   /// Whether the optimizer has found the filters fit for Winograd's method.
   bool may_use_winograd = false;
 };

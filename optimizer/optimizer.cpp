@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "graph/inference.h"
 #include "graph/ops/layout.h"
+#include "graph/ops/products/weights.h"
 #include "optimizer/lowering.h"
 #include "optimizer/rewriter.h"
 
@@ -39,6 +40,14 @@ double estimated_traffic(const Node& node) {
   return bytes;
 }
 
+/// Standard ONNX has no node for the constants that the importer has left packed.
+void unpack_constants(Graph& graph) {
+  for (Node& node : graph.all_nodes()) {
+    if (!node.is_removed && node.op == kWeightsOp) replace_by_decoded(graph, node);
+    for (Graph* subgraph : node.subgraphs()) unpack_constants(*subgraph);
+  }
+}
+
 class Driver {
  public:
   explicit Driver(const OptimizerOptions& options) : options_(options) {
@@ -49,8 +58,8 @@ class Driver {
     model_.main_graph = &graph;
     run_phase(graph, Phase::Portable);
     if (!options_.portable_only) {
-      for (const Phase phase : {Phase::Specializing, Phase::Precision, Phase::ElementwiseFusion,
-                                Phase::EpilogueFusion}) {
+      for (const Phase phase : {Phase::Formats, Phase::Specializing, Phase::Precision,
+                                Phase::ElementwiseFusion, Phase::EpilogueFusion}) {
         run_phase(graph, phase);
       }
     }
@@ -73,9 +82,10 @@ class Driver {
   }
 
   bool takes_part(const Rule& rule, Phase phase) const {
-    if (rule.phase == Phase::Lowering) return phase == Phase::Portable && !options_.portable_only;
+    const bool is_early = phase == Phase::Portable && !options_.portable_only;
+    if (rule.phase == Phase::Lowering) return is_early;
     const auto& disabled = options_.disabled_rules;
-    return rule.phase == phase && options_.optimize &&
+    return (rule.phase == Phase::Private ? is_early : rule.phase == phase) && options_.optimize &&
            std::ranges::find(disabled, rule.name) == disabled.end();
   }
 
@@ -236,6 +246,7 @@ class Driver {
 }  // namespace
 
 void optimize(Graph& graph, const OptimizerOptions& options) {
+  if (options.portable_only) unpack_constants(graph);
   Driver(options).run(graph);
 }
 

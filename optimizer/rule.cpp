@@ -12,6 +12,7 @@ const std::vector<Rule>& all_rules() {
     add_transpose_rules(rules);
     add_reduce_rules(rules);
     add_matrix_rules(rules);
+    add_weight_rules(rules);
     add_quantization_rules(rules);
     add_recognition_rules(rules);
     add_attention_rules(rules);

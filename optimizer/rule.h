@@ -32,13 +32,17 @@ inline Outcome decline(std::string_view reason) {
   return {{}, {}, reason};
 }
 
-/// When a rule applies. Each phase runs to its end before the next, but for the first two, which
+/// When a rule applies. Each phase runs to its end before the next, but for the first three, which
 /// run together.
 enum class Phase {
   /// Standard ONNX in, standard ONNX out.
   Portable,
   /// What a model cannot run without, and so cannot be switched off.
   Lowering,
+  /// What brings in minirt's own operators, and needs the portable rules to tidy up after it.
+  Private,
+  /// How weights are held, once nothing more is folded into them.
+  Formats,
   /// Patterns for which there is a kernel of minirt's own.
   Specializing,
   /// Where 16-bit floats are rounded. It follows the patterns, which its Casts would hide.
@@ -78,6 +82,7 @@ void add_reduce_rules(std::vector<Rule>& rules);
 void add_reshape_rules(std::vector<Rule>& rules);
 void add_selection_rules(std::vector<Rule>& rules);
 void add_transpose_rules(std::vector<Rule>& rules);
+void add_weight_rules(std::vector<Rule>& rules);
 void add_winograd_rules(std::vector<Rule>& rules);
 
 }  // namespace minirt

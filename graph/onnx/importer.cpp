@@ -1,6 +1,7 @@
 #include "graph/onnx/importer.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "core/limits.h"
@@ -9,6 +10,7 @@
 #include "graph/onnx/node_order.h"
 #include "graph/operator.h"
 #include "graph/ops/classical/lookup.h"
+#include "graph/ops/products/weights.h"
 #include "graph/shape_context.h"
 #include "graph/signature.h"
 
@@ -147,6 +149,8 @@ Value* Importer::reach(const Importer& owner, Value* value, const std::string& n
   Value*& stand_in = stand_ins_[value];
   if (stand_in != nullptr) return stand_in;
   if (value->is_constant()) return stand_in = graph().add_value(value->type, value->name);
+  if (const std::optional<Weights> packed = held_weights(value, false))
+    return stand_in = add_weights(*this, *packed, value->type.dtype);
   captured_.push_back(value);
   return stand_in = graph().add_capture(name, value->type);
 }
@@ -161,18 +165,29 @@ Value* Importer::lookup(const std::string& name) {
 
 void Importer::import_graph(const onnx::GraphProto& proto,
                             const std::vector<std::string>& outputs) {
-  const auto add_weight = [&](const std::string& name, Tensor tensor) {
-    if (state_->model != nullptr)
-      state_->model->weight_bytes += static_cast<std::int64_t>(tensor.byte_size());
+  const auto add_weight = [&](const std::string& name, Value* value, std::size_t bytes) {
+    if (state_->model != nullptr) state_->model->weight_bytes += static_cast<std::int64_t>(bytes);
     // Of two with one name the last counts, as in ONNX Runtime.
     if (const auto earlier = values_.extract(name)) earlier.mapped()->type.constant = {};
-    define(name, constant(std::move(tensor)));
+    define(name, value);
   };
+  const auto add_tensor = [&](const std::string& name, const Tensor& tensor) {
+    add_weight(name, constant(tensor), tensor.byte_size());
+  };
+  std::set<std::string_view> input_names;
+  for (const auto& input : proto.input()) input_names.insert(input.name());
   for (const auto& weight : proto.initializer()) {
-    add_weight(weight.name(), import_tensor(weight, state_->weights));
+    const std::optional<Weights> packed =
+        input_names.contains(weight.name()) ? std::nullopt : import_packed(weight, state_->weights);
+    if (packed) {
+      add_weight(weight.name(), add_weights(*this, *packed, packed->codes.type),
+                 packed->byte_size());
+    } else {
+      add_tensor(weight.name(), import_tensor(weight, state_->weights));
+    }
   }
   for (const auto& weight : proto.sparse_initializer()) {
-    add_weight(weight.values().name(), import_tensor(weight, state_->weights));
+    add_tensor(weight.values().name(), import_tensor(weight, state_->weights));
   }
   for (const auto& input : proto.input()) import_input(input);
   import_nodes(proto.node());

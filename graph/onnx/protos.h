@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "core/weights.h"
 #include "graph/graph.h"
 #include "graph/onnx/weight_source.h"
 
@@ -34,6 +35,9 @@ const onnx::OpSchema* find_schema(std::string_view op, int opset);
 onnx::ModelProto& parse_model(const WeightSource& source, google::protobuf::Arena& arena);
 
 Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights);
+/// A large array of codes that are narrower than a byte, as the file has them. Nothing for any
+/// other.
+std::optional<Weights> import_packed(const onnx::TensorProto& proto, WeightSource& weights);
 Tensor import_tensor(const onnx::SparseTensorProto& proto, WeightSource& weights);
 /// The bytes of a numeric tensor as a file has them.
 std::string raw_bytes(const Tensor& tensor);

@@ -61,16 +61,26 @@ Tensor unpack(const Tensor& packed, DType dtype, const Shape& shape) {
   return tensor;
 }
 
-Tensor read_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
-  const std::optional<DType> dtype = dtype_from_onnx(proto.data_type());
-  if (!dtype) fail(ErrorKind::Unsupported, "element type {} is not supported", proto.data_type());
-  const Shape shape(proto.dims().begin(), proto.dims().end());
+Shape checked_shape(const onnx::TensorProto& proto) {
+  Shape shape(proto.dims().begin(), proto.dims().end());
   require(shape.size() <= kMaxRank, "its rank of {} is beyond the limit of {}", shape.size(),
           kMaxRank);
   double estimate = 1;
   for (const std::int64_t extent : shape) estimate *= std::max(static_cast<double>(extent), 1.0);
   require(estimate < 0x1p53, "its shape {} overflows", shape_text(shape));
+  return shape;
+}
 
+Tensor packed_bytes(const onnx::TensorProto& proto, DType dtype, const Shape& shape,
+                    WeightSource& weights) {
+  const Shape bytes = {divide_up(element_count(shape) * dtype_bits(dtype), 8)};
+  return stored_elements(proto, DType::UInt8, bytes, weights);
+}
+
+Tensor read_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
+  const std::optional<DType> dtype = dtype_from_onnx(proto.data_type());
+  if (!dtype) fail(ErrorKind::Unsupported, "element type {} is not supported", proto.data_type());
+  const Shape shape = checked_shape(proto);
   if (dtype == DType::String) {
     return Tensor::strings({proto.string_data().begin(), proto.string_data().end()}, shape);
   }
@@ -80,8 +90,7 @@ Tensor read_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
     const auto fits = [](std::int32_t code) { return code >= 0 && code < 64; };
     require(std::ranges::all_of(proto.int32_data(), fits), "a value has more than 6 bits");
   } else if (dtype_bits(*dtype) < 8) {
-    const Shape bytes = {divide_up(element_count(shape) * dtype_bits(*dtype), 8)};
-    return unpack(stored_elements(proto, DType::UInt8, bytes, weights), *dtype, shape);
+    return unpack(packed_bytes(proto, *dtype, shape, weights), *dtype, shape);
   }
   if (dtype == DType::Bool) {
     // Any number but 0 is true, and kernels count on 1.
@@ -97,16 +106,33 @@ Dimension import_dimension(const onnx::TensorShapeProto::Dimension& proto) {
   return {{}, name == "?" || name == "None" || name == "-1" ? "" : name};
 }
 
-}  // namespace
-
-Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
+template <typename Read>
+auto naming_tensor(const onnx::TensorProto& proto, Read read) {
   try {
-    return read_tensor(proto, weights);
+    return read();
   } catch (const Error& error) {
     const bool is_misfit = error.kind() == ErrorKind::InvalidArgument;
     fail(is_misfit ? ErrorKind::InvalidModel : error.kind(), "tensor '{}': {}", proto.name(),
          error.what());
   }
+}
+
+}  // namespace
+
+Tensor import_tensor(const onnx::TensorProto& proto, WeightSource& weights) {
+  return naming_tensor(proto, [&] { return read_tensor(proto, weights); });
+}
+
+std::optional<Weights> import_packed(const onnx::TensorProto& proto, WeightSource& weights) {
+  constexpr std::int64_t kLeastSize = 1 << 12;
+  const std::optional<DType> dtype = dtype_from_onnx(proto.data_type());
+  const WeightFormat* format = dtype ? find_weight_format(dtype_name(*dtype)) : nullptr;
+  if (format == nullptr || format->bits() >= 8 || proto.dims_size() < 2) return {};
+  return naming_tensor(proto, [&]() -> std::optional<Weights> {
+    const Shape shape = checked_shape(proto);
+    if (element_count(shape) < kLeastSize) return {};
+    return Weights::of(*format, packed_bytes(proto, *dtype, shape, weights), shape);
+  });
 }
 
 Tensor import_tensor(const onnx::SparseTensorProto& proto, WeightSource& weights) {

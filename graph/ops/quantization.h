@@ -8,7 +8,8 @@
 
 namespace minirt {
 
-// MatMul and Conv of x - zero and int16 weights, all whole numbers from -255 to 255. They are
+// MatMul and Conv of x - zero and int16 weights, which are a minirt::Weights if they are constant.
+// All are whole numbers from -255 to 255. They are
 // summed exactly, and the result has the type "to": int32 or float32. The zero point is a scalar of
 // x's type, and follows the operator's own inputs; the Conv has no bias. After it come the inputs
 // of an epilogue as for kFusedMatMulOp, which may also end with a Cast to uint8 or int8.

@@ -8,6 +8,10 @@
 #include "kernels/kernel.h"
 #include "kernels/problems.h"
 
+namespace minirt {
+struct Weights;
+}
+
 namespace minirt::cpu {
 
 Kernel prepare(const CopyProblem& problem);
@@ -22,7 +26,6 @@ Kernel prepare(const ConvProblem& problem);
 Kernel prepare(const PoolProblem& problem);
 Kernel prepare(const AttentionProblem& problem);
 
-std::shared_ptr<const PackedWeights> pack(const GemmWeights& weights);
-std::shared_ptr<const PackedWeights> pack(const ConvWeights& weights);
+std::shared_ptr<const PackedWeights> pack(Weights weights, const WeightUse& use);
 
 }  // namespace minirt::cpu

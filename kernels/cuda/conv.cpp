@@ -108,7 +108,7 @@ std::optional<Kernel> prepare(const ConvProblem& problem, const Libraries& libra
   const std::optional<Kernel> biased =
       biased_epilogue ? prepare_with(biased_epilogue) : std::nullopt;
   if (!plain || !biased) return {};
-  const auto packed = std::static_pointer_cast<const DeviceFilters>(problem.packed_filters);
+  const auto packed = std::static_pointer_cast<const DeviceWeights>(problem.packed_filters);
 
   WorkspacePlan workspace;
   const std::size_t inner =

@@ -7,6 +7,7 @@
 #include "core/axes.h"
 #include "kernels/cuda/platform.h"
 #include "kernels/cuda/prepare.h"
+#include "kernels/device.h"
 
 namespace minirt::cuda {
 namespace {
@@ -44,10 +45,10 @@ class Factor {
 
   const MatrixProduct::Operand& layout() const { return layout_; }
 
-  const void* locate(const Operands& operands, std::size_t input) const {
-    if (!copy_) return operands.inputs[input];
+  const void* locate(const void* data, const Operands& operands) const {
+    if (!copy_) return data;
     void* const dense = WorkspacePlan::part(operands, offset_);
-    copy_->run({operands.inputs + input, &dense});
+    copy_->run({&data, &dense});
     return dense;
   }
 
@@ -105,14 +106,17 @@ void merge_batches_into_rows(MatrixProduct& product) {
 
 std::optional<Kernel> prepare(const GemmProblem& problem, const Libraries& libraries) {
   const bool is_float = problem.type == DType::Float32 || problem.type == DType::Float64;
-  if (!is_float || problem.packed_b != nullptr || problem.k == 0) return {};
+  if (!is_float || problem.k == 0) return {};
   const std::int64_t batch = element_count(problem.batch);
   const std::int64_t rows = batch * problem.m;
   if (std::max({rows, problem.n, problem.k}) > kLargestExtent) return {};
   WorkspacePlan workspace;
   const std::size_t scratch = workspace.add(MatrixProduct::kWorkspaceBytes);
   const auto a = Factor::of(problem, problem.a, problem.m, problem.k, workspace);
-  const auto b = Factor::of(problem, problem.b, problem.k, problem.n, workspace);
+  const auto packed = std::static_pointer_cast<const DeviceWeights>(problem.packed_b);
+  const MatrixStrides b_strides =
+      packed ? MatrixStrides{Extents(problem.batch.size()), 1, problem.k} : problem.b;
+  const auto b = Factor::of(problem, b_strides, problem.k, problem.n, workspace);
   if (!a || !b) return {};
   MatrixProduct plan{problem.type, batch,         problem.n,   problem.m,
                      problem.k,    problem.alpha, b->layout(), a->layout()};
@@ -124,8 +128,8 @@ std::optional<Kernel> prepare(const GemmProblem& problem, const Libraries& libra
   const std::size_t extra_count = problem.epilogue ? problem.epilogue->strides.size() : 0;
   const auto run = [=, &libraries](const Operands& operands) {
     MatrixProduct product = plan;
-    product.b.data = a->locate(operands, 0);
-    product.a.data = b->locate(operands, 1);
+    product.b.data = a->locate(operands.inputs[0], operands);
+    product.a.data = b->locate(packed ? packed->data.get() : operands.inputs[1], operands);
     product.d = operands.outputs[0];
     product.workspace = WorkspacePlan::part(operands, scratch);
     std::array<const void*, MapProgram::kMaxInputs> inputs = {product.d};

@@ -1,10 +1,13 @@
-// ONNX Runtime's operators for weights that are quantized in blocks.
+// ONNX Runtime's operators for weights that are quantized in blocks. Constant ones keep their
+// format; any others are spelled out.
 
 #include <algorithm>
-#include <array>
+#include <numeric>
+#include <optional>
 
 #include "core/dtype.h"
 #include "graph/ops/products/matrix.h"
+#include "graph/ops/products/weights.h"
 #include "optimizer/lowerings/microsoft.h"
 
 namespace minirt {
@@ -29,6 +32,53 @@ Value* unpack(const ContribCall& call, Value* bytes, std::int64_t bits) {
   return builder.reshape(call.add("Gather", {table, builder.cast(bytes, DType::Int32)}), shape);
 }
 
+/// A row of bytes for each output, which holds at least `count` codes of the format.
+StoredArray packed_rows(const Value* bytes, const Weights& weights, std::int64_t count) {
+  const Tensor& tensor = bytes->constant();
+  const std::int64_t stride = tensor.size() / weights.outputs() * (8 / weights.format->bits());
+  require(tensor.dtype() == DType::UInt8, "packed values must be an array of uint8");
+  require(tensor.size() % weights.outputs() == 0 && stride >= count,
+          "'{}' has {} bytes, which are not {} rows of {} codes", bytes->label(), tensor.size(),
+          weights.outputs(), count);
+  return {tensor, weights.format->code_type, stride, 1};
+}
+
+StoredArray block_parameters(const Tensor& tensor, const Weights& weights) {
+  require(is_floating(tensor.dtype()) && dtype_bits(tensor.dtype()) <= 32 &&
+              tensor.size() % weights.blocks() == 0 &&
+              tensor.size() / weights.blocks() == weights.outputs(),
+          "{} outputs of {} blocks each cannot have {} parameters of {}", weights.outputs(),
+          weights.blocks(), tensor.size(), tensor.dtype());
+  return {tensor, tensor.dtype(), weights.blocks(), 1};
+}
+
+/// Unsigned codes, with a zero point in the middle of their range unless there is one.
+Weights unsigned_blocks(const Value* codes, const Value* scales, const Value* zeros, Extents shape,
+                        std::int64_t bits, std::int64_t block) {
+  const WeightFormat* format = find_weight_format(minirt::format("uint{}", bits));
+  if (format == nullptr) fail(ErrorKind::Unsupported, "{} bits are not supported", bits);
+  Weights weights = {.format = format, .shape = std::move(shape), .codes = {}};
+  weights.block = std::min(block, weights.inputs());
+  weights.codes = packed_rows(codes, weights, weights.inputs());
+  weights.scales = block_parameters(scales->constant(), weights);
+  if (zeros == nullptr) {
+    weights.zeros = {Tensor::scalar<std::uint8_t>(1 << (bits - 1)), DType::UInt8};
+  } else {
+    weights.zeros = is_floating(zeros->type.dtype) ? block_parameters(zeros->constant(), weights)
+                                                   : packed_rows(zeros, weights, weights.blocks());
+  }
+  return weights;
+}
+
+Value* multiply_by_rows(const ContribCall& call, Value* weights) {
+  return call.add(std::string(kFusedMatMulOp), {call[0], weights}, {{"transB", 1}});
+}
+
+bool are_constants(std::initializer_list<const Value*> values) {
+  return std::ranges::all_of(
+      values, [](const Value* value) { return value == nullptr || value->is_constant(); });
+}
+
 std::vector<Value*> lower_matmul_n_bits(Builder& builder, const Node& node) {
   const ContribCall call(builder, node, 6, 1,
                          "K N bits block_size accuracy_level weight_prepacked");
@@ -39,6 +89,12 @@ std::vector<Value*> lower_matmul_n_bits(Builder& builder, const Node& node) {
   const std::int64_t blocks = divide_up(k, block);
   const std::int64_t bits = call.integer("bits", 4);
   const DType dtype = call[0]->type.dtype;
+  if (call.optional(4) == nullptr && are_constants({call[1], call[2], call.optional(3)})) {
+    const Weights weights =
+        unsigned_blocks(call[1], call[2], call.optional(3), {n, k}, bits, block);
+    Value* product = multiply_by_rows(call, add_weights(builder, weights, call[2]->type.dtype));
+    return {call.plus(product, call.optional(5))};
+  }
   const auto codes_of = [&](Value* bytes, std::int64_t count) {
     Value* codes = unpack(call, builder.reshape(bytes, {n, -1}), bits);
     return builder.cast(call.slice(codes, 1, 0, count), dtype);
@@ -61,27 +117,49 @@ std::vector<Value*> lower_matmul_n_bits(Builder& builder, const Node& node) {
   }
   Value* weights = call.add("Mul", {call.add("Sub", {codes, zero}), per_block(call[2])});
   weights = call.slice(builder.reshape(weights, {n, -1}), 1, 0, k);
-  return {call.plus(call.add(std::string(kFusedMatMulOp), {call[0], weights}, {{"transB", 1}}),
-                    call.optional(5))};
+  return {call.plus(multiply_by_rows(call, weights), call.optional(5))};
 }
 
-/// The 4-bit formats of bitsandbytes: codes stand for fixed fractions of their block's maximum.
+/// The blocks of bitsandbytes run on from one row into the next, and a byte has its first code in
+/// its high half.
+Weights bnb4_weights(const WeightFormat& format, const Tensor& bytes, const Tensor& maxima,
+                     const Extents& shape, std::int64_t block) {
+  const std::int64_t count = element_count(shape);
+  require(bytes.dtype() == DType::UInt8 && bytes.size() >= divide_up(count, 2) &&
+              maxima.size() >= divide_up(count, block),
+          "there are too few codes or maxima for {} weights", count);
+  Tensor codes = bytes.clone();
+  for (std::uint8_t& byte : codes.mutable_data<std::uint8_t>()) byte = byte >> 4 | byte << 4;
+  Weights weights = Weights::of(format, codes, shape);
+  weights.block = std::gcd(block, shape[1]);
+  Tensor scales = Tensor::uninitialized(maxima.dtype(), {count / weights.block});
+  visit_storage(maxima.dtype(), [&]<typename T>(T) {
+    const auto* source = static_cast<const T*>(maxima.raw_data());
+    auto* target = static_cast<T*>(scales.mutable_raw_data());
+    for (std::int64_t index = 0; index < scales.size(); ++index) {
+      target[index] = source[index * weights.block / block];
+    }
+  });
+  weights.scales = block_parameters(scales, weights);
+  return weights;
+}
+
 std::vector<Value*> lower_matmul_bnb4(Builder& builder, const Node& node) {
-  static constexpr std::array<std::array<float, 16>, 2> kFractions = {{
-      {0, 1.0F / 192, 2.0F / 3, 1, 1.0F / 3, 0.5F, 1.0F / 6, 0.25F,  // FP4
-       0, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F},
-      {-1, -0.6961928F, -0.52507305F, -0.3949175F, -0.28444138F, -0.18477343F, -0.09105004F,  // NF4
-       0, 0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1},
-  }};
   const ContribCall call(builder, node, 3, 1, "K N block_size quant_type transB training_mode");
   call.require_default("transB", 1);
   const std::int64_t kind = node.attributes.integer("quant_type");
   require(kind == 0 || kind == 1, "'quant_type' cannot be {}", kind);
-  std::vector<float> pairs;
-  for (const float high : kFractions[kind]) {
-    for (const float low : kFractions[kind]) pairs.insert(pairs.end(), {high, low});
-  }
+  const WeightFormat& format = *find_weight_format(kind == 0 ? "fp4" : "nf4");
   const Extents shape = {call.count("N"), call.count("K")};
+  if (are_constants({call[1], call[2]})) {
+    const Weights weights = bnb4_weights(format, call[1]->constant(), call[2]->constant(), shape,
+                                         call.count("block_size"));
+    return {multiply_by_rows(call, add_weights(builder, weights, call[2]->type.dtype))};
+  }
+  std::vector<float> pairs;
+  for (const float high : format.values) {
+    for (const float low : format.values) pairs.insert(pairs.end(), {high, low});
+  }
   const auto flat = [&](Value* value) {
     return call.slice(builder.reshape(value, {-1}), 0, 0, shape[0] * shape[1]);
   };
@@ -90,7 +168,29 @@ std::vector<Value*> lower_matmul_bnb4(Builder& builder, const Node& node) {
   Value* maxima = call.add(
       "Expand", {builder.reshape(call[2], {-1, 1}), builder.integers({call.count("block_size")})});
   Value* weights = builder.reshape(call.add("Mul", {flat(fractions), flat(maxima)}), shape);
-  return {call.add(std::string(kFusedMatMulOp), {call[0], weights}, {{"transB", 1}})};
+  return {multiply_by_rows(call, weights)};
+}
+
+/// For a constant matrix whose blocks lie along its rows.
+std::optional<Weights> block_quantized_table(const ContribCall& call) {
+  const std::int64_t block = call.integer("block_size", 128);
+  std::optional<Weights> table = held_weights(call[0], false);
+  if (!table || table->shape.size() != 2 || block <= 0 || !call[2]->is_constant()) return {};
+  const Value* zeros = call.optional(3);
+  if (call[0]->type.dtype == DType::UInt8) {
+    const std::int64_t bits = call.integer("bits", 4);
+    if (!are_constants({zeros}) || (bits != 2 && bits != 4 && bits != 8)) return {};
+    return unsigned_blocks(call[0], call[2], zeros, {table->outputs(), table->inputs() * 8 / bits},
+                           bits, block);
+  }
+  if (!table->format->is_integer()) return {};
+  table->block = std::min(block, table->inputs());
+  table->scales = block_parameters(call[2]->constant(), *table);
+  if (zeros == nullptr) return table;
+  const std::optional<Weights> points = held_weights(zeros, false);
+  if (!points || points->shape != Extents{table->outputs(), table->blocks()}) return {};
+  table->zeros = points->codes;
+  return table;
 }
 
 /// Only the rows that are asked for are dequantized.
@@ -102,6 +202,14 @@ std::vector<Value*> lower_gather_block_quantized(Builder& builder, const Node& n
   };
   const std::int64_t gather_axis = axis_of("gather_axis", 0);
   std::int64_t axis = axis_of("quantize_axis", 1);
+  if (const auto table =
+          gather_axis == 0 && axis == 1 ? block_quantized_table(call) : std::nullopt) {
+    const DType index_type = call[1]->type.dtype;
+    require(index_type == DType::Int32 || index_type == DType::Int64, "indices cannot be {}",
+            index_type);
+    return {call.add(std::string(kEmbeddingOp),
+                     {add_weights(builder, *table, call[2]->type.dtype), call[1]})};
+  }
   const auto gather = [&](Value* table) {
     if (is_integer(table->type.dtype) && dtype_bits(table->type.dtype) < 8) {
       table = builder.cast(table, DType::Int8);  // Gather takes nothing narrower.

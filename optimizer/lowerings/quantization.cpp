@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "core/dtype.h"
+#include "graph/ops/products/weights.h"
 #include "graph/ops/quantization.h"
+#include "optimizer/stored_weights.h"
 
 namespace minirt {
 namespace {
@@ -18,6 +20,19 @@ bool is_single(const Value* value) {
 Value* centered(Builder& builder, Value* values, Value* zero) {
   if (zero == nullptr) return builder.cast(values, DType::Int16);
   return builder.add("Sub", {builder.cast(values, DType::Int16), builder.cast(zero, DType::Int16)});
+}
+
+/// The same for a second factor, which stays as it is stored if it is a constant.
+Value* centered_weights(Builder& builder, const Quantized& factor, std::size_t filter_rank = 0) {
+  const bool is_matrix = filter_rank == 0;
+  std::optional<Weights> weights = find_stored_weights(factor.values, is_matrix);
+  if (weights && factor.zero != nullptr) {
+    weights->zeros = for_each_output(factor.zero, *weights).value_or(StoredArray());
+    if (!weights->zeros.has_value()) weights.reset();
+  }
+  if (weights) return add_weights(builder, *weights, DType::Int16, is_matrix);
+  return centered(builder, factor.values,
+                  aligned(builder, factor.zero, is_matrix ? 0 : filter_rank - 1));
 }
 
 void check_factor(const Quantized& factor) {
@@ -112,7 +127,7 @@ Value* integer_matmul(Builder& builder, const Quantized& a, const Quantized& b, 
   if (zero != nullptr && !is_single(zero))
     values = centered(builder, values, std::exchange(zero, nullptr));
   return builder.add(std::string(kIntegerMatMulOp),
-                     {values, centered(builder, b.values, aligned(builder, b.zero, 0)),
+                     {values, centered_weights(builder, b),
                       zero != nullptr ? zero : builder.scalar(0, values->type.dtype)},
                      {{"to", static_cast<std::int64_t>(result)}});
 }
@@ -128,10 +143,8 @@ Value* integer_conv(Builder& builder, const Node& node, const Quantized& x, cons
       x.zero != nullptr ? builder.reshape(x.zero, {}) : builder.scalar(0, x.values->type.dtype);
   Attributes attributes = node.attributes;
   attributes.set("to", static_cast<std::int64_t>(result));
-  return builder.add(
-      std::string(kIntegerConvOp),
-      {x.values, centered(builder, w.values, aligned(builder, w.zero, rank - 1)), nullptr, zero},
-      attributes);
+  return builder.add(std::string(kIntegerConvOp),
+                     {x.values, centered_weights(builder, w, rank), nullptr, zero}, attributes);
 }
 
 bool is_integer_product(const Value* value) {

@@ -5,6 +5,7 @@
 #include "graph/inference.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
+#include "optimizer/stored_weights.h"
 
 namespace minirt {
 namespace {
@@ -55,9 +56,8 @@ std::optional<double> result_bytes(const Node& node) {
 Outcome fold_constants(Rewriter& rewriter, const Node& node) {
   if (!are_constant(node) || !is_deterministic(node)) return {};
   if (!rewriter.backend().can_run(node)) return decline("it has no kernel of its own");
-  if (node.op == "DequantizeLinear" &&
-      (rewriter.is_portable() || node.input(0)->constant().shape().size() > 1)) {
-    return decline("a product may be able to use the quantized weights");
+  if (rewriter.is_portable() ? node.op == "DequantizeLinear" : decodes_weights(node)) {
+    return decline("a product may be able to use the weights as they are stored");
   }
   const std::optional<double> bytes = result_bytes(node);
   if (!bytes) return decline("the size of its result is not known");

@@ -1,13 +1,12 @@
-// Rules that make quantized models fast: products are done in integers, weights are prepared at
-// load, and the conversions in between fuse with their neighbours.
+// Rules that make quantized models fast: products are done in integers, and the conversions in
+// between fuse with their neighbours.
 
-#include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/dtype.h"
 #include "graph/ops/elementwise.h"
 #include "graph/ops/products/matrix.h"
+#include "graph/ops/products/weights.h"
 #include "graph/ops/quantization.h"
 #include "optimizer/lowerings/quantization.h"
 #include "optimizer/match.h"
@@ -67,11 +66,11 @@ Outcome multiply_as_integers(Rewriter& rewriter, const Node& node) {
   // No sum of so many products overflows an int32.
   constexpr std::int64_t kMostDepth = 33'000;
   const Node* weights = from_small_integers(node.input(1));
-  if (rewriter.is_portable() || weights == nullptr || node.attributes.has("epilogue")) return {};
-  const Tensor& stored = weights->input(0)->constant();
+  if (weights == nullptr || node.attributes.has("epilogue")) return {};
+  const std::optional<Weights> stored = held_weights(weights->input(0), false);
   const bool is_conv = node.op == "Conv";
-  const std::size_t rank = stored.shape().size();
-  if (!stored.has_value() || (is_conv ? rank < 3 : rank != 2) || node.attributes.flag("transA") ||
+  const std::size_t rank = stored ? stored->shape.size() : 0;
+  if ((is_conv ? rank < 3 : rank != 2) || node.attributes.flag("transA") ||
       node.output()->type.dtype != kFloat) {
     return decline("it is not a product of float32 with constant filters or a constant matrix");
   }
@@ -81,7 +80,7 @@ Outcome multiply_as_integers(Rewriter& rewriter, const Node& node) {
   if (axis && (axis != output_axis || weights->attributes.flag("block_size"))) {
     return decline("the weights' scale varies within a sum");
   }
-  if (stored.size() > 0 && stored.size() / stored.shape()[output_axis] > kMostDepth) {
+  if (element_count(stored->shape) / stored->shape[output_axis] > kMostDepth) {
     return decline("a sum is too long");
   }
   const Node* input = from_small_integers(node.input(0));
@@ -138,40 +137,6 @@ Outcome fold_cast_into_integer_product(Rewriter& rewriter, const Node& node) {
   return replace_with(rewriter.add(product->op, product->inputs, attributes));
 }
 
-/// The operators that stored weights pass through on their way to a product.
-constexpr auto kWeightOps =
-    std::to_array<std::string_view>({"DequantizeLinear", "Cast", "Sub", "Mul", "Gather", "Expand",
-                                     "Reshape", "Slice", "Transpose"});
-constexpr auto kProductOps = std::to_array<std::string_view>(
-    {"MatMul", "Conv", kFusedMatMulOp, kIntegerMatMulOp, kIntegerConvOp});
-
-/// `budget` bounds the uses that are looked at.
-bool becomes_weights(const Value* value, int& budget) {
-  for (const Use& use : value->uses) {
-    if (--budget < 0) return false;
-    const std::string& op = use.node->op;
-    if (use.input == 1 && std::ranges::count(kProductOps, op) > 0) return true;
-    if (std::ranges::count(kWeightOps, op) == 0) continue;
-    // A table that an input picks rows from is best left small.
-    if (op == "Gather" && use.input == 0 && !use.node->input(1)->is_constant()) continue;
-    if (becomes_weights(use.node->output(), budget)) return true;
-  }
-  return false;
-}
-
-Outcome precompute_weights(Rewriter& rewriter, const Node& node) {
-  if (!are_constant(node) || !rewriter.backend().can_run(node)) return {};
-  if (int budget = 64; node.op != "DequantizeLinear" && !becomes_weights(node.output(), budget)) {
-    return decline("no product takes it as weights");
-  }
-  try {
-    return replace_with(rewriter.constant(rewriter.backend().evaluate(node).at(0)));
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::RunFailed && error.kind() != ErrorKind::Unsupported) throw;
-    return decline("it fails on its inputs, which is an error only if it runs");
-  }
-}
-
 Outcome quantization_to_program(Rewriter& rewriter, const Node& node) {
   const DType result = node.output()->type.dtype;
   if (is_dequantized_at_once(node)) return decline("its integers need not be stored");
@@ -208,25 +173,20 @@ void add_quantization_rules(std::vector<Rule>& rules) {
                    skip_quantized_storage});
   rules.push_back({"multiply-as-integers",
                    "Does a matrix product or a convolution of dequantized values in integers",
-                   Phase::Portable,
+                   Phase::Private,
                    {"MatMul", kFusedMatMulOp, "Conv"},
                    multiply_as_integers});
   rules.push_back(
       {"fold-quantization-scale",
        "Divides an integer product's scale and bias, and not its results, by their step",
-       Phase::Portable,
+       Phase::Private,
        {"QuantizeLinear"},
        fold_quantization_scale});
   rules.push_back({"fold-cast-into-integer-product",
                    "Has an integer product give floats, so that it can take an epilogue",
-                   Phase::Portable,
+                   Phase::Private,
                    {"Cast"},
                    fold_cast_into_integer_product});
-  rules.push_back({"precompute-weights",
-                   "Dequantizes or widens constant weights at load, whatever their size",
-                   Phase::Specializing,
-                   {kWeightOps.begin(), kWeightOps.end()},
-                   precompute_weights});
   rules.push_back({"quantization-to-program",
                    "Makes an elementwise program, which can fuse, of a (de)quantization",
                    Phase::Specializing,

@@ -11,6 +11,7 @@
 #include "core/dtype.h"
 #include "core/limits.h"
 #include "graph/ops/products/convolution.h"
+#include "graph/ops/products/weights.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 
@@ -18,13 +19,6 @@ namespace minirt {
 namespace {
 
 constexpr std::size_t kWinogradTaps = 9;
-
-/// The constant that the value is, perhaps once it has been widened.
-const Tensor& stored_filters(const Value* value) {
-  const Node* cast = produced_by(value, "Cast");
-  const bool widens = cast != nullptr && is_half(cast->input(0)) && !is_half(value);
-  return (widens ? cast->input(0) : value)->constant();
-}
 
 bool is_dense_three_by_three(const Node& node, const Extents& shape) {
   constexpr std::int64_t kLeastChannels = 8;  // With fewer, the transforms cost what they save.
@@ -112,13 +106,14 @@ Outcome use_winograd(Rewriter& rewriter, const Node& node) {
       compute_type(node.output()->type.dtype) != DType::Float32) {
     return {};
   }
-  const Tensor& filters = stored_filters(node.input(1));
-  if (!filters.has_value() || !is_floating(filters.dtype()))
-    return decline("its filters are not constant floats");
-  if (!is_dense_three_by_three(node, filters.shape()))
+  const std::optional<Weights> filters = weights_read_by(node);
+  if (!filters) return decline("its filters are not constant floats");
+  if (!is_dense_three_by_three(node, filters->shape))
     return decline("it is not a dense 3x3 over many channels");
-  if (const std::string_view reason = unfitness(filters.cast(DType::Float32)); !reason.empty())
-    return decline(reason);
+  const Tensor floats = filters->codes.type == DType::Float32
+                            ? filters->codes.memory.reshaped(filters->shape)
+                            : filters->decoded(DType::Float32);
+  if (const std::string_view reason = unfitness(floats); !reason.empty()) return decline(reason);
   Attributes attributes = node.attributes;
   attributes.set("winograd", std::int64_t{1});
   return replace_with(rewriter.add(std::string(kFusedConvOp), node.inputs, std::move(attributes)));

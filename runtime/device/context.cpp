@@ -3,27 +3,10 @@
 #include "core/format.h"
 #include "core/log.h"
 #include "core/storage.h"
-#include "kernels/cpu/common/parallel.h"
+#include "core/weights.h"
 #include "kernels/cpu/prepare.h"
-#include "runtime/bind/view.h"
 
 namespace minirt {
-namespace {
-
-Tensor with_channels_last(const Tensor& tensor) {
-  const Extents order = channels_last(tensor.shape().size());
-  Tensor result = Tensor::uninitialized(tensor.dtype(), permuted(tensor.shape(), order));
-  const Kernel kernel = cpu::prepare(CopyProblem{tensor.dtype(), tensor.dtype(), result.shape(),
-                                                 permuted(dense_strides(tensor.shape()), order),
-                                                 dense_strides(result.shape())});
-  const void* source = tensor.raw_data();
-  void* target = result.mutable_raw_data();
-  // Not on the team: a thread that waits for it might take up other work while it holds the lock.
-  cpu::Team(1).run([&] { kernel.run({&source, &target}); });
-  return result;
-}
-
-}  // namespace
 
 void require_numbers_for_device(DType dtype) {
   if (holds_numbers(dtype)) return;
@@ -46,23 +29,51 @@ void DeviceContext::copy(const Tensor& source, Tensor& target) {
   queue_->run([&] { queue_copy(*queue_, source, target); });
 }
 
-Tensor DeviceContext::resident(const Tensor& constant, Layout layout) {
+Tensor DeviceContext::resident(const Tensor& constant) {
   const std::scoped_lock lock(mutex_);
   if (uploads_.size() >= next_sweep_) {
     std::erase_if(uploads_, [](const auto& entry) { return entry.second.expired(); });
     next_sweep_ = 2 * uploads_.size() + 16;
   }
-  auto& known = uploads_[{constant.raw_data(), constant.dtype(), constant.shape(), layout}];
+  auto& known = uploads_[{constant.raw_data(), constant.dtype(), constant.shape()}];
   std::shared_ptr<const Upload> upload = known.lock();
   if (upload == nullptr) {
-    const Tensor source = layout == Layout::AsItIs ? constant : with_channels_last(constant);
-    Tensor target = allocate(source.dtype(), source.shape());
-    copy(source, target);
+    Tensor target = allocate(constant.dtype(), constant.shape());
+    copy(constant, target);
     known = upload = std::make_shared<const Upload>(Upload{constant, target});
   }
   Tensor on_device = upload->on_device;
   return Tensor::device_view(name_, constant.dtype(), on_device.mutable_address(),
                              on_device.shape(), upload);
+}
+
+std::shared_ptr<const PackedWeights> DeviceContext::pack(const Weights& weights) {
+  const std::scoped_lock lock(mutex_);
+  return device_->pack(weights, *queue_);
+}
+
+std::shared_ptr<const PackedWeights> DeviceContext::packed_for_cpu(const PackedWeights& packed,
+                                                                   std::int64_t groups) {
+  const auto& on_device = static_cast<const DeviceWeights&>(packed);
+  const Extents& shape = on_device.shape;
+  const std::int64_t taps = element_count(std::span(shape).subspan(2));
+  Tensor by_tap = Tensor::uninitialized(DType::Float32, {shape[0], taps, shape[1]});
+  {
+    const std::scoped_lock lock(mutex_);
+    queue_->run(
+        [&] { queue_->copy(by_tap.mutable_raw_data(), on_device.data.get(), by_tap.byte_size()); });
+  }
+  Tensor filters = Tensor::uninitialized(DType::Float32, shape);
+  const void* source = by_tap.raw_data();
+  void* target = filters.mutable_raw_data();
+  const Extents extents = {shape[0], shape[1], taps};
+  cpu::prepare(CopyProblem{DType::Float32,
+                           DType::Float32,
+                           extents,
+                           {taps * shape[1], 1, shape[1]},
+                           dense_strides(extents)})
+      .run({&source, &target});
+  return cpu::pack(Weights::of(filters), {.groups = groups});
 }
 
 void DeviceContext::note_runs_on_cpu(const Node& node) {

@@ -22,8 +22,6 @@ void queue_copy(DeviceQueue& queue, const Tensor& source, Tensor& target);
 /// What one model keeps on its device. Any number of threads may use it.
 class DeviceContext {
  public:
-  enum class Layout { AsItIs, ChannelsLast };
-
   /// `name` is the one that the device was opened by.
   DeviceContext(const Device& device, std::string_view name)
       : device_(&device), name_(Tensor::placeholder(name).device()), queue_(device.make_queue()) {}
@@ -38,7 +36,12 @@ class DeviceContext {
   void copy(const Tensor& source, Tensor& target);
 
   /// A constant is uploaded once, and stays for as long as a plan holds on to it.
-  Tensor resident(const Tensor& constant, Layout layout = Layout::AsItIs);
+  Tensor resident(const Tensor& constant);
+
+  std::shared_ptr<const PackedWeights> pack(const Weights& weights);
+  /// The same weights, for a step that only the CPU can do.
+  std::shared_ptr<const PackedWeights> packed_for_cpu(const PackedWeights& packed,
+                                                      std::int64_t groups);
 
   /// Tells the log, once for each operator.
   void note_runs_on_cpu(const Node& node);
@@ -54,7 +57,7 @@ class DeviceContext {
   std::string name_;
   std::recursive_mutex mutex_;
   std::unique_ptr<DeviceQueue> queue_;
-  std::map<std::tuple<const void*, DType, Shape, Layout>, std::weak_ptr<const Upload>> uploads_;
+  std::map<std::tuple<const void*, DType, Shape>, std::weak_ptr<const Upload>> uploads_;
   std::size_t next_sweep_ = 0;
   std::set<std::string> noted_operators_;
 };

@@ -5,26 +5,23 @@
 #include <utility>
 
 #include "core/memory.h"
+#include "kernels/cpu/prepare.h"
 #include "runtime/device/run.h"
 
 namespace minirt {
 namespace {
 
-/// Constant filters are put in the device's layout once, and not on every run.
-std::optional<Kernel> prepare_convolution(DeviceContext& context, Recorder& recorder,
-                                          ConvProblem problem, View& filters) {
-  if (filters.buffer == kNoBuffer) return {};
-  const Tensor& constant = recorder.buffers()[filters.buffer].constant;
-  if (!constant.has_value() || constant.shape() != filters.shape || !filters.is_dense()) {
-    return context.device().prepare(problem);
+/// The CPU's kernel for a product whose weights were packed for the device. Nothing for any other.
+std::optional<Kernel> prepare_with_fetched_weights(DeviceContext& context, Problem problem) {
+  if (auto* gemm = std::get_if<GemmProblem>(&problem); gemm != nullptr && gemm->packed_b) {
+    gemm->packed_b = context.packed_for_cpu(*gemm->packed_b, 1);
+    return cpu::prepare(*gemm);
   }
-  const auto resident =
-      std::make_shared<Tensor>(context.resident(constant, DeviceContext::Layout::ChannelsLast));
-  problem.packed_filters =
-      std::make_shared<DeviceFilters>(std::shared_ptr<const void>(resident, resident->address()));
-  std::optional<Kernel> kernel = context.device().prepare(problem);
-  if (kernel) filters = {};
-  return kernel;
+  if (auto* conv = std::get_if<ConvProblem>(&problem); conv != nullptr && conv->packed_filters) {
+    conv->packed_filters = context.packed_for_cpu(*conv->packed_filters, conv->groups);
+    return cpu::prepare(*conv);
+  }
+  return {};
 }
 
 /// Runs a CPU kernel on operands in the device's memory, by way of copies of their buffers.
@@ -108,11 +105,12 @@ class BorderCrossing {
 
 bool DevicePlacement::try_launch(Recorder& recorder, const Problem& problem,
                                  std::vector<View> inputs, const std::vector<View>& outputs) {
-  const auto* convolution = std::get_if<ConvProblem>(&problem);
-  std::optional<Kernel> kernel =
-      convolution != nullptr ? prepare_convolution(*context_, recorder, *convolution, inputs[1])
-                             : context_->device().prepare(problem);
-  if (!kernel) return false;
+  std::optional<Kernel> kernel = context_->device().prepare(problem);
+  if (!kernel) {
+    kernel = prepare_with_fetched_weights(*context_, problem);
+    if (kernel) recorder.launch(*kernel, std::move(inputs), outputs);
+    return kernel.has_value();
+  }
   kernel->run = [queue_work = std::move(kernel->run)](const Operands& operands) {
     queue_work(operands);
     DeviceRun::current().end_step();

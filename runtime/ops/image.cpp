@@ -16,8 +16,6 @@
 namespace minirt {
 namespace {
 
-using Packed = std::shared_ptr<const PackedWeights>;
-
 Extents spatial(const Extents& shape) {
   return {shape.begin() + 2, shape.end()};
 }
@@ -65,29 +63,30 @@ void tile_windows(Binder& binder, const View& windows, const std::vector<WindowA
   binder.set_output(0, y.transposed(inverse_permutation(order)));
 }
 
-/// Packs the filters as a matrix of inputs by (taps, outputs).
+/// The filters as a matrix of inputs by (taps, outputs).
+Weights as_window_matrix(const Weights& stored) {
+  const Tensor& filters = stored.codes.memory;
+  const std::int64_t inputs = filters.shape()[0];
+  const std::int64_t outputs = filters.shape()[1];
+  const std::int64_t taps = stored.taps();
+  Tensor matrix = Tensor::uninitialized(filters.dtype(), {inputs, taps, outputs});
+  const void* source = filters.raw_data();
+  void* target = matrix.mutable_raw_data();
+  cpu::prepare(CopyProblem{filters.dtype(),
+                           filters.dtype(),
+                           matrix.shape(),
+                           {outputs * taps, 1, taps},
+                           dense_strides(matrix.shape())})
+      .run({&source, &target});
+  return Weights::of(matrix.reshaped({inputs, taps * outputs}), true);
+}
+
 std::any pack_conv_transpose(NodeSetup& setup) {
-  const Tensor& weights = setup.node().input(1)->constant();
-  const bool is_packable = compute_type(weights.dtype()) == DType::Float32 && weights.size() > 0 &&
-                           weights.shape().size() >= 3;
+  const Tensor& filters = setup.node().input(1)->constant();
+  const bool is_packable = compute_type(filters.dtype()) == DType::Float32 && filters.size() > 0 &&
+                           filters.shape().size() >= 3;
   if (!is_packable || setup.node().attributes.integer("group") != 1) return {};
-  return setup.pack(1, "windows", [](const Tensor& stored) {
-    const Tensor filters = stored.cast(DType::Float32);
-    const std::int64_t inputs = filters.shape()[0];
-    const std::int64_t outputs = filters.shape()[1];
-    const std::int64_t taps = filters.size() / inputs / outputs;
-    Tensor matrix = Tensor::uninitialized(DType::Float32, {inputs, taps, outputs});
-    const void* source = filters.raw_data();
-    void* target = matrix.mutable_raw_data();
-    cpu::prepare(CopyProblem{DType::Float32,
-                             DType::Float32,
-                             matrix.shape(),
-                             {outputs * taps, 1, taps},
-                             dense_strides(matrix.shape())})
-        .run({&source, &target});
-    return cpu::pack(
-        GemmWeights{matrix.data<float>().data(), inputs, taps * outputs, taps * outputs, 1});
-  });
+  return setup.pack(1, Weights::of(filters), {}, as_window_matrix);
 }
 
 /// One matrix product gives each pixel's window, and then the windows are added up.
@@ -109,9 +108,9 @@ void bind_conv_transpose(Binder& binder) {
   const View pixels =
       binder.reshape(x.transposed(channels_last(x.rank())), {batch * positions, groups, inputs});
   View product;
-  if (const auto* packed = binder.state<Packed>()) {
+  if (const Packed packed = packed_weights(binder)) {
     product = matmul(binder, binder.reshape(pixels, {batch * positions, inputs}),
-                     binder.reshape(filters, {inputs, taps * outputs}), {*packed});
+                     binder.reshape(filters, {inputs, taps * outputs}), {packed});
   } else {
     const View by_tap = binder.reshape(filters, {groups, inputs, outputs, taps});
     product =

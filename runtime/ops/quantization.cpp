@@ -57,7 +57,6 @@ void bind_quantization(Binder& binder) {
 
 void implement_quantization_operators(ImplementationTable& table) {
   table["QuantizeLinear"] = table["DequantizeLinear"] = {bind_quantization};
-  implement_integer_products(table);
 }
 
 }  // namespace minirt

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "runtime/bind/binder.h"
-#include "runtime/ops/products/matrix.h"
 #include "runtime/ops/table.h"
 
 namespace minirt {
@@ -125,9 +124,8 @@ void bind_pad(Binder& binder) {
 void bind_gather(Binder& binder) {
   const std::size_t axis = binder.shapes().axis();
   const View& indices = binder.input(1);
-  const auto* packed = binder.state<std::shared_ptr<const PackedWeights>>();
   // One constant index is a slice, which costs nothing.
-  if (packed == nullptr && indices.size() == 1 && binder.shapes().knows_contents(1)) {
+  if (indices.size() == 1 && binder.shapes().knows_contents(1)) {
     const std::int64_t length = binder.input(0).shape[axis];
     const std::int64_t index = binder.shapes().integer(1);
     require(index >= -length && index < length, "index {} is out of range for an axis of {}", index,
@@ -137,8 +135,7 @@ void bind_gather(Binder& binder) {
   }
   const View x = binder.dense(binder.input(0));
   const View y = binder.allocate(x.dtype, binder.output_shape());
-  binder.launch(GatherProblem{x.dtype, indices.dtype, split_at(x, axis), indices.size(),
-                              packed != nullptr ? *packed : nullptr},
+  binder.launch(GatherProblem{x.dtype, indices.dtype, split_at(x, axis), indices.size()},
                 {x, binder.dense(indices)}, {y});
   binder.set_output(0, y);
 }
@@ -150,7 +147,7 @@ void implement_slicing_operators(ImplementationTable& table) {
   table["Split"] = {bind_split};
   table["Concat"] = {.bind = bind_concat, .updates_input = true};
   table["Pad"] = {.bind = bind_pad, .updates_input = true};
-  table["Gather"] = {bind_gather, pack_tied_table};
+  table["Gather"] = {bind_gather};
 }
 
 }  // namespace minirt

@@ -30,6 +30,8 @@ ImplementationTable make_table() {
   implement_pooling_operators(table);
   implement_attention_operators(table);
   implement_convolution_operators(table);
+  implement_integer_products(table);
+  implement_weight_operators(table);
   return table;
 }
 

@@ -39,5 +39,6 @@ void implement_sequence_operators(ImplementationTable& table);
 void implement_signal_operators(ImplementationTable& table);
 void implement_slicing_operators(ImplementationTable& table);
 void implement_string_operators(ImplementationTable& table);
+void implement_weight_operators(ImplementationTable& table);
 
 }  // namespace minirt

@@ -1,35 +1,42 @@
 #include "runtime/run/node_setup.h"
 
-#include "core/format.h"
+#include "graph/ops/products/weights.h"
+#include "runtime/bind/binder.h"
+#include "runtime/device/context.h"
 #include "runtime/run/program.h"
 
 namespace minirt {
 
-std::shared_ptr<const PackedWeights> NodeSetup::pack(std::size_t input, const std::string& layout,
-                                                     const Packer& packer) {
-  auto result = packed(node_->input(input)->constant(), layout, packer);
-  release(input);
-  return result;
+std::any NodeSetup::prepare(const Implementation& implementation) {
+  const auto make_state =
+      implementation.setup != nullptr ? implementation.setup : implementation.pack;
+  std::any state = make_state != nullptr ? make_state(*this) : std::any();
+  for (Value* input : node_->inputs) {
+    Node* weights = input != nullptr ? input->producer : nullptr;
+    if (weights != nullptr && weights->op == kWeightsOp) replace_by_decoded(*graph_, *weights);
+  }
+  return state;
 }
 
-std::shared_ptr<const PackedWeights> NodeSetup::packed(const Tensor& weights,
-                                                       const std::string& layout,
-                                                       const Packer& packer) {
-  const std::string key = format("{}{} {}", weights.dtype(), shape_text(weights.shape()), layout);
-  std::shared_ptr<const PackedWeights>& result = compilation_->packed[{weights.raw_data(), key}];
-  if (!result) result = packer(weights);
-  return result;
-}
-
-void NodeSetup::release(std::size_t input) {
+PackedSlot NodeSetup::pack(std::size_t input, Weights weights, const WeightUse& use,
+                           WeightStore::Rearrange rearrange) {
+  const DeviceContext* device = compilation_->device;
+  if (device != nullptr && !device->device().can_pack(use)) return nullptr;
   const Value& value = *node_->input(input);
-  Value* placeholder = graph_->add_value(ValueType::of_shape(value.constant()), value.name);
+  Value* placeholder = graph_->add_value({value.type.dtype, value.type.shape}, value.name);
   placeholder->is_packed = true;
   graph_->set_input(*node_, input, placeholder);
+  if (value.producer != nullptr && value.producer->is_unused()) graph_->remove(*value.producer);
+  return compilation_->weights.request(std::move(weights), use, rearrange);
 }
 
 std::shared_ptr<const Program> NodeSetup::compile(Graph& subgraph) {
   return std::make_shared<const Program>(subgraph, *compilation_);
+}
+
+Packed packed_weights(const Binder& binder) {
+  const PackedSlot* slot = binder.state<PackedSlot>();
+  return slot != nullptr && *slot != nullptr ? **slot : nullptr;
 }
 
 }  // namespace minirt

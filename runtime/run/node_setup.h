@@ -1,17 +1,14 @@
 #pragma once
 
-#include <functional>
-#include <map>
+#include <any>
 #include <memory>
-#include <string>
-#include <utility>
 
 #include "graph/graph.h"
-#include "kernels/problems.h"
+#include "runtime/bind/implementation.h"
+#include "runtime/run/weight_store.h"
 
 namespace minirt {
 
-class DeviceContext;
 class Program;
 
 /// What the programs of one model share while they are compiled.
@@ -19,30 +16,27 @@ struct Compilation {
   /// Null for the CPU.
   DeviceContext* device = nullptr;
   std::size_t program_count = 0;
-  /// By the address of the constant, and a text that tells its layouts apart.
-  std::map<std::pair<const void*, std::string>, std::shared_ptr<const PackedWeights>> packed;
+  /// The first program packs them, once it is compiled with all its subgraphs.
+  WeightStore weights;
 };
 
 /// One node at load, as an operator's `setup` or `pack` sees it.
 class NodeSetup {
  public:
-  using Packer = std::function<std::shared_ptr<const PackedWeights>(const Tensor&)>;
-
   NodeSetup(Graph& graph, Node& node, Compilation& compilation)
       : graph_(&graph), node_(&node), compilation_(&compilation) {}
 
   const Node& node() const { return *node_; }
   Graph& graph() const { return *graph_; }
 
-  /// Packs a constant input, once for each layout, and releases it.
-  std::shared_ptr<const PackedWeights> pack(std::size_t input, const std::string& layout,
-                                            const Packer& packer);
-  /// As pack, for any node's constant.
-  std::shared_ptr<const PackedWeights> packed(const Tensor& weights, const std::string& layout,
-                                              const Packer& packer);
-  /// The node gives up a constant input, which is freed unless others read it. At bind, it still
-  /// has its type and shape.
-  void release(std::size_t input);
+  /// The node's state. Weights that it has not packed are dense constants afterwards. Either way,
+  /// their own node is removed once nothing reads it.
+  std::any prepare(const Implementation& implementation);
+
+  /// Has the weights in an input packed, and gives that input up. At bind, it still has its type
+  /// and shape. Null, with nothing changed, if the device has no kernels for that use.
+  PackedSlot pack(std::size_t input, Weights weights, const WeightUse& use,
+                  WeightStore::Rearrange rearrange = nullptr);
 
   std::shared_ptr<const Program> compile(Graph& subgraph);
 
@@ -51,5 +45,8 @@ class NodeSetup {
   Node* node_;
   Compilation* compilation_;
 };
+
+/// What `pack` has made for a node whose state is the slot. Null if nothing.
+Packed packed_weights(const Binder& binder);
 
 }  // namespace minirt

@@ -22,11 +22,7 @@ CompiledNode compile_node(Graph& graph, Node& node, Compilation& compilation) {
            "it is not supported with these attributes, or with inputs whose "
            "types or ranks are unknown at load");
     }
-    // Packed weights are for the CPU's kernels.
-    const auto pack = compilation.device == nullptr ? implementation->pack : nullptr;
-    const auto prepare = implementation->setup != nullptr ? implementation->setup : pack;
-    NodeSetup setup(graph, node, compilation);
-    return {&node, implementation, prepare != nullptr ? prepare(setup) : std::any{}};
+    return {&node, implementation, NodeSetup(graph, node, compilation).prepare(*implementation)};
   } catch (const Error& error) {
     rethrow_for_node(error, node, ErrorKind::InvalidModel);
   }
@@ -107,6 +103,8 @@ Program::Program(Graph& graph, Compilation& compilation)
     if (!is_live[node.index]) graph.remove(node);
   }
   for (Node* node : sorted) nodes.push_back(compile_node(graph, *node, compilation));
+  std::erase_if(nodes, [](const CompiledNode& compiled) { return compiled.node->is_removed; });
+  if (id_ == 0) compilation.weights.pack_all(compilation.device);
   mark_bind_time_nodes(nodes, is_live.size());
   const std::vector<std::size_t> stage_of = assign_stages(nodes, is_live.size());
 

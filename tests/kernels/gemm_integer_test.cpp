@@ -1,9 +1,9 @@
-#include "kernels/cpu/product/gemm_integer.h"
-
 #include <gtest/gtest.h>
 
 #include "core/format.h"
-#include "kernels/cpu/product/gemm_integer_epilogue.h"
+#include "core/weights.h"
+#include "kernels/cpu/prepare.h"
+#include "kernels/cpu/product/epilogue.h"
 #include "tests/kernels/epilogue_cases.h"
 #include "tests/kernels/harness.h"
 
@@ -36,19 +36,29 @@ struct IntegerCase {
       value = is_outlier ? pick_boldly(random, lowest, lowest + 255)
                          : std::clamp(zero + pick(random, -70, 70), lowest, lowest + 255);
     }
-    inputs = {Tensor::copy_of(x, {std::ssize(x)}).cast(type), Tensor::scalar(zero).cast(type)};
+    inputs = {Tensor::copy_of(x, {std::ssize(x)}).cast(type), Tensor::scalar(zero).cast(type),
+              Tensor()};
 
     const std::int64_t depth = group_inputs * axis.kernel;
     const std::int64_t spread = Extents{128, 129, 255, 255}[pick(random, 0, 3)];
-    std::vector<std::int16_t> weights;
+    const DType code_type = pick(random, 0, 1) == 0 ? DType::UInt8 : DType::Int8;
+    const std::int64_t lowest_code = code_type == DType::Int8 ? -128 : 0;
+    Extents codes;
+    Extents zeros;
+    Extents weights;
     for (std::int64_t output = 0; output < problem.output_channels; ++output) {
-      const std::int64_t least = pick_boldly(random, -255, 0);
+      zeros.push_back(pick_boldly(random, lowest_code, lowest_code + 255));
+      const std::int64_t least = pick(random, lowest_code, lowest_code + 255 - spread);
       for (std::int64_t index = 0; index < depth; ++index) {
-        weights.push_back(static_cast<std::int16_t>(pick_boldly(random, least, least + spread)));
+        codes.push_back(pick_boldly(random, least, least + spread));
+        weights.push_back(codes.back() - zeros.back());
       }
     }
-    problem.packed_filters = cpu::pack_integers(
-        {weights.data(), groups, group_outputs, group_inputs, axis.kernel, depth, axis.kernel});
+    Weights filters =
+        Weights::of(Tensor::copy_of(codes, {problem.output_channels, group_inputs, axis.kernel})
+                        .cast(code_type));
+    filters.zeros = {Tensor::copy_of(zeros, {std::ssize(zeros)}).cast(code_type), code_type, 1};
+    problem.packed_filters = cpu::pack(filters, {WeightUse::Kind::ByteProduct, groups});
 
     for (std::int64_t pixel = 0; pixel < axis.output; ++pixel) {
       for (std::int64_t output = 0; output < problem.output_channels; ++output) {
@@ -67,8 +77,10 @@ struct IntegerCase {
   }
 
   void check(DType result, const std::vector<double>& expected) const {
+    ConvProblem typed = problem;
+    typed.result = result;
     const Tensor y = Tensor::zeros(result, {std::ssize(sums)});
-    run_kernel(cpu::prepare_integers(problem, result), inputs, {y});
+    run_kernel(cpu::prepare(typed), inputs, {y});
     expect_close(y, expected, 0);
   }
 
@@ -173,11 +185,11 @@ TEST(IntegerGemm, EpiloguesInRegistersGiveTheInterpretersBits) {
                                  {{0, 1}, {n, 1}, {n, 1}, {0, 0}, {0, 0}, {1, 0}, {0, 0}, {0, 0}}};
 
       for (const auto [row, column] : epilogue.strides) {
-        const DType type = epilogue.program.input_types[one.inputs.size() - 1];
+        const DType type = epilogue.program.input_types[one.inputs.size() - 2];
         one.inputs.push_back(random_tensor(type, {(m - 1) * row + (n - 1) * column + 1}, random));
       }
       const auto floats = [&](Register input) {
-        return one.inputs[1 + input].mutable_data<float>();
+        return one.inputs[2 + input].mutable_data<float>();
       };
       floats(kRow)[0] = std::numeric_limits<float>::quiet_NaN();
       floats(kRow)[1] = 1e20F;
@@ -191,24 +203,18 @@ TEST(IntegerGemm, EpiloguesInRegistersGiveTheInterpretersBits) {
       std::vector<cpu::MapEvaluator::Input> inputs = {{sums.data(), n, 1}};
       std::vector<const void*> operands;
       for (const auto [row, column] : epilogue.strides) {
-        operands.push_back(one.inputs[1 + inputs.size()].raw_data());
+        operands.push_back(one.inputs[2 + inputs.size()].raw_data());
         inputs.push_back({operands.back(), row, column});
       }
-      cpu::IntegerEpilogue::Steps room;
-      EXPECT_EQ(
-          cpu::IntegerEpilogue(epilogue, result).tile_steps(operands.data(), room).has_value(),
-          !is_odd && !overflows);
+      cpu::SplitEpilogue::Steps room;
+      const cpu::SplitEpilogue split(epilogue, cpu::SplitEpilogue::Tiles::Integers, result);
+      EXPECT_EQ(split.tile_steps(operands.data(), room).has_value(), !is_odd && !overflows);
       Tensor expected = Tensor::zeros(result, {m, n});
       cpu::MapEvaluator(epilogue.program).run(inputs.data(), expected.mutable_raw_data(), n, m, n);
       one.problem.epilogue = epilogue;
       one.check(result, as_doubles(expected));
     }
   });
-}
-
-TEST(IntegerGemm, RefusesWeightsThatAreNoBytes) {
-  const std::array<std::int16_t, 2> weights = {-128, 128};
-  EXPECT_THROW(cpu::pack_integers({weights.data(), 1, 1, 2, 1, 2, 1}), Error);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/format.h"
+#include "core/weights.h"
 #include "kernels/cpu/prepare.h"
 #include "tests/kernels/epilogue_cases.h"
 #include "tests/kernels/harness.h"
@@ -67,6 +68,7 @@ std::vector<double> reference(const GemmProblem& problem, const std::vector<Tens
 
 void check_product(std::mt19937& random, DType type, const Extents& batch, std::int64_t m,
                    std::int64_t n, std::int64_t k, bool packs) {
+  packs = packs && k > 0;
   GemmProblem problem = {type,
                          batch,
                          m,
@@ -84,8 +86,10 @@ void check_product(std::mt19937& random, DType type, const Extents& batch, std::
   const Tensor b = packs ? std::exchange(inputs[1], Tensor()) : Tensor();
   for_each_simd_target([&] {
     if (packs) {
-      problem.packed_b =
-          cpu::pack(GemmWeights{b.data<float>().data(), k, n, problem.b.row, problem.b.column});
+      Weights weights = Weights::of(*find_weight_format("float32"), b, {n, k});
+      weights.codes.output_stride = problem.b.column;
+      weights.codes.input_stride = problem.b.row;
+      problem.packed_b = cpu::pack(weights, {});
     }
     const Tensor c = Tensor::uninitialized(type, {std::ssize(expected)});
     run_kernel(cpu::prepare(problem), inputs, {c});

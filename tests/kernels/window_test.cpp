@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "core/format.h"
+#include "core/weights.h"
 #include "kernels/cpu/prepare.h"
 #include "tests/kernels/epilogue_cases.h"
 #include "tests/kernels/harness.h"
@@ -116,11 +117,10 @@ std::vector<double> reference(const ConvProblem& problem, const std::vector<Tens
 std::string_view check_conv(std::mt19937& random, ConvProblem problem, int nan_count = 0) {
   SCOPED_TRACE(format("{} to {} in {} groups; {}", problem.input_channels, problem.output_channels,
                       problem.groups, describe(problem.window)));
-  ConvWeights weights = {
-      nullptr, {problem.output_channels, problem.input_channels / problem.groups}, problem.groups};
-  for (const WindowAxis& axis : problem.window) weights.shape.push_back(axis.kernel);
+  Extents shape = {problem.output_channels, problem.input_channels / problem.groups};
+  for (const WindowAxis& axis : problem.window) shape.push_back(axis.kernel);
   const std::int64_t pixels = problem.batch * product(problem.window, &WindowAxis::input);
-  const Tensor filters = random_tensor(problem.type, weights.shape, random);
+  const Tensor filters = random_tensor(problem.type, shape, random);
   std::vector<Tensor> inputs = {
       random_tensor(problem.type, {pixels, problem.input_channels}, random), filters, Tensor()};
   for (; nan_count > 0; --nan_count) {
@@ -133,13 +133,13 @@ std::string_view check_conv(std::mt19937& random, ConvProblem problem, int nan_c
   const bool is_float = problem.type == DType::Float32;
   if (is_float) {
     problem.epilogue = random_epilogue(random, problem.output_channels, inputs, expected);
-    if (pick(random, 0, 2) != 0) inputs[1] = Tensor();
-    weights.data = filters.data<float>().data();
+    if (pick(random, 0, 2) != 0 && filters.size() > 0) inputs[1] = Tensor();
   }
-  const auto depth = static_cast<double>(element_count(std::span(weights.shape).subspan(1)));
+  const auto depth = static_cast<double>(element_count(std::span(shape).subspan(1)));
   std::string_view name;
   for_each_simd_target([&] {
-    if (!inputs[1].has_value()) problem.packed_filters = cpu::pack(weights);
+    if (!inputs[1].has_value())
+      problem.packed_filters = cpu::pack(Weights::of(filters), {.groups = problem.groups});
     const Tensor y = Tensor::uninitialized(problem.type, {std::ssize(expected)});
     const Kernel kernel = cpu::prepare(problem);
     run_kernel(kernel, inputs, {y});

@@ -8,7 +8,7 @@
 #include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/common/stream.h"
 #include "kernels/cpu/prepare.h"
-#include "kernels/cpu/product/gemm_blocks.h"
+#include "kernels/cpu/product/panels.h"
 
 namespace minirt::cpu {
 namespace {
@@ -73,23 +73,30 @@ auto choose_loop(std::int64_t row_bytes) {
 }
 
 Kernel gather_packed(const GatherProblem& problem) {
-  const auto packed = std::static_pointer_cast<const PackedFloats>(problem.packed_x);
+  const bool is_stored = problem.packed_x->kind == WeightUse::Kind::Lookup;
+  const std::int64_t per_task = divide_up(1 << 13, problem.shape.inner);
+  const std::int64_t tasks = divide_up(problem.index_count, per_task);
   const auto run = [=](const Operands& operands) {
-    const AxisSplit& shape = problem.shape;
-    parallel_for(problem.index_count, [&](std::int64_t position) {
-      const std::int64_t index = problem.index_type == DType::Int32
-                                     ? operands.input<std::int32_t>(1)[position]
-                                     : operands.input<std::int64_t>(1)[position];
-      const MatrixView column =
-          packed->column(checked_row(index, shape.length), shape.inner, shape.length);
-      float* target = operands.output<float>(0) + position * shape.inner;
-      for (std::int64_t row = 0; row < shape.inner; ++row) target[row] = *column.from(row, 0).data;
+    parallel_for(tasks, [&](std::int64_t task) {
+      const std::int64_t end = std::min(problem.index_count, (task + 1) * per_task);
+      for (std::int64_t position = task * per_task; position < end; ++position) {
+        const std::int64_t index = problem.index_type == DType::Int32
+                                       ? operands.input<std::int32_t>(1)[position]
+                                       : operands.input<std::int64_t>(1)[position];
+        const std::int64_t row = checked_row(index, problem.shape.length);
+        float* target = operands.output<float>(0) + position * problem.shape.inner;
+        if (is_stored) {
+          static_cast<const StoredRows&>(*problem.packed_x).weights.decode(row, target);
+        } else {
+          static_cast<const Panels&>(*problem.packed_x).read_column(row, target);
+        }
+      }
     });
   };
-  return {.name = "gather-packed",
+  return {.name = is_stored ? "gather-decoding" : "gather-packed",
           .run = run,
           .bytes = 8 * static_cast<double>(problem.index_count * problem.shape.inner),
-          .tasks = problem.index_count};
+          .tasks = tasks};
 }
 
 }  // namespace

@@ -4,182 +4,122 @@
 #include <utility>
 
 #include "core/format.h"
-#include "core/memory.h"
 #include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/prepare.h"
-#include "kernels/cpu/product/gemm_blocks.h"
+#include "kernels/cpu/product/driver.h"
+#include "kernels/cpu/product/window_rows.h"
 
 namespace minirt::cpu {
 namespace {
 
-struct FilterShape {
-  std::int64_t groups;
-  /// Per group.
-  std::int64_t outputs;
-  std::int64_t inputs;
-  std::int64_t taps;
+using Method = ProductDriver::Method;
 
-  /// Whether whole groups fill a vector, as depthwise ones do.
-  bool has_narrow_groups(const TileKernels& kernels) const {
-    return groups > 1 && outputs == inputs && kernels.lanes % inputs == 0;
-  }
-  std::int64_t depth() const { return taps * inputs; }
-  std::int64_t packed_group_size(const TileKernels& kernels) const {
-    return depth() * round_up(outputs, kernels.lanes);
-  }
-  std::int64_t packed_size(const TileKernels& kernels) const {
-    return has_narrow_groups(kernels) ? depth() * round_up(groups * inputs, kernels.lanes)
-                                      : groups * packed_group_size(kernels);
-  }
-};
-
-void pack_narrow_groups(const TileKernels& kernels, const FilterShape& shape, const float* filters,
-                        float* target) {
-  const std::int64_t size = shape.inputs;
-  const std::int64_t channels = shape.groups * size;
-  const std::int64_t padded = round_up(channels, kernels.lanes);
-  for (std::int64_t tap = 0; tap < shape.taps; ++tap) {
-    for (std::int64_t distance = 0; distance < size; ++distance, target += padded) {
-      for (std::int64_t input = 0; input < channels; ++input) {
-        target[input] =
-            filters[((input ^ distance) * size + (input & (size - 1))) * shape.taps + tap];
-      }
-      std::fill(target + channels, target + padded, 0.0F);
-    }
-  }
-}
-
-void pack_filters(const TileKernels& kernels, const FilterShape& shape, const float* filters,
-                  float* target) {
-  if (shape.has_narrow_groups(kernels)) return pack_narrow_groups(kernels, shape, filters, target);
-  const std::int64_t depth = shape.depth();
-  const std::int64_t panels = divide_up(shape.outputs, kernels.panel_width);
-  const auto pack_panel = [&](std::int64_t group, std::int64_t column) {
-    const std::int64_t columns = std::min(kernels.panel_width, shape.outputs - column);
-    const std::int64_t width = round_up(columns, kernels.lanes);
-    const MatrixView source = {filters + (group * shape.outputs + column) * depth, 1, depth};
-    float* panel = target + group * shape.packed_group_size(kernels) + column * depth;
-    if (shape.taps == 1) return kernels.copy(source, depth, columns, panel, width);
-    for (std::int64_t input = 0; input < shape.inputs; ++input) {
-      kernels.copy(source.from(input * shape.taps, 0), shape.taps, columns, panel + input * width,
-                   shape.inputs * width);
-    }
-  };
-  const std::int64_t count = shape.groups * panels;
-  const std::int64_t per_task = divide_up(1 << 15, (depth + 1) * kernels.panel_width);
-  parallel_for(divide_up(count, per_task), [&](std::int64_t task) {
-    for (std::int64_t at = task * per_task; at < std::min(count, (task + 1) * per_task); ++at) {
-      pack_panel(at / panels, at % panels * kernels.panel_width);
-    }
-  });
-}
-
-/// A matrix product per group, whose left-hand side has a row for each output pixel with all that
-/// lies under its window. Only the block in use exists, in the thread's cache.
+/// A matrix product for each group.
 struct ConvAsGemm {
-  void operator()(const ConvArrays& arrays) const {
-    plan.for_each_block([&](std::int64_t group, const Block& block) {
-      const auto gather_windows = [&](const Block& part, float* target, std::int64_t stride) {
-        window.for_each_line({part.row, part.row + part.rows}, [&](auto line, IndexRange outputs) {
-          gather_line(arrays.x, group, line, outputs, {part.column, part.column + part.columns},
-                      target, stride);
-          target += outputs.size() * stride;
-        });
-      };
-      const GatherBlock gather = gather_windows;
-      plan.multiply({.a = {arrays.x + group * shape.inputs, shape.groups * shape.inputs, 1},
-                     .gather_a = is_pointwise ? nullptr : &gather,
-                     .b = {arrays.filters + group * shape.packed_group_size(*kernels)},
-                     .output = arrays.y.from(0, group * shape.outputs)},
-                    block);
-      arrays.finish({block.row, block.rows, group * shape.outputs + block.column, block.columns});
+  /// `filters` are those that are panels of floats.
+  template <typename T>
+  void run(const T* x, T zero, const float* filters, const ProductResult& result) const {
+    driver.tiling().for_each_block([&](std::int64_t group, const Block& block) {
+      const WindowRows<T> rows = {&window, kernels, x, zero, shape.groups, group, shape.inputs};
+      const GatherBlock gather = rows;
+      Factors factors = {.a = x + group * shape.inputs,
+                         .a_row_stride = shape.groups * shape.inputs,
+                         .gather_a = is_pointwise ? nullptr : &gather,
+                         .is_signed = is_signed,
+                         .zero = static_cast<std::uint8_t>(zero),
+                         .group = group};
+      if (filters != nullptr) factors.b.data = filters + group * shape.group_floats(*kernels);
+      driver.multiply(factors, block, result, 0, group * shape.outputs);
     });
-  }
-
-  void gather_line(const float* x, std::int64_t group, std::int64_t output_line, IndexRange outputs,
-                   IndexRange steps, float* target, std::int64_t stride) const {
-    const WindowAxis& axis = window.last();
-    const std::int64_t channels = shape.groups * shape.inputs;
-    const std::int64_t line_size = axis.input * channels;
-    const std::int64_t hop = axis.stride * channels;
-    // A run is contiguous in x: one tap's channels, or where they adjoin, a whole line's taps.
-    const std::int64_t run_taps = shape.groups == 1 && axis.dilation == 1 ? axis.kernel : 1;
-    const std::int64_t run_size = run_taps * shape.inputs;
-    for (std::int64_t step = steps.first; step < steps.end;) {
-      const std::int64_t tap = step / run_size * run_taps;
-      const std::int64_t skipped = step % run_size;
-      const std::int64_t size = std::min(run_size - skipped, steps.end - step);
-      const std::int64_t line = window.input_line(output_line, tap / axis.kernel);
-      const std::int64_t position =
-          window_start(axis, outputs.first) + tap % axis.kernel * axis.dilation;
-      const std::int64_t start = position * channels + group * shape.inputs + skipped;
-      IndexRange whole = {0, 0};
-      if (line >= 0) whole = steps_inside(start, hop, outputs.size(), line_size - size + 1);
-      if (whole.size() != 0) {
-        // Whole vectors are much quicker to copy, and the next run overwrites the excess.
-        const std::int64_t padded = (size + kernels->lanes - 1) & -kernels->lanes;
-        const std::int64_t last_start = line * line_size + start + (whole.end - 1) * hop;
-        const bool is_readable = last_start + padded <= window.input_pixels() * channels;
-        kernels->copy({x + line * line_size + start + whole.first * hop, hop, 1}, whole.size(),
-                      is_readable ? padded : size, target + whole.first * stride, stride);
-      }
-      for (const IndexRange border : {IndexRange{0, whole.first}, {whole.end, outputs.size()}}) {
-        for (std::int64_t row = border.first; row < border.end; ++row) {
-          std::fill_n(target + row * stride, size, 0.0F);
-          const IndexRange inside = steps_inside(start + row * hop, 1, size, line_size);
-          if (line < 0 || inside.size() == 0) continue;
-          std::copy_n(x + line * line_size + start + row * hop + inside.first, inside.size(),
-                      target + row * stride + inside.first);
-        }
-      }
-      step += size;
-      target += size;
-    }
   }
 
   const TileKernels* kernels;
   Window window;
   FilterShape shape;
-  BlockedProduct plan;
+  ProductDriver driver;
   bool is_pointwise;
+  bool is_signed;
 };
 
-ConvVariant choose_variant(const ConvProblem& problem, const TileKernels& kernels, Window window,
-                           const FilterShape& shape) {
-  if (shape.has_narrow_groups(kernels)) return depthwise_conv(problem, kernels);
-  if (auto winograd = winograd_conv(problem, kernels)) return *std::move(winograd);
+struct TiledConv {
+  void operator()(const Operands& operands) const {
+    const FilterShape& shape = gemm.shape;
+    ProductResult result = {operands.outputs[0], shape.groups * shape.outputs, &epilogue,
+                            operands.inputs + 3};
+    if (gemm.driver.method() == Method::Bytes) {
+      return gemm.run(operands.input<std::uint8_t>(0), *operands.input<std::uint8_t>(1), nullptr,
+                      result);
+    }
+    result.tiles =
+        epilogue.tile_output(result.epilogue_operands, operands.output<float>(0), result.columns);
+    result.tiles.addends[0] = {operands.input<float>(2), 0};
+    const float* x = operands.input<float>(0);
+    const float* filters = float_filters(operands);
+    if (!variant) return gemm.run(x, 0.0F, filters, result);
+    variant->run({x, filters, result.tiles, &epilogue, result.epilogue_operands});
+  }
+
+  /// Whether the filters are made anew for each call, as floats.
+  bool uses_workspace() const {
+    const Panels* panels = gemm.driver.panels();
+    return panels == nullptr || (panels->codec != nullptr && variant);
+  }
+
+  /// Null if the driver decodes them.
+  const float* float_filters(const Operands& operands) const {
+    const Panels* panels = gemm.driver.panels();
+    if (!uses_workspace()) return panels->codec == nullptr ? panels->floats(0) : nullptr;
+    const FilterShape& shape = gemm.shape;
+    auto* filters = static_cast<float*>(operands.workspace);
+    if (panels == nullptr) {
+      pack_floats(*gemm.kernels, shape, {operands.input<float>(1), shape.depth(), shape.taps},
+                  filters);
+    } else {
+      panels->decode(0, 0, shape.outputs, 0, shape.depth(), filters);
+    }
+    return filters;
+  }
+
+  ConvAsGemm gemm;
+  /// If set, it takes the place of the products.
+  std::optional<ConvVariant> variant;
+  SplitEpilogue epilogue;
+};
+
+TiledConv plan_tiled(const ConvProblem& problem, Window window, const FilterShape& shape) {
+  const auto packed = std::static_pointer_cast<const Panels>(problem.packed_filters);
+  const TileKernels& kernels = packed ? *packed->kernels : tile_kernels();
+  const ProductShape products = {shape.groups, window.output_pixels(), shape.outputs,
+                                 shape.depth()};
   const bool is_pointwise = std::ranges::all_of(problem.window, [](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
   });
-  const BlockedProduct plan(kernels,
-                            {shape.groups, window.output_pixels(), shape.outputs, shape.depth()},
-                            BlockedProduct::Method::Packed);
-  return {is_pointwise ? "conv-pointwise" : "conv-gemm",
-          ConvAsGemm{&kernels, std::move(window), shape, plan, is_pointwise}, plan.most_tasks()};
+  ConvAsGemm gemm = {
+      &kernels,
+      std::move(window),
+      shape,
+      packed ? ProductDriver(products, packed) : ProductDriver(products, kernels, Method::Packed),
+      is_pointwise,
+      problem.type == DType::Int8};
+  if (gemm.driver.method() == Method::Bytes) {
+    return {
+        std::move(gemm), {}, {problem.epilogue, SplitEpilogue::Tiles::Integers, problem.result}};
+  }
+  if (problem.type != DType::Float32) {
+    fail(ErrorKind::Unsupported, "tensors of {} cannot be convolved", problem.type);
+  }
+  return {std::move(gemm),
+          shape.has_narrow_groups(kernels) ? depthwise_conv(problem, kernels)
+                                           : winograd_conv(problem, kernels),
+          {problem.epilogue, SplitEpilogue::Tiles::FloatsWithBias}};
 }
 
-struct FloatConv {
-  void operator()(const Operands& operands) const {
-    const void* const* epilogue_operands = operands.inputs + 3;
-    TileOutput y = epilogue.tile_output(epilogue_operands, operands.output<float>(0),
-                                        shape.groups * shape.outputs);
-    y.addends[0] = {operands.input<float>(2), 0};
-    float* filters = nullptr;
-    if (packed) {
-      filters = packed->data();
-    } else {
-      filters = static_cast<float*>(operands.workspace);
-      pack_filters(*kernels, shape, operands.input<float>(1), filters);
-    }
-    variant.run({operands.input<float>(0), filters, y, &epilogue, epilogue_operands});
-  }
-
-  const TileKernels* kernels;
-  FilterShape shape;
-  ConvVariant variant;
-  SplitEpilogue epilogue;
-  std::shared_ptr<const PackedFloats> packed;
-};
+std::string_view name_of(const TiledConv& conv) {
+  if (conv.variant) return conv.variant->name;
+  if (conv.gemm.driver.method() == Method::Bytes) return "conv-bytes";
+  if (conv.gemm.driver.method() != Method::Packed) return "conv-decoding";
+  return conv.gemm.is_pointwise ? "conv-pointwise" : "conv-gemm";
+}
 
 struct DoubleConv {
   void operator()(const Operands& operands) const {
@@ -245,27 +185,15 @@ Kernel prepare(const ConvProblem& problem) {
     kernel.run = DoubleConv{std::move(window), shape, task_pixels};
     return kernel;
   }
-  if (problem.type != DType::Float32) {
-    fail(ErrorKind::Unsupported, "tensors of {} cannot be convolved", problem.type);
+  TiledConv conv = plan_tiled(problem, std::move(window), shape);
+  kernel.name = name_of(conv);
+  kernel.tasks = conv.variant ? conv.variant->tasks : conv.gemm.driver.tiling().most_tasks();
+  if (conv.uses_workspace()) {
+    kernel.workspace_bytes =
+        (shape.floats(*conv.gemm.kernels) + Panels::kDecodeSlack) * sizeof(float);
   }
-  auto packed = std::static_pointer_cast<const PackedFloats>(problem.packed_filters);
-  const TileKernels& kernels = packed ? *packed->kernels : tile_kernels();
-  ConvVariant variant = choose_variant(problem, kernels, std::move(window), shape);
-  kernel.name = variant.name;
-  kernel.tasks = variant.tasks;
-  kernel.workspace_bytes = packed ? 0 : shape.packed_size(kernels) * sizeof(float);
-  kernel.run =
-      FloatConv{&kernels, shape, std::move(variant), {problem.epilogue, true}, std::move(packed)};
+  kernel.run = std::move(conv);
   return kernel;
-}
-
-std::shared_ptr<const PackedWeights> pack(const ConvWeights& weights) {
-  const TileKernels& kernels = tile_kernels();
-  const FilterShape shape = {weights.groups, weights.shape[0] / weights.groups, weights.shape[1],
-                             element_count(std::span(weights.shape).subspan(2))};
-  auto packed = std::make_shared<PackedFloats>(shape.packed_size(kernels));
-  pack_filters(kernels, shape, weights.data, packed->data());
-  return packed;
 }
 
 }  // namespace minirt::cpu

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the variants of float32 convolution share.
+// The variants of float32 convolution that are no matrix product of the driver's.
 
 #include <cstdint>
 #include <functional>
@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "kernels/cpu/common/window.h"
-#include "kernels/cpu/product/gemm_epilogue.h"
+#include "kernels/cpu/product/epilogue.h"
 #include "kernels/cpu/product/gemm_tile.h"
 
 namespace minirt::cpu {
@@ -16,8 +16,7 @@ namespace minirt::cpu {
 /// The arrays of one call.
 struct ConvArrays {
   const float* x;
-  /// Packed. A group's filters are a matrix with a row for each tap and input channel, in that
-  /// order. Those of narrow groups have the axes (tap, distance, input channel), in whole vectors.
+  /// As pack_floats leaves them.
   const float* filters;
   /// Rows are pixels, and columns are channels. It includes the bias.
   TileOutput y;

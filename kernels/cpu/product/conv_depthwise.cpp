@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/product/conv.h"
-#include "kernels/cpu/product/gemm_blocks.h"
+#include "kernels/cpu/product/tiling.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/product/conv_depthwise.cpp"

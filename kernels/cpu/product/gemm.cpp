@@ -7,14 +7,13 @@
 #include "core/dtype.h"
 #include "core/limits.h"
 #include "core/os.h"
-#include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/prepare.h"
-#include "kernels/cpu/product/gemm_blocks.h"
+#include "kernels/cpu/product/driver.h"
 
 namespace minirt::cpu {
 namespace {
 
-using Method = BlockedProduct::Method;
+using Method = ProductDriver::Method;
 
 /// The matrices of a problem, with as few batch axes as can be. Batches that share b and continue
 /// a's rows become more rows.
@@ -52,7 +51,7 @@ struct Matrices {
     return result;
   }
 
-  BlockedProduct::Shape shape;
+  ProductShape shape;
   Strides a;
   Strides b;
   StridedLoops batch;
@@ -72,40 +71,51 @@ std::string_view name_of(Method method) {
     case Method::Packed: return "gemm-packed";
     case Method::Packing: return "gemm-packing";
     case Method::InPlace: return "gemm-in-place";
-    default: return "gemm-dots";
+    case Method::Dots: return "gemm-dots";
+    case Method::Decoding: return "gemm-decoding";
+    case Method::OneRow: return "gemm-one-row";
+    default: return "gemm-bytes";
   }
 }
 
-struct FloatGemm {
+struct TiledGemm {
   void operator()(const Operands& operands) const {
-    const std::int64_t m = matrices.shape.m;
-    const void* const* epilogue_operands = operands.inputs + 2;
-    TileOutput output =
-        epilogue.tile_output(epilogue_operands, operands.output<float>(0), matrices.shape.n);
-    output.alpha = alpha;
-    const float* b = packed ? packed->data() : operands.input<float>(1);
-    plan.for_each_block([&](std::int64_t product, const Block& block) {
+    const bool is_in_bytes = driver.method() == Method::Bytes;
+    ProductResult result = {operands.outputs[0], matrices.shape.n, &epilogue, operands.inputs + 2};
+    Factors shared = {operands.inputs[0], matrices.a.row, matrices.a.column};
+    if (is_in_bytes) {
+      shared.is_signed = type == DType::Int8;
+      shared.zero = *operands.input<std::uint8_t>(1);
+    } else {
+      result.tiles =
+          epilogue.tile_output(result.epilogue_operands, operands.output<float>(0), result.columns);
+      result.tiles.alpha = alpha;
+      const Panels* panels = driver.panels();
+      shared.b = {panels != nullptr ? panels->floats(0) : operands.input<float>(1), matrices.b.row,
+                  matrices.b.column};
+    }
+    driver.tiling().for_each_block([&](std::int64_t product, const Block& block) {
       const auto [a_offset, b_offset] = matrices.offsets(product);
-      const MatrixView a = {operands.input<float>(0) + a_offset, matrices.a.row, matrices.a.column};
-      const auto copy_a = [&](const Block& part, float* target, std::int64_t stride) {
-        kernels->copy(a.from(part.row, part.column), part.rows, part.columns, target, stride);
+      Factors factors = shared;
+      factors.a = operands.input<std::byte>(0) + a_offset * (is_in_bytes ? 1 : 4);
+      factors.b.data += b_offset;
+      const auto copy_a = [&](const Block& part, void* target, std::int64_t stride) {
+        const MatrixView a = {static_cast<const float*>(factors.a), matrices.a.row,
+                              matrices.a.column};
+        kernels->copy(a.from(part.row, part.column), part.rows, part.columns,
+                      static_cast<float*>(target), stride);
       };
       const GatherBlock gather = copy_a;
-      plan.multiply({.a = a,
-                     .gather_a = copies_a ? &gather : nullptr,
-                     .b = {b + b_offset, matrices.b.row, matrices.b.column},
-                     .output = output.from(product * m, 0)},
-                    block);
-      epilogue.finish(epilogue_operands, output,
-                      {product * m + block.row, block.rows, block.column, block.columns});
+      if (copies_a) factors.gather_a = &gather;
+      driver.multiply(factors, block, result, product * matrices.shape.m, 0);
     });
   }
 
   const TileKernels* kernels;
   Matrices matrices;
-  BlockedProduct plan;
+  ProductDriver driver;
   SplitEpilogue epilogue;
-  std::shared_ptr<const PackedFloats> packed;
+  DType type;
   float alpha;
   bool copies_a;
 };
@@ -116,7 +126,7 @@ struct PlainGemm {
   static constexpr std::int64_t kWidth = 64;
 
   void operator()(const Operands& operands) const {
-    plan.for_each_block([&](std::int64_t product, const Block& block) {
+    tiling.for_each_block([&](std::int64_t product, const Block& block) {
       const auto [a_offset, b_offset] = matrices.offsets(product);
       const std::int64_t end = block.column + block.columns;
       Pace pace;
@@ -156,36 +166,45 @@ struct PlainGemm {
   }
 
   Matrices matrices;
-  BlockedProduct plan;
+  Tiling tiling;
   float alpha;
 };
 
 }  // namespace
 
 Kernel prepare(const GemmProblem& problem) {
-  auto packed = std::static_pointer_cast<const PackedFloats>(problem.packed_b);
+  const auto packed = std::static_pointer_cast<const Panels>(problem.packed_b);
   const TileKernels& kernels = packed ? *packed->kernels : tile_kernels();
   Matrices matrices(problem);
   const auto [count, m, n, k] = matrices.shape;
-  const Method method = packed ? Method::Packed : choose_method(matrices, kernels);
-  const BlockedProduct plan(kernels, matrices.shape, method);
-  const std::int64_t elements = count * m * (k + n) + (packed ? 1 : count) * k * n;
+  const ProductDriver driver =
+      packed ? ProductDriver(matrices.shape, packed)
+             : ProductDriver(matrices.shape, kernels, choose_method(matrices, kernels));
+  const Tiling& plan = driver.tiling();
+  const bool is_in_bytes = driver.method() == Method::Bytes;
+  const DType result = is_in_bytes ? problem.result : problem.type;
+  const std::size_t bytes =
+      count * m * (k * dtype_size(problem.type) + n * dtype_size(result)) +
+      (packed ? packed->group_bytes : count * k * n * dtype_size(problem.type));
   Kernel kernel = {.name = "gemm-plain",
                    .run = {},
-                   .flops = plan.flops(),
-                   .bytes = static_cast<double>(elements * dtype_size(problem.type)),
+                   .flops = 2 * static_cast<double>(count * m * n) * static_cast<double>(k),
+                   .bytes = static_cast<double>(bytes),
                    .tasks = plan.most_tasks()};
   const float alpha = problem.alpha;
+  if (is_in_bytes || problem.type == DType::Float32) {
+    // Tiles read a with any strides, but a transposed one is worth a copy if it is read often.
+    const bool copies_a = matrices.a.column != 1 &&
+                          (n > 2 * kernels.panel_width || driver.method() == Method::OneRow);
+    const auto tiles = is_in_bytes ? SplitEpilogue::Tiles::Integers : SplitEpilogue::Tiles::Floats;
+    kernel.name = name_of(driver.method());
+    kernel.run = TiledGemm{&kernels,     std::move(matrices),
+                           driver,       {problem.epilogue, tiles, result},
+                           problem.type, alpha,
+                           copies_a};
+    return kernel;
+  }
   switch (problem.type) {
-    case DType::Float32: {
-      // Tiles read a with any strides, but a transposed one is worth a copy if it is read often.
-      const bool copies_a = matrices.a.column != 1 && n > 2 * kernels.panel_width;
-      kernel.name = name_of(method);
-      kernel.run = FloatGemm{
-          &kernels, std::move(matrices), plan, {problem.epilogue, false}, std::move(packed), alpha,
-          copies_a};
-      break;
-    }
     case DType::Float64: kernel.run = PlainGemm<double, double>{matrices, plan, alpha}; break;
     case DType::Int32:
       kernel.run = PlainGemm<std::int32_t, std::uint32_t>{matrices, plan, alpha};
@@ -202,19 +221,6 @@ Kernel prepare(const GemmProblem& problem) {
     default: fail(ErrorKind::Unsupported, "matrices of {} cannot be multiplied", problem.type);
   }
   return kernel;
-}
-
-std::shared_ptr<const PackedWeights> pack(const GemmWeights& weights) {
-  const TileKernels& kernels = tile_kernels();
-  auto packed = std::make_shared<PackedFloats>(weights.k * round_up(weights.n, kernels.lanes));
-  const MatrixView b = {weights.data, weights.row_stride, weights.column_stride};
-  constexpr std::int64_t kTaskColumns = 256;
-  parallel_for(divide_up(weights.n, kTaskColumns), [&](std::int64_t task) {
-    const std::int64_t column = task * kTaskColumns;
-    pack_panels(kernels, b.from(0, column), weights.k, std::min(kTaskColumns, weights.n - column),
-                packed->data() + column * weights.k);
-  });
-  return packed;
 }
 
 }  // namespace minirt::cpu

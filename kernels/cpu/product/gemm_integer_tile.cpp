@@ -193,6 +193,7 @@ HWY_INLINE void apply(const TileStep& step, std::int64_t top, std::int64_t left,
                      HWY_ATTR { return math::at_most(math::at_least(x, first), second); });
     case Relu: return map([](Floats x) HWY_ATTR { return math::at_least(x, hn::Zero(kFloats)); });
     case Round: return map([](Floats x) HWY_ATTR { return hn::Round(x); });
+    case HardSwish: return;  // SplitEpilogue leaves it to the interpreter.
     case AddMatrix:
       return map_with(0.0F, [](Floats x, Floats y) HWY_ATTR { return hn::Add(x, y); });
     case MulMatrix:

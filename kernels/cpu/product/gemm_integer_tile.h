@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/cpu/product/tile_steps.h"
 #include "minirt/dtype.h"
 
 namespace minirt::cpu {
@@ -41,32 +42,6 @@ struct ByteRows {
   std::int64_t length;
   bool is_signed;
   std::uint8_t zero;
-};
-
-/// One float32 operation on a tile that is in registers.
-struct TileStep {
-  enum class Kind : std::uint8_t {
-    // With the number `first`; Clip goes from that to `second`.
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Clip,
-    Relu,
-    Round,
-    // With a matrix, which may repeat one row.
-    AddMatrix,
-    MulMatrix,
-    /// Adds (matrix - first) * second.
-    AddUInt8Matrix,
-    AddInt8Matrix,
-  };
-
-  Kind kind;
-  float first = 0;
-  float second = 0;
-  const void* matrix = nullptr;
-  std::int64_t row_stride = 0;
 };
 
 /// All rows times some whole panels.

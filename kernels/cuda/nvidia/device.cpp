@@ -8,6 +8,7 @@
 #include "kernels/cuda/nvidia/libraries.h"
 #include "kernels/cuda/nvidia/queue.h"
 #include "kernels/cuda/prepare.h"
+#include "kernels/cuda/weights.h"
 
 namespace minirt::cuda {
 namespace {
@@ -18,6 +19,11 @@ class NvidiaDevice : public Device, Libraries {
       : options_(options), name_(std::move(name)) {}
 
   std::string name() const override { return name_; }
+
+  std::shared_ptr<const PackedWeights> pack(const Weights& weights,
+                                            DeviceQueue& queue) const override {
+    return cuda::pack(weights, *this, queue);
+  }
 
   std::optional<Kernel> prepare(const Problem& problem) const override {
     return prepare_any(problem, *this);

@@ -6,8 +6,8 @@
 
 namespace minirt {
 
-/// All that packing needs to know of a convolution's filters, but for their data.
-ConvWeights filter_layout(const Attributes& attributes, const Extents& shape);
+/// A convolution's groups, which its shape rule has checked only if it knew the input.
+std::int64_t checked_groups(const Node& node, const Extents& filters);
 
 /// ONNX's Conv; `bias` may be an empty View. The result is channels-last in memory.
 View convolve(Operations& operations, const View& x, const View& filters, const View& bias,

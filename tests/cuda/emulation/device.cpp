@@ -12,6 +12,7 @@
 
 #include "kernels/cuda/platform.h"
 #include "kernels/cuda/prepare.h"
+#include "kernels/cuda/weights.h"
 #include "tests/cuda/emulation/cuda_on_host.h"
 
 namespace minirt::emulation {
@@ -122,6 +123,11 @@ void multiply_plainly(const cuda::MatrixProduct& product) {
 class HostDevice : public Device, cuda::Libraries {
  public:
   std::string name() const override { return "host emulation (no GPU)"; }
+
+  std::shared_ptr<const PackedWeights> pack(const Weights& weights,
+                                            DeviceQueue& queue) const override {
+    return cuda::pack(weights, *this, queue);
+  }
 
   std::optional<Kernel> prepare(const Problem& problem) const override {
     return cuda::prepare_any(problem, *this);

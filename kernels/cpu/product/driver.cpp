@@ -1,0 +1,266 @@
+#include "kernels/cpu/product/driver.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/limits.h"
+#include "core/os.h"
+#include "kernels/cpu/common/parallel.h"
+
+namespace minirt::cpu {
+namespace {
+
+using Method = ProductDriver::Method;
+
+constexpr std::int64_t kMostDepth = 1024;
+/// A large b that is read in place is walked along this many rows at once, which is about as many
+/// streams as the hardware prefetches.
+constexpr std::int64_t kStreamedDepth = 16;
+/// With this many rows, decoding takes a few percent of a block's time.
+constexpr std::int64_t kAmpleDecodedRows = 128;
+
+std::int64_t cache_bytes(int level) {
+  return static_cast<std::int64_t>(os::cache_size(level));
+}
+
+std::int64_t cache_floats(int level) {
+  return cache_bytes(level) / 4;
+}
+
+/// An odd number of cache lines spreads the rows over all sets of the cache.
+std::int64_t byte_row_stride(std::int64_t depth) {
+  constexpr std::int64_t kLine = 64;
+  return (divide_up(depth, kLine) | 1) * kLine;
+}
+
+Method method_for(const Panels& panels, std::int64_t rows) {
+  if (panels.integer_kernels != nullptr) return Method::Bytes;
+  if (panels.codec == nullptr) return Method::Packed;
+  return rows == 1 ? Method::OneRow : Method::Decoding;
+}
+
+}  // namespace
+
+ProductDriver::ProductDriver(const ProductShape& shape, const TileKernels& kernels, Method method)
+    : kernels_(&kernels),
+      method_(method),
+      tiling_{shape, kernels.lanes, kTileRows, kernels.panel_width, 0} {
+  plan_floats();
+}
+
+ProductDriver::ProductDriver(const ProductShape& shape, std::shared_ptr<const Panels> panels)
+    : ProductDriver(shape, *panels->kernels, method_for(*panels, shape.m)) {
+  panels_ = std::move(panels);
+  if (method_ == Method::Bytes) plan_bytes();
+}
+
+void ProductDriver::plan_floats() {
+  const std::int64_t width = kernels_->panel_width;
+  const std::int64_t k = std::max<std::int64_t>(tiling_.shape.k, 1);
+  // The second-level cache holds a slice of a, the panel in use and the one being fetched.
+  const std::int64_t room = cache_floats(2);
+  std::int64_t most_depth = std::clamp<std::int64_t>(room / 8 / width, 64, kMostDepth);
+  if (method_ == Method::InPlace && k * tiling_.shape.n > cache_floats(1)) {
+    most_depth = kStreamedDepth;
+  }
+  if ((method_ == Method::Packed && tiling_.shape.m <= 2) || method_ == Method::OneRow) {
+    most_depth = k;
+  }
+  if (method_ == Method::Decoding) {
+    // What is decoded should not leave the first-level cache before it is used.
+    most_depth = std::clamp<std::int64_t>(cache_floats(1) / 2 / width, 64, most_depth);
+    tiling_.ample_rows = kAmpleDecodedRows;
+  }
+  slice_depth_ = std::min(k, round_up(divide_up(k, divide_up(k, most_depth)), kFloatsPerLine));
+  strip_width_ = std::max<std::int64_t>(cache_floats(1) / 2 / (slice_depth_ * width), 1) * width;
+  tiling_.most_rows = std::clamp(room * 5 / 8 / slice_depth_, 4 * kTileRows, 64 * kTileRows);
+}
+
+void ProductDriver::plan_bytes() {
+  const std::int64_t height = panels_->integer_kernels->tile_rows;
+  const std::int64_t tile_bytes = height * byte_row_stride(tiling_.shape.k);
+  strip_width_ =
+      std::max<std::int64_t>(cache_bytes(1) / 2 / panels_->panel_bytes, 1) * panels_->width;
+  tiling_ = {.shape = tiling_.shape,
+             .lanes = kStepBytes * kernels_->lanes,
+             .tile_rows = height,
+             .panel_width = panels_->width,
+             .most_rows = height * std::clamp<std::int64_t>(cache_bytes(2) / 4 / tile_bytes, 2, 32),
+             .ample_rows = 4 * height,
+             .converts_rows = true};
+}
+
+void ProductDriver::multiply(const Factors& factors, const Block& block,
+                             const ProductResult& result, std::int64_t row,
+                             std::int64_t column) const {
+  const Block place = {row + block.row, block.rows, column + block.column, block.columns};
+  if (method_ == Method::Bytes) return multiply_bytes(factors, block, result, place);
+  multiply_floats(factors, block, result.tiles.from(row, column));
+  result.epilogue->finish(result.epilogue_operands, result.tiles, place);
+}
+
+void ProductDriver::multiply_floats(const Factors& factors, const Block& block,
+                                    const TileOutput& output) const {
+  const std::int64_t k = tiling_.shape.k;
+  const MatrixView a = {static_cast<const float*>(factors.a), factors.a_row_stride,
+                        factors.a_column_stride};
+  if (method_ == Method::Dots) {
+    return kernels_->multiply_by_dots(a.from(block.row, 0), factors.b.from(0, block.column),
+                                      block.rows, block.columns, k,
+                                      output.from(block.row, block.column));
+  }
+  const std::int64_t gathered_stride = spread_stride(slice_depth_);
+  const std::int64_t a_room = factors.gather_a != nullptr ? block.rows * gathered_stride : 0;
+  const bool reads_panels = method_ == Method::Packed || method_ == Method::OneRow;
+  const std::int64_t b_room = reads_panels ? 0 : slice_depth_ * strip_width_ + Panels::kDecodeSlack;
+  float* scratch = nullptr;
+  if (a_room + b_room != 0) {
+    scratch = reinterpret_cast<float*>(thread_scratch((a_room + b_room) * sizeof(float)));
+  }
+  Pace pace;
+  for (std::int64_t step = 0; step == 0 || step < k; step += slice_depth_) {
+    pace.add((block.rows + 4) * (block.columns + 16) * slice_depth_ / 64);
+    TileProduct product = {.rows = block.rows,
+                           .columns = 0,
+                           .depth = std::min(slice_depth_, k - step),
+                           .a = {scratch, gathered_stride, 1},
+                           .b = nullptr,
+                           .prefetches_output = block.rows > kTileRows};
+    if (factors.gather_a != nullptr) {
+      (*factors.gather_a)({block.row, block.rows, step, product.depth}, scratch, gathered_stride);
+    } else {
+      product.a = a.from(block.row, step);
+    }
+    multiply_slice(factors, block, output, step, product, scratch + a_room);
+  }
+}
+
+void ProductDriver::multiply_slice(const Factors& factors, const Block& block, TileOutput output,
+                                   std::int64_t first_step, TileProduct& product,
+                                   float* packing_room) const {
+  const std::int64_t k = tiling_.shape.k;
+  output.accumulate = first_step != 0;
+  if (first_step + product.depth < k) {
+    output.addends = {};
+    output.activation = Activation::None;
+  }
+  const std::int64_t end = block.column + block.columns;
+  const std::int64_t strip = method_ == Method::OneRow ? panels_->width : strip_width_;
+  for (std::int64_t column = block.column; column < end; column += strip) {
+    product.columns = std::min(strip, end - column);
+    product.output = output.from(block.row, column);
+    if (method_ == Method::OneRow) {
+      panels_->codec->multiply_row(panels_->layout, panels_->at(factors.group, column / strip),
+                                   product.a.data, product.columns, product.output);
+      continue;
+    }
+    product.b = packing_room;
+    product.panel_depth = product.depth;
+    if (method_ == Method::Packed) {
+      product.b = factors.b.data + column * k;
+      product.panel_depth = k;
+      product.first_step = first_step;
+      foresee(factors, block, column, first_step, product);
+    } else if (method_ == Method::Decoding) {
+      panels_->decode(factors.group, column, product.columns, first_step, product.depth,
+                      packing_room);
+      foresee(factors, block, column, first_step, product);
+    } else if (method_ == Method::InPlace && (product.columns & (kernels_->lanes - 1)) == 0) {
+      product.b = factors.b.from(first_step, column).data;
+      product.b_row_stride = factors.b.row_stride;
+      product.panel_depth = 0;
+    } else {
+      pack_panels(*kernels_, factors.b.from(first_step, column), product.depth, product.columns,
+                  packing_room);
+    }
+    kernels_->multiply(product);
+  }
+}
+
+/// Has a strip's product fetch the weights of the one after it. After the last comes the block's
+/// next slice, or most likely the block to its right.
+void ProductDriver::foresee(const Factors& factors, const Block& block, std::int64_t column,
+                            std::int64_t first_step, TileProduct& product) const {
+  const auto [count, m, n, k] = tiling_.shape;
+  const std::int64_t end = block.column + block.columns;
+  const std::int64_t next_step = first_step + product.depth;
+  std::int64_t next_column = column + product.columns;
+  std::int64_t step = first_step;
+  if (next_column == end) {
+    step = next_step < k ? next_step : 0;
+    next_column = next_step < k ? block.column : end % n;
+  }
+  const std::int64_t columns = std::min(strip_width_, n - next_column);
+  const std::int64_t steps = std::min(slice_depth_, k - step);
+  const std::int64_t width = kernels_->panel_width;
+  if (method_ == Method::Packed) {
+    product.upcoming = factors.b.data + next_column * k + step * std::min(width, columns);
+    product.upcoming_count = steps * columns;
+    return;
+  }
+  const std::int64_t panel_floats = panels_->panel_bytes / 4;
+  product.upcoming =
+      reinterpret_cast<const float*>(panels_->at(factors.group, next_column / width)) +
+      panel_floats * step / k;
+  product.upcoming_count = panel_floats * steps / k * divide_up(columns, width);
+}
+
+/// `place` is the block's own in the result.
+void ProductDriver::multiply_bytes(const Factors& factors, const Block& block,
+                                   const ProductResult& result, const Block& place) const {
+  const Panels& b = *panels_;
+  const std::int64_t rows = block.rows;
+  const std::int64_t stride = byte_row_stride(tiling_.shape.k);
+  const std::int64_t words = rows * (strip_width_ + 2) + 1;
+  // The list of excess is written up to one entry beyond its end.
+  std::byte* scratch = thread_scratch(rows * stride + words * sizeof(std::int32_t) +
+                                      (2 * rows * b.integer_steps + 1) * sizeof(Excess));
+  auto* sums = reinterpret_cast<std::int32_t*>(scratch + rows * stride);
+  const CenteredRows a = {.data = reinterpret_cast<std::uint8_t*>(scratch),
+                          .stride = stride,
+                          .sums = sums + rows * strip_width_,
+                          .excess = reinterpret_cast<Excess*>(sums + words),
+                          .excess_starts = sums + rows * (strip_width_ + 1)};
+  ByteRows source = {a.data, stride, rows, tiling_.shape.k, factors.is_signed, factors.zero};
+  if (factors.gather_a != nullptr) {
+    (*factors.gather_a)({block.row, rows, 0, tiling_.shape.k}, a.data, stride);
+  } else {
+    source.data = static_cast<const std::uint8_t*>(factors.a) + block.row * factors.a_row_stride;
+    source.stride = factors.a_row_stride;
+  }
+  const std::int32_t shift = b.integer_kernels->center(source, a, b.are_narrow);
+
+  const SplitEpilogue& epilogue = *result.epilogue;
+  SplitEpilogue::Steps room;
+  const auto steps = epilogue.tile_steps(result.epilogue_operands, room);
+  // Tiles finish only whole panels. The sums of the others wait in memory for the interpreter.
+  const std::int64_t whole = steps ? block.columns / b.width * b.width : 0;
+  for (std::int64_t done = 0; done < block.columns;) {
+    const bool is_finished = done < whole;
+    const Block strip = {place.row, rows, place.column + done,
+                         std::min(strip_width_, (is_finished ? whole : block.columns) - done)};
+    const std::int64_t panels = divide_up(strip.columns, b.width);
+    void* y = static_cast<std::byte*>(result.data) +
+              (strip.row * result.columns + strip.column) * dtype_size(epilogue.result_type());
+    b.integer_kernels->multiply({.a = a,
+                                 .rows = rows,
+                                 .shift = shift,
+                                 .b = reinterpret_cast<const std::uint8_t*>(
+                                     b.at(factors.group, (block.column + done) / b.width)),
+                                 .steps = b.integer_steps,
+                                 .panels = panels,
+                                 .epilogue = is_finished ? *steps : std::span<const TileStep>(),
+                                 .row = strip.row,
+                                 .column = strip.column,
+                                 .type = is_finished ? epilogue.result_type() : epilogue.sum_type(),
+                                 .output = is_finished ? y : sums,
+                                 .output_stride = is_finished ? result.columns : panels * b.width});
+    if (!is_finished) {
+      epilogue.interpret(result.epilogue_operands, strip, {sums, panels * b.width, 1}, y,
+                         result.columns);
+    }
+    done += strip.columns;
+  }
+}
+
+}  // namespace minirt::cpu

@@ -1,0 +1,236 @@
+// Every weight format, in every way that a file may lay it out, through every kernel that reads it.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <set>
+
+#include "core/dtype.h"
+#include "core/format.h"
+#include "core/weights.h"
+#include "kernels/cpu/prepare.h"
+#include "tests/kernels/epilogue_cases.h"
+#include "tests/kernels/harness.h"
+
+namespace minirt::testing {
+namespace {
+
+/// A stored array, and the numbers in it in the order of its memory.
+struct Numbers {
+  StoredArray array;
+  std::vector<double> values;
+
+  double at(std::int64_t output, std::int64_t input, std::int64_t tap = 0) const {
+    return values[output * array.output_stride + input * array.input_stride + tap];
+  }
+};
+
+Numbers random_floats(DType dtype, std::int64_t count, std::mt19937& random) {
+  const Tensor tensor = random_tensor(DType::Float32, {count}, random).cast(dtype);
+  return {{tensor, dtype}, as_doubles(tensor)};
+}
+
+/// Those narrower than a byte are packed, or else have a byte each.
+Numbers random_codes(const WeightFormat& format, std::int64_t count, std::mt19937& random) {
+  if (format.values.empty()) return random_floats(format.code_type, count, random);
+  const bool is_packed = format.bits() < 8 && pick(random, 0, 2) != 0;
+  const int bits = is_packed ? format.bits() : 8;
+  Numbers codes = {
+      {Tensor::zeros(is_packed ? DType::UInt8 : format.code_type, {divide_up(count * bits, 8)}),
+       format.code_type},
+      {}};
+  auto* bytes = static_cast<std::uint8_t*>(codes.array.memory.mutable_raw_data());
+  while (std::ssize(codes.values) < count) {
+    const std::int64_t code = pick(random, 0, std::ssize(format.values) - 1);
+    if (!(std::abs(format.values[code]) < 300)) continue;
+    const std::int64_t place = std::ssize(codes.values) * bits;
+    bytes[place / 8] |= code << place % 8;
+    codes.values.push_back(format.values[code]);
+  }
+  return codes;
+}
+
+struct WeightCase {
+  WeightCase(const WeightFormat& format, const Extents& shape, std::mt19937& random) {
+    weights = {&format, shape, {}, {}, {}, shape[1]};
+    const std::int64_t taps = weights.taps();
+    const bool is_by_input = shape.size() == 2 && pick(random, 0, 1) == 0;
+    const auto lay_out = [&](Numbers numbers, std::int64_t inputs, std::int64_t input_size) {
+      numbers.array.output_stride = is_by_input ? 1 : inputs * input_size;
+      numbers.array.input_stride = is_by_input ? shape[0] : input_size;
+      return numbers;
+    };
+    const Numbers codes =
+        lay_out(random_codes(format, element_count(shape), random), shape[1], taps);
+    Numbers scales = {{}, {1}};
+    Numbers zeros = {{}, {0}};
+    if (format.bits() <= 8) {
+      if (shape.size() == 2) weights.block = Extents{shape[1], 16, 32, 48, 5}[pick(random, 0, 4)];
+      const std::int64_t count = shape[0] * weights.blocks();
+      const DType dtype =
+          std::array{DType::Float32, DType::Float16, DType::BFloat16}[pick(random, 0, 2)];
+      scales = lay_out(random_floats(dtype, count, random), weights.blocks(), 1);
+      switch (pick(random, 0, format.is_integer() ? 3 : 1)) {
+        case 0: break;
+        case 1: zeros = lay_out(random_floats(dtype, count, random), weights.blocks(), 1); break;
+        case 2: zeros = lay_out(random_codes(format, count, random), weights.blocks(), 1); break;
+        default: zeros = random_codes(format, 1, random);
+      }
+    }
+    weights.codes = codes.array;
+    weights.scales = scales.array;
+    weights.zeros = zeros.array;
+    for (std::int64_t output = 0; output < shape[0]; ++output) {
+      for (std::int64_t step = 0; step < shape[1] * taps; ++step) {
+        const std::int64_t block = step / taps / weights.block;
+        values.push_back((codes.at(output, step / taps, step % taps) - zeros.at(output, block)) *
+                         scales.at(output, block));
+        largest = std::max(largest, std::abs(values.back()));
+      }
+    }
+  }
+
+  double tolerance() const {
+    return 3e-7 * static_cast<double>(weights.inputs() * weights.taps() + 8) * largest;
+  }
+
+  Weights weights;
+  /// By output.
+  std::vector<double> values;
+  double largest = 1;
+};
+
+std::string_view check_product(const WeightCase& one, std::int64_t m, std::mt19937& random) {
+  const std::int64_t n = one.weights.outputs();
+  const std::int64_t k = one.weights.inputs();
+  const bool is_transposed = pick(random, 0, 3) == 0;
+  const MatrixStrides strides =
+      is_transposed ? MatrixStrides{{}, 1, m + 1} : MatrixStrides{{}, k, 1};
+  GemmProblem problem = {DType::Float32, {}, m, n, k, strides, {}};
+  const std::int64_t size = (m - 1) * strides.row + (k - 1) * strides.column + 1;
+  std::vector<Tensor> inputs = {random_tensor(DType::Float32, {size}, random), Tensor()};
+  const std::vector<double> a = as_doubles(inputs[0]);
+  std::vector<double> expected(m * n);
+  for (std::int64_t index = 0; index < m * n; ++index) {
+    for (std::int64_t step = 0; step < k; ++step) {
+      expected[index] +=
+          a[index / n * strides.row + step * strides.column] * one.values[index % n * k + step];
+    }
+  }
+  problem.epilogue = random_epilogue(random, n, inputs, expected);
+  std::string_view name;
+  for_each_simd_target([&] {
+    problem.packed_b = cpu::pack(one.weights, {});
+    const Tensor c = Tensor::uninitialized(DType::Float32, {m, n});
+    const Kernel kernel = cpu::prepare(problem);
+    run_kernel(kernel, inputs, {c});
+    expect_close(c, expected, one.tolerance());
+    name = kernel.name;
+  });
+  return name;
+}
+
+TEST(WeightFormats, AreMultipliedByOneRowAndByMany) {
+  std::mt19937 random(1);
+  for (const WeightFormat& format : weight_formats()) {
+    std::set<std::string_view> kernels;
+    for (int round = 0; round < 14; ++round) {
+      const std::int64_t k = round == 0 ? 1100 : pick(random, 1, 150);
+      const WeightCase one(format, {pick(random, 1, 150), k}, random);
+      SCOPED_TRACE(minirt::format("{} in round {}", format.name, round));
+      kernels.insert(check_product(one, 1, random));
+      kernels.insert(check_product(one, pick(random, 2, 14), random));
+    }
+    EXPECT_EQ(kernels.contains("gemm-one-row"), format.bits() < 32) << format.name;
+    EXPECT_EQ(kernels.contains("gemm-decoding"), format.bits() < 32) << format.name;
+  }
+}
+
+TEST(WeightFormats, GiveTheirRowsPackedOrNot) {
+  std::mt19937 random(2);
+  for (const WeightFormat& format : weight_formats()) {
+    for (int round = 0; round < 6; ++round) {
+      SCOPED_TRACE(minirt::format("{} in round {}", format.name, round));
+      const std::int64_t rows = pick(random, 1, 150);
+      const std::int64_t width = pick(random, 1, 150);
+      const WeightCase one(format, {rows, width}, random);
+      expect_close(one.weights.decoded(DType::Float32), one.values, 2e-7);
+      const Tensor indices = Tensor::copy_of(identity_permutation(rows), {rows});
+      for (const auto kind : {WeightUse::Kind::Lookup, WeightUse::Kind::Product}) {
+        for_each_simd_target([&] {
+          const Tensor y = Tensor::uninitialized(DType::Float32, {rows, width});
+          run_kernel(cpu::prepare(GatherProblem{DType::Float32,
+                                                DType::Int64,
+                                                {1, rows, width},
+                                                rows,
+                                                cpu::pack(one.weights, {kind})}),
+                     {Tensor(), indices}, {y});
+          // A float zero point is rounded once more where the codes are signed.
+          expect_close(y, one.values, 1e-5);
+        });
+      }
+    }
+  }
+}
+
+TEST(WeightFormats, AreTheSameIfPackedPartByPart) {
+  std::mt19937 random(5);
+  for (const WeightFormat& format : weight_formats()) {
+    for (int round = 0; round < 5; ++round) {
+      SCOPED_TRACE(minirt::format("{} in round {}", format.name, round));
+      const std::int64_t rows = pick(random, 1, 80) * (round < 3 ? 8 : 7);
+      const std::int64_t width = pick(random, 1, 70);
+      WeightCase one(format, {rows, width}, random);
+      const auto packed = cpu::pack(std::move(one.weights), {.spares_memory = true});
+      const Tensor y = Tensor::uninitialized(DType::Float32, {rows, width});
+      run_kernel(
+          cpu::prepare(GatherProblem{DType::Float32, DType::Int64, {1, rows, width}, rows, packed}),
+          {Tensor(), Tensor::copy_of(identity_permutation(rows), {rows})}, {y});
+      expect_close(y, one.values, 1e-5);
+    }
+  }
+}
+
+TEST(WeightFormats, ConvolveAsTheirFloatsDo) {
+  std::mt19937 random(3);
+  for (const WeightFormat& format : weight_formats()) {
+    for (const auto& [groups, inputs, outputs, side] : {std::array<std::int64_t, 4>{1, 5, 70, 7},
+                                                        {2, 19, 50, 5},
+                                                        {24, 1, 1, 6},
+                                                        {1, 3, 64, 3},
+                                                        {1, 32, 64, 26}}) {
+      SCOPED_TRACE(minirt::format("{} with {} inputs", format.name, inputs));
+      const WeightCase one(format, {groups * outputs, inputs, 3, 3}, random);
+      const WindowAxis axis = {side, side - 2, 3};
+      ConvProblem problem = {DType::Float32,   1,      groups * inputs,
+                             groups * outputs, groups, {axis, axis}};
+      problem.may_use_winograd = true;
+      const Tensor x = random_tensor(DType::Float32, {side * side, groups * inputs}, random);
+      const Tensor floats = Tensor::copy_of(one.values, one.weights.shape).cast(DType::Float32);
+      for_each_simd_target([&] {
+        const auto convolved = [&](const Weights& filters) {
+          problem.packed_filters = cpu::pack(filters, {.groups = groups});
+          const Tensor y =
+              Tensor::uninitialized(DType::Float32, {axis.output * axis.output, groups * outputs});
+          run_kernel(cpu::prepare(problem), {x, Tensor(), Tensor()}, {y});
+          return y;
+        };
+        expect_close(convolved(one.weights), as_doubles(convolved(Weights::of(floats))),
+                     one.tolerance());
+      });
+    }
+  }
+}
+
+TEST(WeightFormats, AreEqualOnlyIfEveryNumberIs) {
+  std::mt19937 random(4);
+  const Tensor table = random_tensor(DType::Float32, {70, 45}, random).cast(DType::Float16);
+  Tensor transposed = Weights::of(table).decoded(DType::Float16, true);
+  EXPECT_TRUE(are_equal(Weights::of(table), Weights::of(transposed, true)));
+  EXPECT_FALSE(are_equal(Weights::of(table), Weights::of(transposed)));
+  transposed.mutable_data<Float16>().back().bits ^= 1;
+  EXPECT_FALSE(are_equal(Weights::of(table), Weights::of(transposed, true)));
+}
+
+}  // namespace
+}  // namespace minirt::testing
