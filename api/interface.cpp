@@ -6,6 +6,7 @@
 #include "core/format.h"
 #include "core/storage.h"
 #include "graph/ops/layout.h"
+#include "runtime/run/bools.h"
 
 namespace minirt {
 namespace {
@@ -121,7 +122,7 @@ TensorMap Interface::empty_outputs() const {
 }
 
 void Interface::match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered,
-                             std::forward_list<Tensor>& scalars) const {
+                             std::forward_list<Tensor>& stand_ins) const {
   static const Tensor absent;
   ordered.assign(inputs_.size(), nullptr);
   std::size_t guess = 0;
@@ -133,8 +134,11 @@ void Interface::match_inputs(const TensorMap& given, std::vector<const Tensor*>&
     const bool stands_for_scalar = info.shape && info.shape->empty() && !info.is_sequence &&
                                    tensor.dtype() == info.dtype && tensor.shape().size() == 1 &&
                                    tensor.size() == 1;
-    ordered[position] = stands_for_scalar ? &scalars.emplace_front(tensor.reshaped({})) : &tensor;
+    ordered[position] = stands_for_scalar ? &stand_ins.emplace_front(tensor.reshaped({})) : &tensor;
     check_input(*ordered[position], info);
+    if (info.dtype == DType::Bool && has_odd_bools(tensor)) {
+      ordered[position] = &stand_ins.emplace_front(with_plain_bools(*ordered[position]));
+    }
   }
   std::vector<std::string> missing;
   for (std::size_t position = 0; position < inputs_.size(); ++position) {

@@ -27,9 +27,10 @@ class Interface {
   TensorMap empty_outputs() const;
 
   /// Puts the caller's inputs in the model's order, and checks their types and shapes. One
-  /// element may stand for a scalar, which `scalars` then holds.
+  /// element may stand for a scalar, and any byte but 0 for true; `stand_ins` then holds the
+  /// tensor that the model takes.
   void match_inputs(const TensorMap& given, std::vector<const Tensor*>& ordered,
-                    std::forward_list<Tensor>& scalars) const;
+                    std::forward_list<Tensor>& stand_ins) const;
   /// Likewise for outputs, with null for those that were not asked for.
   void match_outputs(TensorMap& given, std::vector<Tensor*>& ordered) const;
   /// If a node has failed while axes of one name differ in size, which is no fault in itself,

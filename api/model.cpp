@@ -182,8 +182,8 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
     if (device_ && !state.device) state.device = std::make_shared<DeviceRun>(*device_);
     if (device_) state.device->start(options.stream);
 
-    std::forward_list<Tensor> scalars;
-    interface_.match_inputs(inputs, state.inputs, scalars);
+    std::forward_list<Tensor> stand_ins;
+    interface_.match_inputs(inputs, state.inputs, stand_ins);
     interface_.match_outputs(outputs, state.outputs);
     std::vector<Tensor> unwanted(state.outputs.size() - outputs.size());
     auto next_unwanted = unwanted.begin();

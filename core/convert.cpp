@@ -125,6 +125,10 @@ void widen(DType from, const void* source, Wide* wide, std::int64_t count) {
   if (from == DType::Bool) {
     return transform<std::uint8_t, Wide>(source, wide, count, [](int byte) { return byte != 0; });
   }
+  if (from == DType::Bool) {
+    return transform<std::uint8_t, Wide>(source, wide, count,
+                                         [](int byte) { return static_cast<Wide>(byte != 0); });
+  }
   visit_arithmetic(from, [&]<typename T>(T) {
     transform<T, Wide>(source, wide, count, convert_number<Wide, T>);
   });

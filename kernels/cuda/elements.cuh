@@ -99,6 +99,8 @@ struct WordType {
   }
 
   __device__ Word load(const void* array, std::int64_t index) const {
+    // The caller's own memory may have any byte but 0 for true.
+    if (kind == Kind::Bool) return static_cast<const std::uint8_t*>(array)[index] != 0 ? 1 : 0;
     switch (bytes) {
       case 1: return static_cast<const std::uint8_t*>(array)[index];
       case 2: return static_cast<const std::uint16_t*>(array)[index];

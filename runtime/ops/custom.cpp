@@ -2,6 +2,7 @@
 
 #include "graph/custom_operator.h"
 #include "runtime/ops/eager.h"
+#include "runtime/run/bools.h"
 #include "runtime/run/program.h"
 
 namespace minirt {
@@ -63,7 +64,7 @@ void run_custom(EagerCall& call) {
 
   user_call.outputs.resize(call.outputs.size());
   for (std::size_t index = 0; index < call.outputs.size(); ++index) {
-    const Tensor& output = user_call.outputs[index];
+    const Tensor output = with_plain_bools(user_call.outputs[index]);
     call.outputs[index] = output.owns_memory() ? output : output.clone();
     require_promised(call, index, types[index]);
     // Rewrites have relied on what the rule said at load.
