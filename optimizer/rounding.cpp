@@ -73,7 +73,7 @@ Scrutiny scrutiny_of_input(const Node& node, const Value* input, Scrutiny of_res
   const FloatRole role = float_role(node);
   if (role == FloatRole::Sums) return Scrutiny::None;
   if (of_results == Scrutiny::AtEdge || has_edge(node)) return Scrutiny::AtEdge;
-  if (node.op == "Cast" && is_half(node.output())) return Scrutiny::Stored;
+  if (node.op == "Cast" && is_half(node.output()) && !rounds_result(node)) return Scrutiny::Stored;
   if (role == FloatRole::Selects) return of_results;
   return role == FloatRole::Opaque && is_half(input) ? Scrutiny::Stored : Scrutiny::None;
 }
@@ -121,6 +121,15 @@ void add_unseen_roundings(const Graph& graph, Scrutiny of_outputs, ValueSet& fou
 bool is_half(const Value* value) {
   return value != nullptr &&
          (value->type.dtype == DType::Float16 || value->type.dtype == DType::BFloat16);
+}
+
+Value* round_result(Builder& builder, Value* wide, DType dtype) {
+  if (wide->type.dtype == dtype || dtype == DType::Undefined) return wide;
+  return builder.add("Cast", {wide}, {{"to", static_cast<std::int64_t>(dtype)}, {"of_result", 1}});
+}
+
+bool rounds_result(const Node& node) {
+  return node.op == "Cast" && node.attributes.flag("of_result");
 }
 
 FloatRole float_role(const Node& node) {

@@ -4,7 +4,7 @@
 
 #include <unordered_set>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 
 namespace minirt {
 
@@ -12,6 +12,13 @@ using ValueSet = std::unordered_set<const Value*>;
 
 /// True for float16 and bfloat16. The value may be null.
 bool is_half(const Value* value);
+
+/// Rounds the result of an operator that a rewrite has spelled out in float32. Unlike a Cast in the
+/// model, this may be left out, as that operator's own rounding might.
+Value* round_result(Builder& builder, Value* wide, DType dtype);
+
+/// True for the node that round_result adds.
+bool rounds_result(const Node& node);
 
 /// What an operator does with the floats that it reads.
 enum class FloatRole {

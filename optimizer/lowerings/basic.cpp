@@ -3,12 +3,18 @@
 #include "core/dtype.h"
 #include "graph/ops/products/matrix.h"
 #include "optimizer/lowering.h"
+#include "optimizer/rounding.h"
 
 namespace minirt {
 namespace {
 
 bool is_whole(float number) {
   return number == std::trunc(number);
+}
+
+/// An operator rounds only its result, so its parts are spelled in float32.
+Value* in_compute_type(Builder& builder, Value* value) {
+  return is_half(value) ? builder.cast(value, DType::Float32) : value;
 }
 
 std::vector<Value*> lower_gemm(Builder& builder, const Node& node) {
@@ -31,18 +37,23 @@ std::vector<Value*> lower_gemm(Builder& builder, const Node& node) {
     return {builder.cast(builder.add("Add", {scaled(sums, alpha), scaled(node.input(2), beta)}),
                          dtype)};
   }
+  const std::string op(kFusedMatMulOp);
+  if (node.input(2) == nullptr || beta == 0)
+    return {builder.add(op, {node.input(0), node.input(1)}, attributes)};
   Value* product =
-      builder.add(std::string(kFusedMatMulOp), {node.input(0), node.input(1)}, attributes);
-  Value* addend = node.input(2);
-  if (addend == nullptr || beta == 0) return {product};
+      builder.add(op, {in_compute_type(builder, node.input(0)), node.input(1)}, attributes);
+  Value* addend = in_compute_type(builder, node.input(2));
   if (beta != 1) addend = builder.add("Mul", {addend, builder.scalar(beta, addend->type.dtype)});
-  return {builder.add("Add", {product, addend})};
+  return {round_result(builder, builder.add("Add", {product, addend}), node.output()->type.dtype)};
 }
 
 std::vector<Value*> lower_mean(Builder& builder, const Node& node) {
-  Value* sum = builder.add("Sum", node.inputs);
-  const auto count = static_cast<double>(node.inputs.size());
-  return {builder.add("Div", {sum, builder.scalar(count, sum->type.dtype)})};
+  std::vector<Value*> terms;
+  for (Value* input : node.inputs) terms.push_back(in_compute_type(builder, input));
+  Value* sum = builder.add("Sum", terms);
+  const auto count = static_cast<double>(terms.size());
+  Value* mean = builder.add("Div", {sum, builder.scalar(count, sum->type.dtype)});
+  return {round_result(builder, mean, node.output()->type.dtype)};
 }
 
 /// Before opset 29, ONNX's body takes the variance as a difference, which a large mean wipes out.

@@ -211,7 +211,7 @@ Outcome batch_norm_to_scale(Rewriter& rewriter, const Node& node) {
                                     std::pair("Add", &norm->bias)}) {
     x = rewriter.add(op, {x, along_first_axis(rewriter, *numbers, compute_type(dtype), rank)});
   }
-  return replace_with(rewriter.cast(x, dtype));
+  return replace_with(round_result(rewriter, x, dtype));
 }
 
 Outcome fold_pad_into_conv(Rewriter& rewriter, const Node& node) {

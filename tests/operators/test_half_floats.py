@@ -88,3 +88,19 @@ def test_an_overflow_is_there_to_see(minirt, body):
 def test_what_nothing_tests_stays_unrounded(minirt, first):
     graph = f"(float16[1,1] x) => (float16[1,1] y) {{ p = {first} t = Transpose(p) y = Div(t, x) }}"
     assert run(minirt, graph, x=np.float16([[300]]))["y"] == 300
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ("Mean(x, x, x)", 60000),
+        ("Sum(x, x, minus)", 60000),
+        ("Gemm<beta=2.0>(x, two, minus)", 0),
+        ("Gemm<alpha=0.0, beta=1e-8>(x, two, x)", 60000 * 1e-8),
+    ],
+)
+def test_one_operator_rounds_once(minirt, node, expected):
+    graph = f"(float16[1,1] x) => (float16[1,1] y, bool[1,1] z) {{ y = {node} z = IsInf(y) }}"
+    model = parse(graph, minus=np.float16([[-60000]]), two=np.float16([[2]]))
+    for flags in FLAGS:
+        assert run(minirt, model, *flags, x=np.float16([[60000]]))["y"] == np.float16(expected)
