@@ -41,6 +41,10 @@ class Value:
 
 class Generator:
     largest_size = 6000
+    # Small magnitudes keep the rounding below the tolerance.
+    largest_value = 200
+    # Without this, it draws only what ONNX defines for NaN and infinity too.
+    is_finite = True
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -138,8 +142,9 @@ class Generator:
 
     def checked(self, name, arrays):
         for array in arrays:
-            # Small magnitudes keep float32's rounding below the tolerance.
-            is_small = array.size <= self.largest_size and np.all(np.abs(array) <= 200)
+            is_small = array.size <= self.largest_size and np.all(
+                np.abs(array) <= self.largest_value
+            )
             if not is_small or array.ndim > 6 or array.ndim != arrays[0].ndim:
                 raise InvalidError
         return Value(name, arrays)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import onnx
-from generator import Generator, InvalidError
+from generator import Generator, InvalidError, Value
 from onnx import helper
 from oracles import onnxruntime_runner
 
@@ -45,7 +45,8 @@ class NetworkGenerator(Generator):
         layers += [self.conv_transpose, self.global_pool, self.gemm, self.linear, self.attention]
         layers += [self.channel_norm, self.layer_norm, self.spelled_layer_norm, self.spelled_gelu]
         layers += [self.softmax, self.gather, self.any_pad, self.resize, self.shuffle, self.tile]
-        layers += [self.flatten, self.where, self.top_k, self.branch]
+        layers += [self.flatten, self.where, self.top_k, self.branch, self.has_extreme]
+        layers += [] if self.is_finite else [self.scrub]
         return super().kinds() + layers * 2
 
     def input_dims(self):
@@ -104,9 +105,12 @@ class NetworkGenerator(Generator):
         groups, inputs, outputs = self.filters(x)
         window = self.window(x)
         kernel = window["kernel_shape"]
-        weights = self.parameter(
-            groups * outputs, inputs, *kernel, terms=inputs * math.prod(kernel)
-        )
+        shape, terms = (groups * outputs, inputs, *kernel), inputs * math.prod(kernel)
+        # Only filters with many digits take Winograd's method.
+        if self.flip():
+            weights = self.number(self.numbers.normal(0, terms**-0.5, shape))
+        else:
+            weights = self.parameter(*shape, terms=terms)
         bias = self.optional_bias(groups * outputs)
         return self.node("Conv", [x.name, weights, *bias], group=groups, **window)
 
@@ -169,7 +173,7 @@ class NetworkGenerator(Generator):
         scores = self.node("MatMul", [q, self.node("Transpose", [k], perm=order)])
         op, factor = self.random.choice([("Mul", 1 / depth), ("Div", depth)])
         scores = self.node(op, [scores, self.number(factor)])
-        if length := self.flip() and x.fixed(-2):
+        if length := self.flip() and self.is_finite and x.fixed(-2):
             scores = self.node("Add", [scores, self.number(-1e4 * np.tri(length, k=-1).T)])
         return self.node("MatMul", [self.node("Softmax", [scores], axis=-1), v])
 
@@ -260,7 +264,9 @@ class NetworkGenerator(Generator):
         self.channels(x)
         mappings = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
         attributes = {
-            "mode": self.random.choice(["nearest", "linear", "cubic"]),
+            "mode": self.random.choice(
+                ["nearest", "linear", "cubic"][: 3 if self.is_finite else 1]
+            ),
             "nearest_mode": self.random.choice(["floor", "ceil", "round_prefer_floor"]),
         }
         # Aligned corners put positions on a pixel only to within rounding.
@@ -293,7 +299,25 @@ class NetworkGenerator(Generator):
         return self.node("Where", [condition, x.name, other.name])
 
     @evaluated
+    def has_extreme(self, x):
+        """However x is rounded, each row has an element that equals its greatest."""
+
+        def greatest(name):
+            return self.with_axes("ReduceMax", Value(name, []), [axis], 18)
+
+        axis = self.axis(x)
+        is_greatest = self.node("Equal", [x.name, greatest(x.name)])
+        found = greatest(self.node("Cast", [is_greatest], to=onnx.TensorProto.FLOAT))
+        return self.node("Mul", [x.name, found])
+
+    @evaluated
+    def scrub(self, x):
+        test = self.node(self.random.choice(["IsNaN", "IsInf"]), [x.name])
+        return self.node("Where", [test, self.number(1), x.name])
+
+    @evaluated
     def top_k(self, x):
+        require(self.is_finite)
         count = self.constant([self.random.randint(1, 3)])
         values = self.node("TopK", [x.name, count], axis=self.axis(x), largest=self.flip())
         self.nodes[-1].output.append(self.name())
