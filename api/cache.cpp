@@ -73,14 +73,24 @@ Tensor part_in_use(const Cache& cache, std::optional<std::int64_t> stated_axis) 
   return cache.buffer.with_room(axis, cache.length);
 }
 
-TensorMap run_in_place(const Model& model, const TensorMap& inputs, std::span<Cache> caches,
+TensorMap run_in_place(const Model::Impl& model, const TensorMap& inputs, std::span<Cache> caches,
                        const RunOptions& options) {
-  const Graph& graph = model.impl().program().graph();
+  // A cache that has a default is an input only of the variant that it is fed to.
+  if (Overrides* overrides = model.overrides()) {
+    TensorMap fed = inputs;
+    for (const Cache& cache : caches) fed.set(cache.input, {});
+    if (overrides->any_in(fed)) {
+      RunOptions rest = options;
+      const Overrides::Variant variant = overrides->variant_for(fed, rest, model.resident_bytes());
+      return run_in_place(*variant, inputs, caches, rest);
+    }
+  }
+  const Graph& graph = model.program().graph();
   std::vector<TensorMap::Entry> sources(inputs.begin(), inputs.end());
-  TensorMap results = model.impl().interface().empty_outputs();
+  TensorMap results = model.interface().empty_outputs();
   std::vector<Cache*> cache_of(results.size());
   for (Cache& cache : caches) {
-    const Value& input = *graph.inputs()[model.impl().interface().input_position(cache.input)];
+    const Value& input = *graph.inputs()[model.interface().input_position(cache.input)];
     const std::optional<Successor> successor = find_successor(graph, input);
     if (!successor) {
       fail(ErrorKind::Unsupported,
@@ -94,7 +104,7 @@ TensorMap run_in_place(const Model& model, const TensorMap& inputs, std::span<Ca
   }
   std::vector<TensorMap::Entry> others;
   others.reserve(results.size());  // Nothing may fail once the caches have changed.
-  model.run_into(TensorMap(std::move(sources)), results, options);
+  model.run(TensorMap(std::move(sources)), results, options);
 
   auto cache = cache_of.begin();
   for (TensorMap::Entry& result : results) {
@@ -110,7 +120,7 @@ TensorMap run_in_place(const Model& model, const TensorMap& inputs, std::span<Ca
 
 TensorMap run_with_caches(const Model& model, const TensorMap& inputs, std::span<Cache> caches,
                           const RunOptions& options) {
-  return guard_memory([&] { return run_in_place(model, inputs, caches, options); });
+  return guard_memory([&] { return run_in_place(model.impl(), inputs, caches, options); });
 }
 
 }  // namespace minirt

@@ -27,6 +27,8 @@ class Model::Impl {
            std::vector<PlannedSegment>* described_plans = nullptr) const;
 
   const std::vector<ValueInfo>& overridable_inputs() const;
+  /// Null if no input has a default.
+  Overrides* overrides() const { return overrides_.get(); }
   const Interface& interface() const { return interface_; }
   const std::map<std::string, std::string>& metadata() const { return model_.metadata; }
   const ModelDescription& description() const { return model_.description; }
@@ -47,7 +49,6 @@ class Model::Impl {
   /// What the weights took when loading ended.
   std::size_t resident_bytes_ = 0;
   std::shared_ptr<DeviceContext> device_;
-  /// Null if no input has a default.
   std::unique_ptr<Overrides> overrides_;
   ModelGraph model_;
   Interface interface_;

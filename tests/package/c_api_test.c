@@ -255,6 +255,33 @@ static void test_labels(void) {
   minirt_model_free(model);
 }
 
+static void test_defaults_and_denormals(void) {
+  const char* const text =
+      HEADER "(float[1, 1] x) => (float[1, 1] y) <float[1, 1] x = {4}> { y = Add(x, x) }";
+  float tiny = 1e-40F;
+  minirt_tensor* input = row_of(&tiny, 1);
+  for (int flushes = 0; flushes < 2; ++flushes) {
+    minirt_load_options* options = NULL;
+    minirt_model* model = NULL;
+    minirt_tensor* fed = NULL;
+    minirt_tensor* unfed = NULL;
+    SUCCEEDS(minirt_load_options_create(&options));
+    SUCCEEDS(minirt_load_options_set_number(options, "flush_denormals", flushes));
+    model = load(text, options);
+    CHECK(minirt_model_input_count(model) == 0 && minirt_model_overridable_input_count(model) == 1);
+    CHECK(strcmp(minirt_value_info_name(minirt_model_overridable_input(model, 0)), "x") == 0);
+    CHECK(minirt_model_overridable_input(model, 1) == NULL);
+    SUCCEEDS(minirt_model_run(model, NULL, &kX, &input, 1, &kY, &fed, 1));
+    SUCCEEDS(minirt_model_run(model, NULL, NULL, NULL, 0, &kY, &unfed, 1));
+    CHECK(first_of(fed) == (flushes ? 0 : tiny + tiny) && first_of(unfed) == 8);
+    minirt_tensor_free(fed);
+    minirt_tensor_free(unfed);
+    minirt_model_free(model);
+    minirt_load_options_free(options);
+  }
+  minirt_tensor_free(input);
+}
+
 int main(void) {
   test_descriptions();
   test_outputs_are_the_callers_or_outlive_the_model();
@@ -264,6 +291,7 @@ int main(void) {
   test_failures_are_statuses();
   test_a_custom_operator();
   test_labels();
+  test_defaults_and_denormals();
   puts("All checks passed");
   return 0;
 }

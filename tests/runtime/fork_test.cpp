@@ -41,5 +41,23 @@ TEST(Fork, AChildGetsTheSameBitsOnOneThreadAndIsToldSo) {
   }
 }
 
+// AddressSanitizer's own locks may be held in such a child.
+#ifndef MINIRT_SANITIZE
+TEST(Fork, AChildFindsNoLockHeldByTheRunsOfOtherThreads) {
+  const Model model = load("(float[n] x) => (float y) { y = Neg(x) }", {.threads = 2});
+  const std::array<TensorMap, 2> inputs = {TensorMap{{"x", ramp({2})}}, {{"x", ramp({3})}}};
+  for (const TensorMap& each : inputs) model.run(each);
+  const auto keep_running = [&](const std::stop_token& stop) {
+    for (std::size_t round = 0; !stop.stop_requested(); ++round) model.run(inputs[round % 2]);
+  };
+  const std::jthread one(keep_running);
+  const std::jthread two(keep_running);
+  for (int round = 0; round < 100; ++round) {
+    ASSERT_TRUE(
+        holds_in_a_child([&] { return values_of(model.run({{"x", ramp({4})}})[0])[3] == -3; }));
+  }
+}
+#endif
+
 }  // namespace
 }  // namespace minirt::testing

@@ -51,6 +51,15 @@ TEST(Overrides, AreListedApartAndLastForOneRun) {
   expect_error(ErrorKind::InvalidInput, "missing: 'x'", [&] { model.run({{"a", x}}); });
 }
 
+TEST(Overrides, MayBeCaches) {
+  const Model model = load(R"((float[n] past, float[2] x) => (float present)
+      <float[1] past = {7}> { present = Concat <axis = 0> (past, x) })");
+  std::array caches = {Cache{"past", Tensor::zeros(DType::Float32, {4})}};
+  for (const float value : {1.0F, 2.0F}) run_with_caches(model, {{"x", pair_of(value)}}, caches);
+  EXPECT_THAT(values_of(caches[0].buffer), ElementsAre(1, 1, 2, 2));
+  EXPECT_THAT(values_of(model.run({{"x", pair_of(3)}})[0]), ElementsAre(7, 3, 3));
+}
+
 TEST(Overrides, ConcurrentCallersCompileEachSetOnce) {
   const Model model = load(kAffine);
   const Compilations compilations;
