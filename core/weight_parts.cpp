@@ -98,7 +98,16 @@ std::vector<Weights> split_by_outputs(Weights weights, std::int64_t unit) {
   share_out(weights.codes, &Weights::codes, weights.inputs(), parts);
   share_out(weights.scales, &Weights::scales, weights.blocks(), parts);
   share_out(weights.zeros, &Weights::zeros, weights.blocks(), parts);
+  give_back(weights);
   return parts;
+}
+
+void give_back(Weights& weights) {
+  for (const StoredArray* array : {&weights.codes, &weights.scales, &weights.zeros}) {
+    const Tensor& memory = array->memory;
+    if (memory.is_sole_owner()) os::discard_pages(memory.raw_data(), memory.byte_size());
+  }
+  weights = {};
 }
 
 }  // namespace minirt

@@ -12,4 +12,8 @@ namespace minirt {
 /// part as it is used up never holds much more than one copy of the weights.
 std::vector<Weights> split_by_outputs(Weights weights, std::int64_t unit);
 
+/// Lets go of weights, and gives back the pages that nothing else holds. Left to malloc, they would
+/// stay as holes that the packed weights, of other sizes, do not fit.
+void give_back(Weights& weights);
+
 }  // namespace minirt

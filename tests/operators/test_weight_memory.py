@@ -32,10 +32,11 @@ def file_size(rng, spell, n, k):
 
 @pytest.mark.parametrize("name", [*EXACT, *ROUNDING])
 def test_many_matrices(minirt, rng, name):
-    """Each is so small that a budget for folding would let it be widened."""
-    spell, side = (EXACT | ROUNDING)[name], 256
+    """Those that a node decodes are so small that the budget for folding would cover them."""
+    spell = (EXACT | ROUNDING)[name]
+    side, count = (256, 160) if name in EXACT else (1024, 24)
     parts, y = Parts(), "x"
-    for _ in range(20 * MIB // file_size(rng, spell, side, side)):
+    for _ in range(count):
         y, _ = spell(parts, rng, y, side, side)
     assert_stays_small(
         minirt, parts.model([helper.make_tensor_value_info("x", FLOAT, [1, side])], [y])

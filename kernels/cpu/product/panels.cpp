@@ -127,13 +127,14 @@ std::shared_ptr<const PackedWeights> pack(Weights weights, const WeightUse& use)
   }
   if (!use.spares_memory || use.groups > 1) {
     fill(weights, 0, *panels);
+    give_back(weights);
     return panels;
   }
   std::int64_t first = 0;
   for (Weights& part : split_by_outputs(std::move(weights), kMostPanelWidth)) {
     fill(part, first, *panels);
     first += part.outputs() / panels->width;
-    part = {};
+    give_back(part);
   }
   return panels;
 }
