@@ -88,8 +88,8 @@ NO_SPANS = {
     "triangle of scores": "t = Trilu(a) c = Equal(t, zero) s = Where(c, lowest, a)",
     "three numbers": "t = Where(padded, tril, three) s = Add(a, t)",
 }
-REPEATED = """k1 = Unsqueeze(k, axis2) k2 = Expand(k1, repeats) k3 = Reshape(k2, merged)
-    v1 = Unsqueeze(v, axis2) v2 = Tile(v1, repeats) v3 = Reshape(v2, mergedv)
+REPEATED = """k1 = Unsqueeze(k, axis2) k2 = Expand(k1, copies) k3 = Reshape(k2, merged)
+    v1 = Unsqueeze(v, axis2) v2 = Tile(v1, repeats) v3 = Reshape(v2, merged)
     t = Transpose<perm=[0,1,3,2]>(k3) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v3)"""
 TYPE_NAMES = {"b": "bool", "f": "float", "i": "int64"}
 
@@ -209,12 +209,14 @@ def test_float16_is_fused(minirt, spelling):
     assert "attention" in kernels_of(minirt)
 
 
-def test_repeated_heads_are_shared(minirt):
+@pytest.mark.parametrize("target", ["repeats", "whole"])
+def test_repeated_heads_are_shared(minirt, target):
     feed = normals(q=(2, 6, 5, 4), k=(2, 2, 9, 4), v=(2, 2, 9, 4))
     shapes = {"q": "[b,6,n,4]", "k": "[b,2,m,4]", "v": "[b,2,m,4]"}
     body = f"""b = Shape<end=1>(k) rest = Shape<start=2>(k) six = Constant<value_ints=[6]>()
-        bv = Shape<end=1>(v) restv = Shape<start=2>(v) mergedv = Concat<axis=0>(bv, six, restv)
-        merged = Concat<axis=0>(b, six, rest) {REPEATED}"""
+        merged = Concat<axis=0>(b, six, rest) batch = Shape<end=1>(q)
+        whole = Concat<axis=0>(batch, axis2, axis3, rest)
+        copies = Identity({target}) {REPEATED}"""
     compare(minirt, write(body, feed, shapes, repeats=np.int64([1, 1, 3, 1, 1])), feed)
     assert re.fullmatch(r"attention-\w+", kernels_of(minirt))
 
