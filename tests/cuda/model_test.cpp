@@ -180,6 +180,10 @@ TEST_F(CudaModels, TakeAndGiveDeviceMemory) {
     expect_same(
         {{"y", to_host(model, outputs["y"])}, {"pooled", to_host(model, outputs["pooled"])}},
         on_cpu.run(inputs));
+    DeviceTensorMap only = {{"y", {}}};
+    run_on_device(model, given, only);
+    EXPECT_EQ(only.size(), 1);
+    expect_same(on_cpu.run(inputs), {{"y", to_host(model, only["y"])}});
   }
   EXPECT_EQ(error_of([&] { to_device(on_cpu, Tensor::scalar(1)); }), ErrorKind::InvalidArgument);
   EXPECT_EQ(error_of([&] { to_device(model, Tensor::strings({"a"}, {1})); }),
