@@ -26,7 +26,8 @@ cpu::Images describe(const View& images) {
 
 View input_images(Binder& binder) {
   const View& x = binder.input(0);
-  return binder.arranged(x, channels_last(x.rank()), interpolation_type(x.dtype));
+  return binder.arranged(is_integer(x.dtype) ? interpolable(binder, x) : x, channels_last(x.rank()),
+                         interpolation_type(x.dtype));
 }
 
 View allocate_images(Binder& binder, DType dtype) {
@@ -132,8 +133,9 @@ void bind_conv_transpose(Binder& binder) {
 void bind_col2im(Binder& binder) {
   const View& x = binder.input(0);
   const Extents& shape = binder.output_shape();
-  const View columns = binder.reshape(binder.converted(x, interpolation_type(x.dtype)),
-                                      {shape[0], shape[1], x.shape[1] / shape[1], x.shape[2]});
+  const std::int64_t taps = x.shape[1] / shape[1];
+  const View columns =
+      binder.reshape(interpolable(binder, x, taps), {shape[0], shape[1], taps, x.shape[2]});
   std::vector<WindowAxis> window = window_over(binder.outputs()[0], binder.shapes().integers(2),
                                                with_explicit_padding(binder.attributes()));
   for (WindowAxis& axis : window) axis.output = std::max<std::int64_t>(axis.output, 0);

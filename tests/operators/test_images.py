@@ -322,3 +322,18 @@ def test_an_integer_that_float64_would_round_is_not_interpolated(minirt):
     check(minirt, [doubled(2**50 * i64(-4, 4), expected=[2**50 * i64(-4, -2, 2, 4)])])
     assert "exactly" in error_of(minirt, doubled(i64(0, 2**53 + 1)))
     assert "exactly" in error_of(minirt, doubled(np.array([0, 2**63], np.uint64)))
+
+
+def test_nor_is_one_sampled_or_added_up(minirt):
+    def cases(value):
+        x, grid = np.full((1, 1, 1, 1), value), np.zeros((1, 1, 1, 2), np.float32)
+        halves = np.full((1, 2, 2), value // 2)
+        sums = [value // 2 * i64(1, 2, 1).reshape(1, 1, 1, 3)]
+        return [
+            case("GridSample", x, grid, mode="nearest", expected=[x]),
+            case("Col2Im", halves, i64(1, 3), i64(1, 2), expected=sums),
+        ]
+
+    check(minirt, cases(2**53 - 2))
+    for one in cases(2**53 + 2):
+        assert "exactly" in error_of(minirt, one)
