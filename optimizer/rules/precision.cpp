@@ -34,6 +34,13 @@ Value* widened(Rewriter& rewriter, Value* value) {
   return rewriter.first_with_key(format("widened {}", value->index), *wide->producer).output();
 }
 
+Value* rounded_like(Rewriter& rewriter, Value* wide, const Value* original) {
+  Attributes attributes = {{"to", static_cast<std::int64_t>(original->type.dtype)}};
+  if (rewriter.unseen_roundings().contains(original))
+    attributes.set(std::string(kOptional), std::int64_t{1});
+  return rewriter.add("Cast", {wide}, std::move(attributes));
+}
+
 /// Whether the node gains from float32, although none of its inputs has that to give.
 bool starts_wide(Rewriter& rewriter, const Node& node) {
   const DType dtype = node.output()->type.dtype;
@@ -50,10 +57,14 @@ bool starts_wide(Rewriter& rewriter, const Node& node) {
 }
 
 Outcome keep_float32(Rewriter& rewriter, const Node& node) {
+  if (rounds_result(node) && node.input(0)->type.dtype == DType::Float32 &&
+      rewriter.unseen_roundings().contains(node.output())) {
+    return replace_with(rounded_like(rewriter, node.input(0), node.output()));
+  }
   if (std::ranges::none_of(node.inputs, is_half) || float_role(node) == FloatRole::Opaque)
     return {};
   if (std::ranges::none_of(node.inputs, before_rounding) && !starts_wide(rewriter, node)) return {};
-  const ValueSet& unseen = rewriter.unseen_roundings();
+  rewriter.unseen_roundings();  // They must be found before the first change.
   if (node.op == "Cast" && node.output()->type.dtype == DType::Float32)
     return replace_with(before_rounding(node.input(0)));
 
@@ -73,10 +84,8 @@ Outcome keep_float32(Rewriter& rewriter, const Node& node) {
   for (std::size_t index = 0; index < results.size(); ++index) {
     const Value* old = node.outputs[index];
     if (old->type.shape) results[index]->type.shape = old->type.shape;
-    if (!is_half(old) || is_half(results[index])) continue;
-    Attributes attributes = {{"to", static_cast<std::int64_t>(old->type.dtype)}};
-    if (unseen.contains(old)) attributes.set(std::string(kOptional), std::int64_t{1});
-    results[index] = rewriter.add("Cast", {results[index]}, std::move(attributes));
+    if (is_half(old) && !is_half(results[index]))
+      results[index] = rounded_like(rewriter, results[index], old);
   }
   return replace_with(std::move(results));
 }

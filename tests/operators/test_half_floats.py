@@ -84,10 +84,10 @@ def test_an_overflow_is_there_to_see(minirt, body):
     check_as_reference(minirt, signature, body, feed, **weights)
 
 
-@pytest.mark.parametrize("first", ["MatMul(x, x)", "Mul(x, x)"])
+@pytest.mark.parametrize("first", ["MatMul(x, x)", "Mul(x, x)", "Gemm(x, x, x)"])
 def test_what_nothing_tests_stays_unrounded(minirt, first):
     graph = f"(float16[1,1] x) => (float16[1,1] y) {{ p = {first} t = Transpose(p) y = Div(t, x) }}"
-    assert run(minirt, graph, x=np.float16([[300]]))["y"] == 300
+    assert run(minirt, graph, x=np.float16([[300]]))["y"] == 300 + ("Gemm" in first)
 
 
 @pytest.mark.parametrize(
