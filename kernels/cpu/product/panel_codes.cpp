@@ -244,19 +244,19 @@ int center_columns(const Weights& weights, Columns columns, std::uint8_t* panel)
 
 }  // namespace
 
-bool try_plan_codes(const Weights& weights, Panels& panels) {
-  const int bits = weights.format->bits();
+bool try_plan_codes(const Weights& part, Panels& panels) {
+  const int bits = part.format->bits();
   if (bits == 32 || panels.shape.has_narrow_groups(*panels.kernels)) return false;
-  const CodeLayout layout = choose_layout(weights, panels.width);
+  const CodeLayout layout = choose_layout(part, panels.width);
   const int unit = steps_per_unit(bits);
-  const std::int64_t blocks = weights.blocks();
+  const std::int64_t blocks = part.blocks();
   const std::int64_t panel_bytes =
       blocks * layout.codes_offset + round_up(layout.depth, unit) * bits / 8 * panels.width;
   const bool is_smaller = std::cmp_less(panels.per_group() * panel_bytes,
                                         panels.shape.group_floats(*panels.kernels) * sizeof(float));
   if (layout.block % unit != 0 || !is_smaller) return false;
 
-  panels.codec = &codec_for(*weights.format);
+  panels.codec = &codec_for(*part.format);
   panels.layout = layout;
   allocate_panels(panels, panel_bytes);
   return true;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "core/memory.h"
 #include "core/weight_parts.h"
@@ -117,21 +118,22 @@ std::shared_ptr<const PackedWeights> pack(Weights weights, const WeightUse& use)
   auto panels = std::make_shared<Panels>(
       FilterShape{use.groups, weights.outputs() / use.groups, weights.inputs(), weights.taps()});
   panels->kind = use.kind;
+  std::vector<Weights> parts;
+  if (use.spares_memory && use.groups == 1) {
+    parts = split_by_outputs(std::move(weights), kMostPanelWidth);
+  } else {
+    parts.push_back(std::move(weights));
+  }
   auto* fill = fill_codes;
   if (use.kind == WeightUse::Kind::ByteProduct) {
     plan_bytes(*panels);
     fill = fill_bytes;
-  } else if (!try_plan_codes(weights, *panels)) {
+  } else if (!try_plan_codes(parts.front(), *panels)) {
     plan_floats(*panels);
     fill = fill_floats;
   }
-  if (!use.spares_memory || use.groups > 1) {
-    fill(weights, 0, *panels);
-    give_back(weights);
-    return panels;
-  }
   std::int64_t first = 0;
-  for (Weights& part : split_by_outputs(std::move(weights), kMostPanelWidth)) {
+  for (Weights& part : parts) {
     fill(part, first, *panels);
     first += part.outputs() / panels->width;
     give_back(part);

@@ -98,11 +98,11 @@ void pack_panels(const TileKernels& kernels, MatrixView b, std::int64_t k, std::
 void pack_floats(const TileKernels& kernels, const FilterShape& shape, MatrixView filters,
                  float* target);
 
-// Each of these kinds of panels is first planned for the whole weights, and then filled with one
-// part of them after another. `first` is the panel at which a part begins.
+// Each of these kinds of panels is first planned, and then filled with one part of the weights
+// after another. `first` is the panel at which a part begins.
 
 /// False, having done nothing, if the weights have no CodeLayout that is smaller than floats.
-bool try_plan_codes(const Weights& weights, Panels& panels);
+bool try_plan_codes(const Weights& part, Panels& panels);
 void fill_codes(const Weights& part, std::int64_t first, Panels& panels);
 
 void plan_bytes(Panels& panels);
