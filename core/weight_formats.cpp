@@ -37,6 +37,9 @@ const std::vector<WeightFormat>& weight_formats() {
       format_of(DType::UInt4),
       format_of(DType::Int2),
       format_of(DType::UInt2),
+      format_of(DType::Float4E2M1),
+      format_of(DType::Float8E4M3FN),
+      format_of(DType::Float8E5M2),
       // The two of bitsandbytes, whose codes stand for fractions of their block's maximum.
       {"fp4",
        DType::UInt4,
