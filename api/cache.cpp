@@ -109,8 +109,11 @@ TensorMap run_in_place(const Model::Impl& model, const TensorMap& inputs, std::s
   auto cache = cache_of.begin();
   for (TensorMap::Entry& result : results) {
     const std::optional<Tensor::Room> room = result.tensor.room();
-    if (*cache == nullptr) others.push_back(std::move(result));
-    if (*cache != nullptr && room) (*cache)->length = result.tensor.shape()[room->axis];
+    if (*cache == nullptr) {
+      others.push_back(std::move(result));
+    } else if (room) {
+      (*cache)->length = result.tensor.shape()[room->axis];
+    }
     ++cache;
   }
   return TensorMap(std::move(others));

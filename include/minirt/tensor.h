@@ -107,7 +107,8 @@ class MINIRT_API Tensor {
   /// the result may take any length that fits, and may grow where it lies.
   Tensor with_room(std::size_t axis, std::int64_t length) const;
   std::optional<Room> room() const noexcept {
-    return room_axis_ < 0 ? std::optional<Room>() : Room{std::size_t(room_axis_), capacity_};
+    if (room_axis_ < 0) return {};
+    return Room{static_cast<std::size_t>(room_axis_), capacity_};
   }
   /// Sets how many entries of a tensor with room are in use. It moves no element.
   void set_length(std::int64_t length);

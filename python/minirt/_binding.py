@@ -23,7 +23,9 @@ def numpy_type(element_type: Any) -> np.dtype[Any]:
     """Accept NumPy's type, or ONNX's number for it."""
     if isinstance(element_type, int) and element_type not in TYPES:
         raise InvalidArgument(f"there is no element type {element_type}")
-    return np.dtype(TYPES[element_type][1] if isinstance(element_type, int) else element_type)
+    known = TYPES[element_type][1] if isinstance(element_type, int) else element_type
+    dtype: np.dtype[Any] = np.dtype(known)
+    return dtype
 
 
 class OrtValue:
