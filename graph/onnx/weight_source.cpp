@@ -102,7 +102,7 @@ fs::path WeightSource::locate(const std::string& location) const {
           location);
   if (!folder_.empty()) return folder_ / relative;
   // A model that is a link may have left its data beside its real self.
-  const fs::path beside = path_.parent_path() / relative;
+  fs::path beside = path_.parent_path() / relative;
   if (fs::exists(beside) || !fs::is_symlink(path_)) return beside;
   return fs::exists(real_folder() / relative) ? real_folder() / relative : beside;
 }
