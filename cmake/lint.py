@@ -31,6 +31,7 @@ MAY_INCLUDE = {
 # that lie in the folder itself.
 ORDER_WITHIN = {
     "api": [".", "c"],
+    "core": [".", "weights"],
     "graph": [".", "ops", "onnx"],
     "kernels": [".", "cpu", "cuda"],
     "kernels/cpu": [

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "core/weights.h"
+#include "core/weights/weights.h"
 #include "graph/graph.h"
 
 namespace minirt {

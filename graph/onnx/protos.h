@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "core/weights.h"
+#include "core/weights/weights.h"
 #include "graph/graph.h"
 #include "graph/onnx/weight_source.h"
 

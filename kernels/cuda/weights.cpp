@@ -4,7 +4,7 @@
 
 #include "core/limits.h"
 #include "core/memory.h"
-#include "core/weights.h"
+#include "core/weights/weights.h"
 
 namespace minirt::cuda {
 

@@ -3,7 +3,7 @@
 #include "core/format.h"
 #include "core/log.h"
 #include "core/storage.h"
-#include "core/weights.h"
+#include "core/weights/weights.h"
 #include "kernels/cpu/prepare.h"
 
 namespace minirt {

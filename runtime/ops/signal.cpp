@@ -7,7 +7,7 @@
 
 #include "kernels/cpu/math/fourier.h"
 #include "runtime/bind/binder.h"
-#include "runtime/ops/image.h"
+#include "runtime/ops/images/image.h"
 #include "runtime/ops/table.h"
 
 namespace minirt {

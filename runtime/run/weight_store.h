@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/weights.h"
+#include "core/weights/weights.h"
 #include "kernels/product_problems.h"
 
 namespace minirt {

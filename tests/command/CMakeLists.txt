@@ -20,13 +20,14 @@ endfunction()
 
 minirt_add_pytest(command tests/command)
 minirt_add_pytest(random_graphs tests/random_graphs)
-minirt_add_pytest(operators tests/operators --ignore tests/operators/test_weight_memory.py)
+minirt_add_pytest(operators tests/operators)
+minirt_add_pytest(weight_formats tests/weights/test_formats.py)
 minirt_add_pytest(decoder tests/decoder)
 if(MINIRT_SANITIZE)
   return()  # The rest use the installed library, the Python module or large models.
 endif()
 
-minirt_add_pytest(weight_memory tests/operators/test_weight_memory.py)
+minirt_add_pytest(weight_memory tests/weights/test_memory.py)
 # Ray, the published libraries and the routes that compile again are left to `make package-test`.
 minirt_add_pytest(package tests/package -m "not slow")
 if(TARGET minirt_python)

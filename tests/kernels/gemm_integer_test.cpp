@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "core/format.h"
-#include "core/weights.h"
+#include "core/weights/weights.h"
 #include "kernels/cpu/prepare.h"
 #include "kernels/cpu/product/epilogue.h"
 #include "tests/kernels/epilogue_cases.h"

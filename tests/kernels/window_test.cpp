@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "core/format.h"
-#include "core/weights.h"
+#include "core/weights/weights.h"
 #include "kernels/cpu/prepare.h"
 #include "tests/kernels/epilogue_cases.h"
 #include "tests/kernels/harness.h"

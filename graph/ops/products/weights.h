@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/weights.h"
+#include "core/weights/weights.h"
 #include "graph/builder.h"
 
 namespace minirt {

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/weight_formats.h"
+#include "core/weights/formats.h"
 #include "kernels/cpu/product/gemm_tile.h"
 
 namespace minirt::cpu {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/memory.h"
-#include "core/weight_parts.h"
+#include "core/weights/parts.h"
 #include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/prepare.h"
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/weights.h"
+#include "core/weights/weights.h"
 #include "kernels/cpu/product/codecs.h"
 #include "kernels/cpu/product/gemm_integer_tile.h"
 #include "kernels/cpu/product/gemm_tile.h"

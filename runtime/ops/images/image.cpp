@@ -1,11 +1,11 @@
 // Operators that sample images, or spread windows over them. All work channels-last.
 
-#include "runtime/ops/image.h"
+#include "runtime/ops/images/image.h"
 
 #include <algorithm>
 
 #include "core/dtype.h"
-#include "graph/ops/image.h"
+#include "graph/ops/images/image.h"
 #include "kernels/cpu/image/sampling.h"
 #include "kernels/cpu/prepare.h"
 #include "runtime/ops/products/convolution.h"

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "core/extents.h"
-#include "core/weight_formats.h"
+#include "core/weights/formats.h"
 #include "minirt/tensor.h"
 
 namespace minirt {

@@ -1,4 +1,4 @@
-#include "core/weights.h"
+#include "core/weights/weights.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "core/weight_parts.h"
+#include "core/weights/parts.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,6 +1,6 @@
 // Every format that weights keep from the file to the kernel.
 
-#include "core/weight_formats.h"
+#include "core/weights/formats.h"
 
 #include <algorithm>
 #include <cstdint>

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "graph/operator.h"
-#include "graph/ops/resize.h"
+#include "graph/ops/images/resize.h"
 
 namespace minirt {
 namespace {

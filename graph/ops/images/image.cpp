@@ -1,6 +1,6 @@
 // Operators that sample images, or spread windows over them.
 
-#include "graph/ops/image.h"
+#include "graph/ops/images/image.h"
 
 #include "graph/ops/products/convolution.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/weights.h"
+#include "core/weights/weights.h"
 
 namespace minirt {
 

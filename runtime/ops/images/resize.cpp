@@ -5,11 +5,11 @@
 
 #include "core/dtype.h"
 #include "core/limits.h"
-#include "graph/ops/resize.h"
+#include "graph/ops/images/resize.h"
 #include "kernels/cpu/image/blend.h"
 #include "kernels/cpu/image/sampling.h"
 #include "runtime/bind/binder.h"
-#include "runtime/ops/image.h"
+#include "runtime/ops/images/image.h"
 #include "runtime/ops/table.h"
 
 namespace minirt {
