@@ -85,8 +85,8 @@ std::vector<Weights> split_by_outputs(Weights weights, std::int64_t unit) {
     return !lies_by_input(array) || array.input_stride * array.bits() % 8 == 0;
   };
   std::vector<Weights> parts;
-  if (!weights.codes.memory.is_sole_owner() || !has_whole_bytes(weights.codes) ||
-      !has_whole_bytes(weights.zeros)) {
+  if (weights.outputs() <= unit || !weights.codes.memory.is_sole_owner() ||
+      !has_whole_bytes(weights.codes) || !has_whole_bytes(weights.zeros)) {
     parts.push_back(std::move(weights));
     return parts;
   }

@@ -71,6 +71,10 @@ Weights unsigned_blocks(const Value* codes, const Value* scales, const Value* ze
 }
 
 Value* multiply_by_rows(const ContribCall& call, Value* weights) {
+  const DType dtype = call[0]->type.dtype;
+  if (dtype == DType::Undefined) throw NotKnown{};
+  require(dtype == weights->type.dtype, "the input is {}, but the scales are {}", dtype,
+          weights->type.dtype);
   return call.add(std::string(kFusedMatMulOp), {call[0], weights}, {{"transB", 1}});
 }
 

@@ -176,9 +176,9 @@ TEST(WeightFormats, GiveTheirRowsPackedOrNot) {
 TEST(WeightFormats, AreTheSameIfPackedPartByPart) {
   std::mt19937 random(5);
   for (const WeightFormat& format : weight_formats()) {
-    for (int round = 0; round < 5; ++round) {
+    for (int round = 0; round < 7; ++round) {
       SCOPED_TRACE(minirt::format("{} in round {}", format.name, round));
-      const std::int64_t rows = pick(random, 1, 80) * (round < 3 ? 8 : 7);
+      const std::int64_t rows = round > 4 ? 1 : pick(random, 1, 80) * (round < 3 ? 8 : 7);
       const std::int64_t width = pick(random, 1, 70);
       WeightCase one(format, {rows, width}, random);
       const auto packed = cpu::pack(std::move(one.weights), {.spares_memory = true});

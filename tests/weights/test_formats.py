@@ -147,3 +147,11 @@ def test_too_few_codes_or_scales_are_refused(minirt, rng, short, cause):
     y = parts.add("com.microsoft::MatMulNBits", "x", *inputs, K=64, N=8, block_size=32)
     onnx.save(parts.model([rows_of(64)], [y]), "model.onnx")
     assert cause in minirt("model.onnx", code=3).stderr
+
+
+def test_an_input_of_another_type_than_the_scales_is_refused(minirt, rng):
+    parts = Parts()
+    y, _ = EXACT["MatMulNBits 4"](parts, rng, "x", 8, 64)
+    x = helper.make_tensor_value_info("x", TensorProto.DOUBLE, [1, 64])
+    onnx.save(parts.model([x], [y]), "model.onnx")
+    assert "float64, but the scales are float32" in minirt("model.onnx", code=3).stderr
