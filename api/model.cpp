@@ -104,6 +104,7 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
     interface_ = Interface(graph);
     Compilation compilation;
     compilation.device = device_.get();
+    compilation.weight_bytes = model_.weight_bytes;
     program_ = std::make_unique<const Program>(graph, compilation);
     if (max_memory_) resident_bytes_ = current_limits()->memory->used();
     log_message(LogLevel::Info, "loaded a model with {} of weights, to run on {} threads",

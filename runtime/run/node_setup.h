@@ -15,6 +15,8 @@ class Program;
 struct Compilation {
   /// Null for the CPU.
   DeviceContext* device = nullptr;
+  /// Of all the weights in the file.
+  std::size_t weight_bytes = 0;
   std::size_t program_count = 0;
   /// The first program packs them, once it is compiled with all its subgraphs.
   WeightStore weights;

@@ -104,7 +104,7 @@ Program::Program(Graph& graph, Compilation& compilation)
   }
   for (Node* node : sorted) nodes.push_back(compile_node(graph, *node, compilation));
   std::erase_if(nodes, [](const CompiledNode& compiled) { return compiled.node->is_removed; });
-  if (id_ == 0) compilation.weights.pack_all(compilation.device);
+  if (id_ == 0) compilation.weights.pack_all(compilation.device, compilation.weight_bytes);
   mark_bind_time_nodes(nodes, is_live.size());
   const std::vector<std::size_t> stage_of = assign_stages(nodes, is_live.size());
 

@@ -34,16 +34,14 @@ PackedSlot WeightStore::request(Weights weights, const WeightUse& use, Rearrange
   return known = requests_.back().slot;
 }
 
-void WeightStore::pack_all(DeviceContext* device) {
+void WeightStore::pack_all(DeviceContext* device, std::size_t model_bytes) {
   constexpr std::size_t kSmallCopy = 8 << 20;
-  std::size_t total = 0;
-  for (const Request& request : requests_) total += request.weights.byte_size();
   for (auto& [stored, use, rearrange, slot] : requests_) {
     check_interrupt();
     Weights weights = std::exchange(stored, {});
     if (rearrange != nullptr) weights = rearrange(weights);
     const std::size_t bytes = weights.byte_size();
-    use.spares_memory = bytes > kSmallCopy && bytes > total / 4;
+    use.spares_memory = bytes > kSmallCopy && bytes > model_bytes / 3;
     *slot = device != nullptr ? device->pack(weights) : cpu::pack(std::move(weights), use);
   }
   *this = {};

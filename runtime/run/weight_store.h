@@ -26,8 +26,9 @@ class WeightStore {
   /// Equal requests share a slot.
   PackedSlot request(Weights weights, const WeightUse& use, Rearrange rearrange);
 
-  /// `device` is null for the CPU.
-  void pack_all(DeviceContext* device);
+  /// `device` is null for the CPU. Weights that are over a third of the model's are packed in
+  /// parts.
+  void pack_all(DeviceContext* device, std::size_t model_bytes);
 
  private:
   struct Request {
