@@ -15,7 +15,7 @@ def ones(count):
 def in_branch(nodes, constants):
     """Put nodes into a branch, where the rewrites see them even if they do not fit their inputs."""
     return f"""(float[1, 1, 3] x) => (float y) <{constants}> {{
-        never = IsNaN(x) any = ReduceMax <keepdims = 0> (never)
+        never = IsNaN(x) always = Not(never) any = ReduceMax <keepdims = 0> (always)
         y = If(any) <then_branch = a () => (float r) {{ {nodes} }},
                      else_branch = b () => (float r) {{ r = Neg(x) }}> }}"""
 
