@@ -1,6 +1,7 @@
 // Rules that make quantized models fast: products are done in integers, and the conversions in
 // between fuse with their neighbours.
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/dtype.h"
@@ -37,6 +38,21 @@ bool is_dequantized_at_once(const Node& node) {
          constant_zero(node) == constant_zero(*reader);
 }
 
+bool is_finite_constant(const Value* value) {
+  if (!value->is_constant() || value->type.dtype != kFloat) return false;
+  return std::ranges::all_of(value->constant().data<float>(),
+                             [](float number) { return std::isfinite(number); });
+}
+
+/// Whether it is an integer product with a finite scale and bias, which is never NaN.
+bool is_scaled_integer_product(const Value* value) {
+  const Node* addition = produced_by(value, "Add");
+  if (addition != nullptr && !is_finite_constant(addition->input(1))) return false;
+  const Node* scaling = produced_by(addition != nullptr ? addition->input(0) : value, "Mul");
+  return scaling != nullptr && is_integer_product(scaling->input(0)) &&
+         is_finite_constant(scaling->input(1));
+}
+
 Outcome skip_quantized_storage(Rewriter& rewriter, const Node& node) {
   const Node* quantize = produced_by(node.input(0), "QuantizeLinear");
   if (quantize == nullptr) return {};
@@ -49,6 +65,9 @@ Outcome skip_quantized_storage(Rewriter& rewriter, const Node& node) {
   Value* x = quantize->input(0);
   const double step = scalar_value(quantize->input(1)).value();
   if (step != 1) x = rewriter.add("Div", {x, number(step)});
+  // A NaN would have been stored as the code 0.
+  if (!is_scaled_integer_product(x))
+    x = rewriter.add("Where", {rewriter.add("IsNaN", {x}), number(-zero), x});
   x = rewriter.add("Clip", {rewriter.add("Round", {x}), number(low - zero), number(high - zero)});
   x = rewriter.add("Mul", {x, number(scalar_value(node.input(1)).value())});
   return replace_with(rewriter.cast(x, node.output()->type.dtype));

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from comparison import case, error_of, f32, normal
+from graphs import run
 from quantized import check_every_way, integers, scales
 
 BYTES = (np.uint8, np.int8)
@@ -256,3 +257,10 @@ def test_parameters_that_do_not_fit_are_refused(minirt):
     assert "(2,3) is needed" in error_of(minirt, case("QuantizeLinear", x, blocks, block_size=2))
     one = case("QuantizeLinear", x, f32(1, 2), np.int8([1, 2, 3]), axis=0)
     assert "shape of the scale" in error_of(minirt, one)
+
+
+def test_a_nan_does_not_pass_through_integers_that_are_never_stored(minirt):
+    graph = """(float[3] x) => (float[3] y) <float s = {0.5}, int8 z = {4}> {
+        q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"""
+    for flags in ([], ["--no-opt"]):
+        assert run(minirt, graph, *flags, x=f32(np.nan, 1.1, np.inf))["y"].tolist() == [-2, 1, 61.5]
