@@ -35,10 +35,42 @@ void read_numbers_of(const StoredArray& array, std::int64_t first, std::int64_t 
   });
 }
 
+constexpr std::int64_t kComparedSide = 16;
+
+/// Asks for a square's rows, in whichever direction they run. No hardware foresees them.
+template <typename BitsAt>
+void prefetch_square(const StoredArray& array, BitsAt bits_at, std::int64_t top,
+                     std::int64_t first) {
+  const std::int64_t corner = top * array.output_stride + first * array.input_stride;
+  const std::int64_t stride = std::max(array.output_stride, array.input_stride);
+  for (std::int64_t row = 0; row < kComparedSide; ++row) {
+    __builtin_prefetch(bits_at.address(corner + row * stride), 0, 2);
+  }
+}
+
+/// The bits in which any elements of a rectangle differ.
+template <typename BitsAt>
+std::uint32_t difference_in(const StoredArray& left, const StoredArray& right, std::int64_t top,
+                            std::int64_t bottom, std::int64_t first, std::int64_t end) {
+  const BitsAt left_at = {left.memory.raw_data()};
+  const BitsAt right_at = {right.memory.raw_data()};
+  const std::int64_t left_stride = left.input_stride;
+  const std::int64_t right_stride = right.input_stride;
+  std::uint32_t difference = 0;
+  for (std::int64_t output = top; output < bottom; ++output) {
+    std::int64_t one = output * left.output_stride + first * left_stride;
+    std::int64_t other = output * right.output_stride + first * right_stride;
+    for (std::int64_t input = first; input < end;
+         ++input, one += left_stride, other += right_stride) {
+      difference |= left_at(one) ^ right_at(other);
+    }
+  }
+  return difference;
+}
+
 /// Compares square by square, so that a transposed side stays in the cache.
 bool have_same_elements(const StoredArray& left, const StoredArray& right, std::int64_t outputs,
                         std::int64_t inputs) {
-  constexpr std::int64_t kSide = 32;
   if (!left.has_value() || !right.has_value()) return left.has_value() == right.has_value();
   if (left.type != right.type || left.bits() != right.bits()) return false;
   if (left.memory.raw_data() == right.memory.raw_data() &&
@@ -49,16 +81,16 @@ bool have_same_elements(const StoredArray& left, const StoredArray& right, std::
   std::uint32_t difference = 0;
   left.visit([&]<typename BitsAt>(BitsAt left_at) {
     const BitsAt right_at = {right.memory.raw_data()};
-    for (std::int64_t top = 0; top < outputs && difference == 0; top += kSide) {
+    for (std::int64_t top = 0; top < outputs && difference == 0; top += kComparedSide) {
       check_interrupt();
-      for (std::int64_t first = 0; first < inputs; first += kSide) {
-        const std::int64_t end = std::min(inputs, first + kSide);
-        for (std::int64_t output = top; output < std::min(outputs, top + kSide); ++output) {
-          for (std::int64_t input = first; input < end; ++input) {
-            difference |= left_at(output * left.output_stride + input * left.input_stride) ^
-                          right_at(output * right.output_stride + input * right.input_stride);
-          }
+      const std::int64_t bottom = std::min(outputs, top + kComparedSide);
+      for (std::int64_t first = 0; first < inputs; first += kComparedSide) {
+        const std::int64_t end = std::min(inputs, first + kComparedSide);
+        if (bottom + 2 * kComparedSide <= outputs && end < inputs) {
+          prefetch_square(left, left_at, bottom + kComparedSide, first);
+          prefetch_square(right, right_at, bottom + kComparedSide, first);
         }
+        difference |= difference_in<BitsAt>(left, right, top, bottom, first, end);
       }
       difference &= mask;
     }

@@ -47,9 +47,12 @@ struct StoredArray {
   struct BitsAt {
     const void* data;
 
+    const char* address(std::size_t index) const {
+      return static_cast<const char*>(data) + (kBits < 8 ? index * kBits / 8 : kBits / 8 * index);
+    }
     std::uint32_t operator()(std::size_t index) const {
       std::uint32_t bits = 0;
-      std::memcpy(&bits, static_cast<const char*>(data) + index * kBits / 8, (kBits + 7) / 8);
+      std::memcpy(&bits, address(index), (kBits + 7) / 8);
       return bits >> (index * kBits % 8);
     }
   };
