@@ -35,16 +35,22 @@ void read_numbers_of(const StoredArray& array, std::int64_t first, std::int64_t 
   });
 }
 
-constexpr std::int64_t kComparedSide = 16;
-
-/// Asks for a square's rows, in whichever direction they run. No hardware foresees them.
+/// Asks for as much memory as a rectangle has, of that which is compared later: the next rectangle
+/// if the array has an input in each row, and otherwise a stretch of the rows below.
 template <typename BitsAt>
-void prefetch_square(const StoredArray& array, BitsAt bits_at, std::int64_t top,
-                     std::int64_t first) {
-  const std::int64_t corner = top * array.output_stride + first * array.input_stride;
-  const std::int64_t stride = std::max(array.output_stride, array.input_stride);
-  for (std::int64_t row = 0; row < kComparedSide; ++row) {
-    __builtin_prefetch(bits_at.address(corner + row * stride), 0, 2);
+void prefetch_after(const StoredArray& array, std::int64_t top, std::int64_t bottom,
+                    std::int64_t first, std::int64_t end) {
+  constexpr std::int64_t kFloatsPerLine = 16;
+  const BitsAt bits_at = {array.memory.raw_data()};
+  const auto size = static_cast<std::int64_t>(array.memory.byte_size()) * 8 / array.bits();
+  const std::int64_t height = bottom - top;
+  for (std::int64_t input = first; input < end; ++input) {
+    const std::int64_t start = array.output_stride == 1
+                                   ? (input + end - first) * array.input_stride + top
+                                   : bottom * array.output_stride + input * height;
+    for (std::int64_t at = start; at < std::min(size, start + height); at += kFloatsPerLine) {
+      __builtin_prefetch(bits_at.address(at), 0, 2);
+    }
   }
 }
 
@@ -68,9 +74,11 @@ std::uint32_t difference_in(const StoredArray& left, const StoredArray& right, s
   return difference;
 }
 
-/// Compares square by square, so that a transposed side stays in the cache.
+/// Compares rectangle by rectangle, so that a transposed side stays in the cache.
 bool have_same_elements(const StoredArray& left, const StoredArray& right, std::int64_t outputs,
                         std::int64_t inputs) {
+  constexpr std::int64_t kBand = 64;
+  constexpr std::int64_t kSlice = 16;
   if (!left.has_value() || !right.has_value()) return left.has_value() == right.has_value();
   if (left.type != right.type || left.bits() != right.bits()) return false;
   if (left.memory.raw_data() == right.memory.raw_data() &&
@@ -79,17 +87,14 @@ bool have_same_elements(const StoredArray& left, const StoredArray& right, std::
   }
   const std::uint32_t mask = ~0U >> (32 - dtype_bits(left.type));
   std::uint32_t difference = 0;
-  left.visit([&]<typename BitsAt>(BitsAt left_at) {
-    const BitsAt right_at = {right.memory.raw_data()};
-    for (std::int64_t top = 0; top < outputs && difference == 0; top += kComparedSide) {
+  left.visit([&]<typename BitsAt>(BitsAt) {
+    for (std::int64_t top = 0; top < outputs && difference == 0; top += kBand) {
       check_interrupt();
-      const std::int64_t bottom = std::min(outputs, top + kComparedSide);
-      for (std::int64_t first = 0; first < inputs; first += kComparedSide) {
-        const std::int64_t end = std::min(inputs, first + kComparedSide);
-        if (bottom + 2 * kComparedSide <= outputs && end < inputs) {
-          prefetch_square(left, left_at, bottom + kComparedSide, first);
-          prefetch_square(right, right_at, bottom + kComparedSide, first);
-        }
+      const std::int64_t bottom = std::min(outputs, top + kBand);
+      for (std::int64_t first = 0; first < inputs; first += kSlice) {
+        const std::int64_t end = std::min(inputs, first + kSlice);
+        prefetch_after<BitsAt>(left, top, bottom, first, end);
+        prefetch_after<BitsAt>(right, top, bottom, first, end);
         difference |= difference_in<BitsAt>(left, right, top, bottom, first, end);
       }
       difference &= mask;
