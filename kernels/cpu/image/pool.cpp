@@ -57,7 +57,7 @@ using tile::kLanes;
 
 template <bool kIsMax, int kVectors, typename Access = tile::WholeVector>
 HWY_INLINE void pool_vectors(const PoolWindow& window, const float* x, std::int64_t channels,
-                             float* y, Access access = {}) {
+                             std::int64_t channel, float* y, Access access = {}) {
   tile::Sums<1, kVectors> results;
   HWY_UNROLL(4)
   for (int vector = 0; vector < kVectors; ++vector) {
@@ -66,7 +66,7 @@ HWY_INLINE void pool_vectors(const PoolWindow& window, const float* x, std::int6
   for (const Window::Line& line : window.lines) {
     const std::int64_t first = line.input * window.line_width + window.start;
     for (std::int64_t tap = 0; tap < window.taps; ++tap) {
-      const float* pixel = x + (first + tap * window.dilation) * channels;
+      const float* pixel = x + (first + tap * window.dilation) * channels + channel;
       HWY_UNROLL(4)
       for (int vector = 0; vector < kVectors; ++vector) {
         const tile::Vector value = access.load(pixel + vector * kLanes);
@@ -86,21 +86,20 @@ HWY_INLINE void pool_vectors(const PoolWindow& window, const float* x, std::int6
       results[vector] = hn::Div(results[vector], divisor);
     }
   }
-  results.store(y, 0, access);
+  results.store(y + channel, 0, access);
 }
 
 template <bool kIsMax>
 void pool_channels(const PoolWindow& window, const float* x, std::int64_t channels, float* y) {
   std::int64_t done = 0;
   for (; done + 4 * kLanes <= channels; done += 4 * kLanes) {
-    pool_vectors<kIsMax, 4>(window, x + done, channels, y + done);
+    pool_vectors<kIsMax, 4>(window, x, channels, done, y);
   }
   for (; done + kLanes <= channels; done += kLanes) {
-    pool_vectors<kIsMax, 1>(window, x + done, channels, y + done);
+    pool_vectors<kIsMax, 1>(window, x, channels, done, y);
   }
   if (done < channels) {
-    pool_vectors<kIsMax, 1>(window, x + done, channels, y + done,
-                            tile::FirstLanes{channels - done});
+    pool_vectors<kIsMax, 1>(window, x, channels, done, y, tile::FirstLanes{channels - done});
   }
 }
 
