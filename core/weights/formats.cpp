@@ -15,9 +15,8 @@ namespace {
 WeightFormat format_of(DType dtype) {
   WeightFormat format = {dtype_name(dtype), dtype};
   if (format.bits() > 8) return format;
-  const int count = 1 << format.bits();
-  const int sign_bit = is_integer(dtype) && is_signed(dtype) ? count / 2 : 0;
-  for (int code = 0; code < count; ++code) {
+  const std::uint32_t sign_bit = code_sign_bit(dtype);
+  for (std::uint32_t code = 0; code < 1U << format.bits(); ++code) {
     const auto element = static_cast<std::uint8_t>((code ^ sign_bit) - sign_bit);
     convert_elements(dtype, &element, DType::Float32, &format.values.emplace_back(), 1);
   }
@@ -25,6 +24,11 @@ WeightFormat format_of(DType dtype) {
 }
 
 }  // namespace
+
+std::uint32_t code_sign_bit(DType dtype) {
+  const int bits = dtype_bits(dtype);
+  return bits <= 8 && is_integer(dtype) && is_signed(dtype) ? 1U << (bits - 1) : 0;
+}
 
 const std::vector<WeightFormat>& weight_formats() {
   static const std::vector<WeightFormat> formats = {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,10 @@ struct WeightFormat {
   /// Whether a code is an integer that stands for itself.
   bool is_integer() const;
 };
+
+/// The sign bit of a signed integer of up to 8 bits, and 0 for any other type. Flipping it makes a
+/// code unsigned, and then subtracting it extends the sign.
+std::uint32_t code_sign_bit(DType dtype);
 
 const std::vector<WeightFormat>& weight_formats();
 

@@ -19,8 +19,7 @@ void read_numbers_of(const StoredArray& array, std::int64_t first, std::int64_t 
   const int bits = dtype_bits(array.type);
   const std::size_t size = dtype_size(array.type);
   const std::uint32_t mask = bits < 8 ? (1U << bits) - 1 : ~0U;
-  const std::uint32_t sign_bit =
-      bits < 8 && is_integer(array.type) && is_signed(array.type) ? 1U << (bits - 1) : 0;
+  const std::uint32_t sign_bit = code_sign_bit(array.type);
   array.visit([&](auto bits_at) {
     alignas(float) std::array<char, (kPiece + 1) * sizeof(float)> elements;
     for (std::int64_t done = 0; done < count; done += kPiece) {
@@ -140,13 +139,14 @@ std::size_t Weights::byte_size() const {
 }
 
 void Weights::decode(std::int64_t output, float* target) const {
-  const std::int64_t count = inputs() * taps();
+  const std::int64_t tap_count = taps();
+  const std::int64_t count = inputs() * tap_count;
   const std::int64_t first = output * codes.output_stride;
-  const std::int64_t stride = taps() == 1 ? codes.input_stride : 1;
+  const std::int64_t stride = tap_count == 1 ? codes.input_stride : 1;
   if (format->values.empty()) return read_numbers_of(codes, first, stride, count, target);
   const float* values = format->values.data();
   const std::size_t mask = format->values.size() - 1;
-  const std::int64_t block_size = block * taps();
+  const std::int64_t block_size = block * tap_count;
   for (std::int64_t start = 0; start < count; start += block_size) {
     const auto parameter = [&](const StoredArray& array, float number) {
       const std::int64_t index =

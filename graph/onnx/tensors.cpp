@@ -48,7 +48,7 @@ Tensor unpack(const Tensor& packed, DType dtype, const Shape& shape) {
   const auto* source = static_cast<const std::uint8_t*>(packed.raw_data());
   auto* target = static_cast<std::uint8_t*>(tensor.mutable_raw_data());
   const int bits = dtype_bits(dtype);
-  const int sign_bit = is_integer(dtype) && is_signed(dtype) ? 1 << (bits - 1) : 0;
+  const auto sign_bit = static_cast<int>(code_sign_bit(dtype));
   Pace pace;
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
     pace.add();

@@ -6,6 +6,7 @@
 #include "core/limits.h"
 #include "core/os.h"
 #include "kernels/cpu/common/parallel.h"
+#include "kernels/cpu/common/stream.h"
 
 namespace minirt::cpu {
 namespace {
@@ -29,8 +30,7 @@ std::int64_t cache_floats(int level) {
 
 /// An odd number of cache lines spreads the rows over all sets of the cache.
 std::int64_t byte_row_stride(std::int64_t depth) {
-  constexpr std::int64_t kLine = 64;
-  return (divide_up(depth, kLine) | 1) * kLine;
+  return (divide_up(depth, kCacheLine) | 1) * kCacheLine;
 }
 
 Method method_for(const Panels& panels, std::int64_t rows) {

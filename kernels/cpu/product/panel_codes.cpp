@@ -17,11 +17,6 @@ namespace {
 
 constexpr std::int64_t kWordBytes = 4;
 
-/// What makes a signed code an unsigned one, when it is added or its bit flipped.
-std::uint32_t sign_bit_of(const WeightFormat& format) {
-  return format.is_integer() && is_signed(format.code_type) ? 1U << (format.bits() - 1) : 0;
-}
-
 /// The outputs that one panel holds.
 struct Columns {
   std::int64_t first;
@@ -38,7 +33,7 @@ class CodeWriter {
         columns_(columns),
         bits_(bits),
         mask_((1U << weights.format->bits()) - 1),
-        flip_(sign_bit_of(*weights.format)),
+        flip_(code_sign_bit(weights.codes.type)),
         has_words_(weights.taps() == 1 && codes_->input_stride == 1 && codes_->bits() == bits &&
                    weights.format->bits() == bits && bits <= 8 &&
                    codes_->output_stride * bits % 8 == 0) {}
@@ -178,11 +173,12 @@ CodeLayout choose_layout(const Weights& weights, std::int64_t width) {
                        .values = format.values.data()};
   if (zeros.output_stride == 0 && zeros.input_stride == 0) {
     if (zeros.has_value()) zeros.read(0, {&layout.zero, 1});
-    layout.zero += static_cast<float>(sign_bit_of(format));
+    layout.zero += static_cast<float>(code_sign_bit(format.code_type));
   } else if (format.is_integer() && zeros.type == format.code_type) {
     layout.zero_type = DType::UInt8;
   } else {
-    layout.zero_type = sign_bit_of(format) != 0 ? DType::Float32 : parameter_type(zeros);
+    layout.zero_type =
+        code_sign_bit(format.code_type) != 0 ? DType::Float32 : parameter_type(zeros);
   }
   layout.zeros_offset = row_bytes(layout.scale_type, width);
   layout.codes_offset = layout.zeros_offset + row_bytes(layout.zero_type, width);
@@ -233,7 +229,8 @@ int center_columns(const Weights& weights, Columns columns, std::uint8_t* panel)
 
     float zero = 0;
     if (weights.zeros.has_value()) weights.zeros.read(columns.first + column, {&zero, 1});
-    const std::uint32_t center = static_cast<std::int32_t>(zero) + sign_bit_of(*weights.format);
+    const std::uint32_t center =
+        static_cast<std::int32_t>(zero) + code_sign_bit(weights.codes.type);
     const std::uint32_t least_weight = least - center;
     sum -= center * static_cast<std::uint32_t>(depth);
     std::memcpy(header, &least_weight, kStepBytes);
@@ -264,7 +261,7 @@ bool try_plan_codes(const Weights& part, Panels& panels) {
 
 void fill_codes(const Weights& part, std::int64_t first, Panels& panels) {
   const CodeLayout& layout = panels.layout;
-  const auto sign_bit = static_cast<float>(sign_bit_of(*part.format));
+  const auto sign_bit = static_cast<float>(code_sign_bit(part.codes.type));
   fill_panels(part, first, panels, [&](std::byte* panel, Columns columns) {
     write_parameters(part.scales, 0, layout.scale_type, layout, columns, panel);
     write_parameters(part.zeros, sign_bit, layout.zero_type, layout, columns,

@@ -11,6 +11,12 @@
 namespace minirt {
 namespace {
 
+View swap_last_axes(const View& view) {
+  Extents order = identity_permutation(std::ssize(view.shape));
+  std::iter_swap(order.rbegin(), order.rbegin() + 1);
+  return view.transposed(order);
+}
+
 /// A factor as the kernel reads it: of the right type, and with no axis running backwards.
 View as_factor(Operations& operations, const View& view, DType dtype) {
   return view.runs_backwards() ? operations.compact(view, dtype)
@@ -89,12 +95,6 @@ ProductOptions product_options(const Binder& binder, std::size_t first_epilogue_
   return {packed_weights(binder), std::get_if<MapProgram>(binder.attributes().find("epilogue")),
           binder.inputs(first_epilogue_input), binder.attributes().get_or("alpha", 1.0F),
           binder.attributes().flag("winograd")};
-}
-
-View swap_last_axes(const View& view) {
-  Extents order = identity_permutation(std::ssize(view.shape));
-  std::iter_swap(order.rbegin(), order.rbegin() + 1);
-  return view.transposed(order);
 }
 
 template <typename Product>

@@ -45,6 +45,4 @@ View run_epilogue(Operations& operations, const ProductOptions& options, const V
 /// NumPy's matmul. The result has the type that `a` is computed in.
 View matmul(Operations& operations, View a, View b, const ProductOptions& options = {});
 
-View swap_last_axes(const View& view);
-
 }  // namespace minirt
