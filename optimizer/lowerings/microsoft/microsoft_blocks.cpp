@@ -8,7 +8,7 @@
 #include "core/dtype.h"
 #include "graph/ops/products/matrix.h"
 #include "graph/ops/products/weights.h"
-#include "optimizer/lowerings/microsoft.h"
+#include "optimizer/lowerings/microsoft/microsoft.h"
 
 namespace minirt {
 namespace {

@@ -1,6 +1,6 @@
 // ONNX Runtime's fused activations, normalizations and products.
 
-#include "optimizer/lowerings/microsoft.h"
+#include "optimizer/lowerings/microsoft/microsoft.h"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 
 #include "core/dtype.h"
 #include "graph/ops/window.h"
-#include "optimizer/lowerings/microsoft.h"
+#include "optimizer/lowerings/microsoft/microsoft.h"
 #include "optimizer/lowerings/quantization.h"
 
 namespace minirt {

@@ -5,7 +5,7 @@
 #include "graph/ops/require.h"
 #include "graph/shape_context.h"
 #include "optimizer/lowerings/attention.h"
-#include "optimizer/lowerings/microsoft.h"
+#include "optimizer/lowerings/microsoft/microsoft.h"
 #include "optimizer/lowerings/quantization.h"
 
 namespace minirt {
