@@ -1,5 +1,6 @@
 #include "minirt/model.h"
 
+#include <algorithm>
 #include <mutex>
 #include <new>
 
@@ -45,6 +46,11 @@ int team_threads(const LoadOptions& options) {
   return options.use_callers_arena ? 0 : thread_count(options);
 }
 
+std::size_t most_idle_bytes(const LoadOptions& options) {
+  static const std::size_t machine = os::usable_memory();
+  return std::min(machine, options.max_memory.value_or(machine)) / 4;
+}
+
 std::shared_ptr<const Model::Impl> load_with(FunctionRef<ModelGraph()> import,
                                              const LoadOptions& options) {
   return throwing_only_errors(ErrorKind::InvalidModel, [&] {
@@ -71,6 +77,7 @@ void while_loading(const LoadOptions& options, FunctionRef<void()> work, std::si
     const LimitScope scope(&limits);
     const os::FloatModeScope float_mode(options.flush_denormals);
     const os::PlainNumbersScope numbers;
+    const PoolScope unpooled(nullptr);
     cpu::Team(team_threads(options)).run(work);
   });
 }
@@ -80,7 +87,8 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
     : threads_(thread_count(options)),
       team_threads_(team_threads(options)),
       flush_denormals_(options.flush_denormals),
-      max_memory_(options.max_memory) {
+      max_memory_(options.max_memory),
+      blocks_(std::make_shared<BlockPool>(most_idle_bytes(options))) {
   if (const Device* device = open_device(options.device, options.allow_tf32)) {
     device_ = std::make_shared<DeviceContext>(*device, options.device);
     rules.backend.product_type = [device](DType stored) { return device->product_type(stored); };
@@ -145,6 +153,7 @@ class Model::Impl::Lease {
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
     state_->finish_run();
+    model_.blocks_->finish_run();
     const std::scoped_lock lock(model_.mutex_);
     model_.idle_states_.push_back(std::move(state_));
   }
@@ -178,6 +187,7 @@ void Model::Impl::run(const TensorMap& inputs, TensorMap& outputs, const RunOpti
     const LimitScope scope(has_limits ? &limits : nullptr);
     // Before the lease, since a new team passes this mode on to its threads.
     const os::FloatModeScope float_mode(flush_denormals_);
+    const PoolScope pool(&blocks_);
     const Lease lease(*this);
     RunState& state = lease.state();
     if (device_ && !state.device) state.device = std::make_shared<DeviceRun>(*device_);

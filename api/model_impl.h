@@ -6,6 +6,7 @@
 
 #include "api/interface.h"
 #include "api/overrides.h"
+#include "core/block_pool.h"
 #include "core/fork.h"
 #include "core/function_ref.h"
 #include "graph/model_graph.h"
@@ -54,6 +55,7 @@ class Model::Impl {
   Interface interface_;
   std::unique_ptr<const Program> program_;
 
+  std::shared_ptr<BlockPool> blocks_;
   mutable os::ForkSafeMutex mutex_;
   mutable std::size_t state_count_ = 0;
   mutable int runs_with_surplus_ = 0;

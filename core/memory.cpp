@@ -1,10 +1,10 @@
 #include "core/memory.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
+#include <optional>
 
-#include "core/format.h"
+#include "core/block_pool.h"
 #include "core/limits.h"
 #include "core/os.h"
 #include "core/poison.h"
@@ -12,11 +12,8 @@
 namespace minirt {
 namespace {
 
-/// Blocks from this size on come straight from the system, and go back to it when they are freed.
-constexpr std::size_t kLargeBlock = std::size_t{1} << 20;
-
 /// What keeping a block takes beyond its elements. It is most of a scalar's memory.
-constexpr std::size_t kBookkeeping = 192;
+constexpr std::size_t kBookkeeping = 256;
 
 /// Moved between two looks at the deadline. Large, since memcpy bypasses the cache only then.
 constexpr std::size_t kPieceBytes = std::size_t{16} << 20;
@@ -35,40 +32,26 @@ class Block {
   Block& operator=(const Block&) = delete;
 
   ~Block() {
-    if (start_ == nullptr) return;
-    if (takes_pages()) {
-      os::free_pages(start_, bytes_);
-    } else {
-      std::free(start_);
-    }
+    if (loan_.empty()) return;
+    if (const std::shared_ptr<BlockPool> pool = pool_.lock()) pool->give_back(loan_);
   }
 
   std::byte* acquire(std::size_t bytes) {
-    bytes_ = bytes;
     charge_.add(bytes + kBookkeeping);
-    std::size_t room = bytes;
-    if (takes_pages()) {
-      start_ = os::allocate_pages(bytes);
-    } else {
-      room += kAlignment;  // Several times faster than aligned_alloc.
-      start_ = std::malloc(room);
+    const std::shared_ptr<BlockPool>* pool = PoolScope::current();
+    if (pool != nullptr && bytes >= BlockPool::kLeastBytes) {
+      loan_ = (*pool)->take(bytes);
+      pool_ = *pool;
     }
-    if (start_ == nullptr) {
-      fail(ErrorKind::OutOfMemory, "the system could not allocate {} of memory",
-           bytes_text(static_cast<double>(bytes)));
-    }
-    void* aligned = start_;
-    poison(start_, room);
-    unpoison(std::align(kAlignment, bytes, aligned, room), bytes);
-    return static_cast<std::byte*>(aligned);
+    std::byte* start = loan_.empty() ? own_.emplace(bytes).data() : loan_.front().block.data();
+    unpoison(start, bytes);
+    return start;
   }
 
  private:
-  /// AddressSanitizer guards only what comes from malloc.
-  bool takes_pages() const { return bytes_ >= kLargeBlock && !kSanitized; }
-
-  void* start_ = nullptr;
-  std::size_t bytes_ = 0;
+  std::optional<RawBlock> own_;
+  BlockPool::Loan loan_;
+  std::weak_ptr<BlockPool> pool_;
   MemoryCharge charge_;
 };
 

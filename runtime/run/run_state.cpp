@@ -1,5 +1,6 @@
 #include "runtime/run/run_state.h"
 
+#include "core/block_pool.h"
 #include "core/format.h"
 #include "core/limits.h"
 #include "core/memory.h"
@@ -53,6 +54,7 @@ std::byte* RunState::arena(std::size_t bytes) {
   const bool grows = bytes > arena_capacity_;
   if (grows) {
     const LimitScope unlimited(nullptr);
+    const PoolScope unpooled(nullptr);
     arena_.reset();
     arena_capacity_ = arena_needed_ = 0;
     arena_ = allocate(bytes);
