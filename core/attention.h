@@ -7,6 +7,8 @@
 //  - its addend is -inf,
 //  - its addend is faint, and another key has an addend that is not, and a plain score, or
 //  - it is hidden, and its weight comes out as 0.
+//
+// A sink is one more key, which every query sees, whose score is given and whose value is 0.
 
 #include <cstdint>
 #include <limits>

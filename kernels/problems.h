@@ -4,6 +4,7 @@
 // arrays without them are dense and row-major. Axes come as the operator has them: the device
 // merges them. A problem's first output is never empty, though its inputs may be.
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -129,11 +130,17 @@ struct PoolProblem {
 /// core/attention.h. A key is visible to a query if it lies in the query's span, from its start up
 /// to but not including its end, and `keep` is true of the two. A span may reach beyond the keys.
 ///
-/// Inputs: q, k, v, then bias (float32), keep (bool), starts and ends (int64), each of which may be
-/// null. Outputs: y. The first three and y have the axes (batch, head, position, feature), with a
-/// stride of 1 on the last. The others have (batch, head, query, key), with strides of 0 where they
-/// broadcast and 0 or 1 on the last.
+/// Inputs: q, k, v, then bias (float32), keep (bool), starts and ends (int64) and sinks (float32),
+/// each of which may be null. Outputs: y. The first three and y have the axes (batch, head,
+/// position, feature), with a stride of 1 on the last. The others have (batch, head, query, key),
+/// with strides of 0 where they broadcast and 0 or 1 on the last.
 struct AttentionProblem {
+  /// What may change from run to run as a cache grows. The innermost strides do not.
+  struct Live {
+    std::int64_t keys;
+    std::array<std::int64_t, 4> k_strides, v_strides, bias_strides, keep_strides;
+  };
+
   std::int64_t batch;
   std::int64_t heads;
   /// Divides `heads`; consecutive heads share keys and values.
@@ -156,6 +163,12 @@ struct AttentionProblem {
   float softcap = 0;
   HiddenScore hidden = {};
   UndefinedWeights undefined_weights = UndefinedWeights::Nan;
+  Extents sink_strides = {};
+  /// Of k and v: float32, float16 or bfloat16.
+  DType cache_type = DType::Float32;
+  /// If set, `keys` is only the most that there can be, and a ninth input points to a Live whose
+  /// values replace the problem's. The result is that of a problem prepared for those.
+  bool is_live = false;
 };
 
 using Problem =

@@ -51,6 +51,7 @@ struct Turn {
   Strided<const std::uint8_t> keep;
   Strided<const std::int64_t> starts;
   Strided<const std::int64_t> ends;
+  Strided<const float> sinks;
   Strided<float> y;
   /// A dense row for each line: first of products, and then of weights, where -0 marks a key that
   /// takes no part.
@@ -102,7 +103,10 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const __grid_constant__
     const std::int64_t keys = index < turn.lines ? turn.keys : 0;
     const Line line(turn, index);
     float* const row = turn.scores + index * keys;
-    float largest = kMinusInfinity;
+    const bool has_sink = turn.sinks.data != nullptr && keys > 0;
+    const float sink =
+        has_sink ? turn.sinks.at(line.batch, line.head, line.query, 0) : kMinusInfinity;
+    float largest = sink;
     float largest_faint = kMinusInfinity;
     for (std::int64_t key = teams.member(); key < keys; key += teams.size) {
       const Score score = score_of(turn, line, key, row[key]);
@@ -123,6 +127,7 @@ __global__ void __launch_bounds__(kThreads) weigh_kernel(const __grid_constant__
       if (!(score.addend <= bound)) sum += std::exp(score.value - largest);
     }
     sum = teams.merge(sum, [](float a, float b) { return a + b; });
+    if (has_sink) sum += std::exp(sink - largest);
     const bool is_defined = sum > 0;
     const bool gives_zeros =
         turn.undefined_weights == UndefinedWeights::Zeros ||
@@ -177,6 +182,7 @@ Turn plan_turns(const AttentionProblem& problem) {
           Strided<const std::uint8_t>::with(problem.keep_strides),
           Strided<const std::int64_t>::with(problem.start_strides),
           Strided<const std::int64_t>::with(problem.end_strides),
+          Strided<const float>::with(problem.sink_strides),
           Strided<float>::with(problem.y_strides),
           nullptr,
           nullptr,
@@ -188,6 +194,7 @@ Turn plan_turns(const AttentionProblem& problem) {
 std::optional<Kernel> prepare(const AttentionProblem& problem, const Libraries& libraries) {
   constexpr DType kFloat = DType::Float32;
   if (problem.keys == 0 || problem.depth == 0) return {};
+  if (problem.cache_type != kFloat || problem.is_live) return {};
   const Turn plan = plan_turns(problem);
   // The queries of the heads that share keys are gathered, to be the rows of one matrix.
   const bool gathers = plan.heads_per_key > 1;
@@ -230,6 +237,7 @@ std::optional<Kernel> prepare(const AttentionProblem& problem, const Libraries& 
     turn.keep.data = operands.input<std::uint8_t>(4);
     turn.starts.data = operands.input<std::int64_t>(5);
     turn.ends.data = operands.input<std::int64_t>(6);
+    turn.sinks.data = operands.input<float>(7);
     turn.y.data = operands.output<float>(0);
     turn.scores = static_cast<float*>(parts[1]);
     turn.mixed = static_cast<float*>(parts[2]);

@@ -32,6 +32,9 @@ class Operations {
   /// For a kernel that only the CPU has.
   void launch(Kernel kernel, std::vector<View> inputs, const std::vector<View>& outputs);
 
+  /// Whether problems are offered to an accelerator first.
+  bool has_device() const { return recorder_->device() != nullptr; }
+
   /// Broadcasts and converts as needed.
   void copy(const View& source, const View& target, CastMode mode = {});
   /// As copy, but where it can, it has the source's producer write there instead.

@@ -18,11 +18,11 @@ class AttentionCase {
  public:
   /// With any mix of masks. If it `has_flaws`, a few of its numbers are NaN or infinite.
   AttentionCase(std::mt19937& random, std::int64_t queries, std::int64_t keys,
-                std::int64_t value_depth, bool has_flaws)
+                std::int64_t value_depth, bool has_flaws, std::int64_t most_group = 2)
       : random_(&random) {
     const std::int64_t batch = draw(1, 2);
     const std::int64_t key_heads = draw(1, 2);
-    const std::int64_t heads = key_heads * draw(1, 2);
+    const std::int64_t heads = key_heads * draw(1, most_group);
     const std::int64_t depth = draw(1, 36);
     problem = {batch,
                heads,
@@ -44,11 +44,21 @@ class AttentionCase {
     inputs.push_back(draw(0, 1) == 0 ? Tensor() : keep());
     inputs.push_back(draw(0, 2) != 0 ? Tensor() : limits(problem.start_strides, -keys, keys / 2));
     inputs.push_back(draw(0, 1) == 0 ? Tensor() : limits(problem.end_strides, -2, keys + 2));
+    inputs.emplace_back();
+    if (draw(0, 2) == 0) {
+      inputs.back() = random_tensor(DType::Float32, mask_shape(problem.sink_strides, 1), random);
+      if (has_flaws && draw(0, 1) == 0) spoil(inputs.back());
+    }
     if (draw(0, 3) == 0) problem.softcap = 1.5F;
     if (draw(0, 1) == 0) {
       problem.hidden = {draw(0, 2) == 0 ? -3.0F : kLowest, draw(0, 1) == 0, draw(0, 1) == 0};
     }
     problem.undefined_weights = static_cast<UndefinedWeights>(draw(0, 2));
+  }
+
+  void store_cache_as(DType type) {
+    problem.cache_type = type;
+    for (const std::size_t input : {1, 2}) inputs[input] = inputs[input].cast(type);
   }
 
   std::int64_t result_size() const { return problem.batch * problem.y_strides[0]; }

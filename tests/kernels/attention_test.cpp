@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfenv>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "core/format.h"
@@ -28,6 +29,8 @@ class PlainQuery {
   void write(std::vector<double>& y) const {
     std::vector<Key> keys;
     for (std::int64_t key = 0; key < problem_.keys; ++key) keys.push_back(look_at(key));
+    if (inputs_[7].has_value())
+      keys.push_back({kSink, true, 0, mask(7, problem_.sink_strides, 0, 0.0F)});
     const bool has_plain = std::ranges::any_of(keys, [](const Key& key) {
       return !(key.addend <= kFaintAddend) && !(key.score <= kPlainScore);
     });
@@ -45,7 +48,7 @@ class PlainQuery {
     std::fill_n(result, problem_.value_depth, sum > 0 || gives_zeros ? 0 : std::nan(""));
     for (const Key& key : keys) {
       const double weight = sum > 0 ? std::exp(key.score - largest) / sum : 0;
-      if (weight == 0 && !key.is_visible) continue;
+      if (key.index == kSink || (weight == 0 && !key.is_visible)) continue;
       const float* value = &at<float>(2, problem_.v_strides, key_head_, key.index, 0);
       for (std::int64_t index = 0; index < problem_.value_depth; ++index) {
         result[index] += weight * value[index];
@@ -54,6 +57,8 @@ class PlainQuery {
   }
 
  private:
+  static constexpr std::int64_t kSink = -1;
+
   struct Key {
     std::int64_t index;
     bool is_visible;
@@ -109,8 +114,10 @@ void check_attention(const AttentionCase& given) {
                       join(problem.keep_strides), join(problem.start_strides),
                       join(problem.end_strides)));
   std::vector<double> expected(given.result_size());
+  AttentionCase wide = given;
+  wide.store_cache_as(DType::Float32);
   for (std::int64_t row = 0; row < problem.batch * problem.heads * problem.queries; ++row) {
-    PlainQuery(given, row).write(expected);
+    PlainQuery(wide, row).write(expected);
   }
   for_each_simd_target([&] {
     const Tensor y = Tensor::uninitialized(DType::Float32, {given.result_size()});
@@ -146,7 +153,54 @@ TEST(Attention, DecodingSteps) {
   std::mt19937 random(3);
   for (int round = 0; round < 300; ++round) {
     check_attention(
-        {random, pick(random, 1, 2), round / 2, 16 * pick(random, 1, 5), round % 2 == 0});
+        {random, pick(random, 1, 2), round / 2, pick(random, 1, 80), round % 2 == 0, 9});
+  }
+}
+
+TEST(Attention, LongCachesAndLargeGroups) {
+  std::mt19937 random(5);
+  for (int round = 0; round < 24; ++round) {
+    check_attention({random, 1, pick(random, 500, 2500), pick(random, 1, 70), round % 4 == 0, 5});
+    check_attention({random, pick(random, 2, 7), pick(random, 60, 200), 5, round % 4 == 0, 16});
+  }
+}
+
+TEST(Attention, ReadsCachesOfSixteenBits) {
+  std::mt19937 random(6);
+  for (int round = 0; round < 200; ++round) {
+    AttentionCase given(random, pick(random, 1, 12), pick(random, 0, 150), pick(random, 1, 70),
+                        round % 4 < 2, 4);
+    given.store_cache_as(round % 2 == 0 ? DType::Float16 : DType::BFloat16);
+    check_attention(given);
+  }
+}
+
+TEST(Attention, LiveKeysGiveTheBitsOfAProblemMadeForThem) {
+  std::mt19937 random(7);
+  for (int round = 0; round < 100; ++round) {
+    AttentionCase given(random, pick(random, 1, 10), round * round / 8, 16, false, 4);
+    const auto result_of = [&](const AttentionProblem& problem) {
+      const Tensor y = Tensor::uninitialized(DType::Float32, {given.result_size()});
+      run_kernel(cpu::prepare(problem), given.inputs, {y});
+      return y;
+    };
+    const Tensor expected = result_of(given.problem);
+    AttentionProblem roomy = given.problem;
+    AttentionProblem::Live live = {};
+    live.keys = std::exchange(roomy.keys, roomy.keys + pick(random, 0, 2000));
+    const auto move_strides = [](Extents& from, std::array<std::int64_t, 4>& to) {
+      std::ranges::copy(from, to.begin());
+      if (!from.empty()) std::fill_n(from.begin(), 3, 1 << 20);
+    };
+    move_strides(roomy.k_strides, live.k_strides);
+    move_strides(roomy.v_strides, live.v_strides);
+    move_strides(roomy.bias_strides, live.bias_strides);
+    move_strides(roomy.keep_strides, live.keep_strides);
+    roomy.is_live = true;
+    given.inputs.push_back(Tensor::zeros(DType::UInt8, {sizeof(live)}));
+    std::memcpy(given.inputs.back().mutable_raw_data(), &live, sizeof(live));
+    EXPECT_EQ(std::memcmp(result_of(roomy).raw_data(), expected.raw_data(), expected.byte_size()),
+              0);
   }
 }
 
@@ -164,7 +218,7 @@ struct GivenScores {
     for (const float value : values) rows.insert(rows.end(), kValueDepth, value);
     inputs = {Tensor::copy_of(std::vector<float>(queries, 1), {queries}),
               Tensor::copy_of(scores, {keys}), Tensor::copy_of(rows, {std::ssize(rows)})};
-    inputs.resize(7);
+    inputs.resize(8);
     y = Tensor::zeros(DType::Float32, {queries * kValueDepth});
   }
 

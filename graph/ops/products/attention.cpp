@@ -35,7 +35,7 @@ void attention_rule(ShapeContext& context) {
     if (!context.has_input(index)) continue;
     const Dims& shape = context.shape(index);
     require(index < 5 || shape.empty() || may_equal(shape.back(), 1),
-            "the ends of a span cannot depend on the key");
+            "neither a sink nor the ends of a span can depend on the key");
     scores = broadcast_shapes(scores, shape);
   }
   context.set_shape(0, matmul_shape(scores, v));
@@ -77,7 +77,7 @@ Attributes AttentionSettings::attributes() const {
 
 Value* add_attention(Builder& builder, const AttentionCall& call) {
   const auto& [keep, starts, ends] = call.visible;
-  std::vector<Value*> inputs = {call.q, call.k, call.v, call.bias, keep, starts, ends};
+  std::vector<Value*> inputs = {call.q, call.k, call.v, call.bias, keep, starts, ends, call.sinks};
   while (inputs.back() == nullptr) inputs.pop_back();
   return builder.add(std::string(kAttentionOp), std::move(inputs), call.settings.attributes());
 }

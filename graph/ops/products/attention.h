@@ -9,7 +9,7 @@
 namespace minirt {
 
 // Softmax(scale * q * Transpose(k) + bias) * v over the last two axes, the others being broadcast.
-// Its inputs are q, k, v, bias, keep, starts and ends.
+// Its inputs are q, k, v, bias, keep, starts, ends and sinks.
 constexpr std::string_view kAttentionOp = "minirt::Attention";
 
 /// The keys that each query sees: those that all of these allow. Each broadcasts to the scores, and
@@ -46,6 +46,8 @@ struct AttentionCall {
   Value* bias = nullptr;
   Visibility visible = {};
   AttentionSettings settings = {};
+  /// The score of a further key whose value is 0. It broadcasts as the ends of a span do.
+  Value* sinks = nullptr;
 };
 
 Value* add_attention(Builder& builder, const AttentionCall& call);

@@ -1,16 +1,23 @@
 #include "kernels/cpu/attention/head.h"
 
 #include <cmath>
-#include <functional>
-#include <numeric>
+
+#include "core/dtype.h"
+#include "kernels/cpu/common/cast.h"
 
 namespace minirt::cpu::attention {
 namespace {
 
-template <typename T>
-Grid<T> grid_of(const T* data, const Extents& strides, std::int64_t batch, std::int64_t head) {
-  if (data == nullptr) return {};
-  return {data + batch * strides[0] + head * strides[1], strides[2], strides[3]};
+/// Calls `visit(index, number)` for each of a key's or a value's `count` features.
+template <typename Visit>
+void for_each_feature(const std::byte* row, DType type, std::int64_t count, Visit visit) {
+  const Cast widen(type, DType::Float32);
+  std::array<float, 128> numbers;
+  for (std::int64_t done = 0; done < count; done += std::ssize(numbers)) {
+    const std::int64_t part = std::min(std::ssize(numbers), count - done);
+    widen(row + done * dtype_size(type), numbers.data(), part);
+    for (std::int64_t index = 0; index < part; ++index) visit(done + index, numbers[index]);
+  }
 }
 
 /// The product is summed as a double, so that it overflows only if its scaled value does.
@@ -18,9 +25,10 @@ float score_of(const Head& head, const Query& masks, std::int64_t query, std::in
   if (!masks.has_product(key)) return masks.addend(key);
   const AttentionProblem& problem = *head.problem;
   const float* q = head.q.from(query, 0).data;
-  double product =
-      problem.scale * std::transform_reduce(q, q + problem.depth, head.k.from(key, 0).data, 0.0,
-                                            std::plus<>(), std::multiplies<double>());
+  double product = 0;
+  for_each_feature(head.k.row(key), problem.cache_type, problem.depth,
+                   [&](std::int64_t index, double number) { product += q[index] * number; });
+  product *= problem.scale;
   if (problem.softcap > 0) product = problem.softcap * std::tanh(product / problem.softcap);
   return static_cast<float>(product) + masks.addend(key);
 }
@@ -30,45 +38,52 @@ struct Totals {
   float largest = -kInfinity;
   /// 0 if all scores are -inf, and NaN if one is NaN or +inf.
   double sum = 0;
+
+  void add(float score) {
+    if (score == -kInfinity) return;
+    if (score > largest) *this = {score, sum * std::exp(double{largest} - score)};
+    sum += std::exp(double{score} - largest);
+  }
 };
 
 Totals total_scores(const Head& head, std::int64_t query, float bound, Pace& pace) {
   const Query masks(head, query);
   const IndexRange keys = masks.reach(bound);
   Totals totals;
+  if (head.sinks) totals.add(head.sinks.at(query, 0));
   for (std::int64_t key = keys.first; key < keys.end && !std::isnan(totals.sum); ++key) {
     pace.add();
     if (masks.addend(key) <= bound) continue;
     pace.add(head.problem->depth);
-    const float score = score_of(head, masks, query, key);
-    if (score == -kInfinity) continue;
-    if (score > totals.largest) {
-      totals = {score, totals.sum * std::exp(double{totals.largest} - score)};
-    }
-    totals.sum += std::exp(double{score} - totals.largest);
+    totals.add(score_of(head, masks, query, key));
   }
   return totals;
 }
 
 }  // namespace
 
-Head Head::find(const AttentionProblem& problem, const Operands& operands, std::int64_t index) {
-  const std::int64_t batch = index / problem.heads;
-  const std::int64_t head = index % problem.heads;
-  const std::int64_t key_head = head / (problem.heads / problem.key_heads);
-  const auto matrix = [&](std::size_t input, const Extents& strides, std::int64_t its_head) {
-    const Grid<float> grid = grid_of(operands.input<float>(input), strides, batch, its_head);
-    return MatrixView{grid.data, grid.row_stride, 1};
+Call::Call(const AttentionProblem& problem, const Operands& operands)
+    : problem_(&problem),
+      keys_(problem.keys),
+      heads_per_key_(problem.heads / problem.key_heads),
+      q_(operands.inputs[0], problem.q_strides.data()),
+      starts_(operands.inputs[5], problem.start_strides.data()),
+      ends_(operands.inputs[6], problem.end_strides.data()),
+      sinks_(operands.inputs[7], problem.sink_strides.data()),
+      y_(operands.output<float>(0)) {
+  const auto take_strides = [&](const auto& source) {
+    const auto bytes = static_cast<std::int64_t>(dtype_size(problem.cache_type));
+    keys_ = source.keys;
+    k_ = {operands.inputs[1], source.k_strides.data(), bytes};
+    v_ = {operands.inputs[2], source.v_strides.data(), bytes};
+    bias_ = {operands.inputs[3], source.bias_strides.data()};
+    keep_ = {operands.inputs[4], source.keep_strides.data()};
   };
-  return {&problem,
-          matrix(0, problem.q_strides, head),
-          matrix(1, problem.k_strides, key_head),
-          matrix(2, problem.v_strides, key_head),
-          grid_of(operands.input<float>(3), problem.bias_strides, batch, head),
-          grid_of(operands.input<std::uint8_t>(4), problem.keep_strides, batch, head),
-          grid_of(operands.input<std::int64_t>(5), problem.start_strides, batch, head),
-          grid_of(operands.input<std::int64_t>(6), problem.end_strides, batch, head),
-          operands.output<float>(0) + batch * problem.y_strides[0] + head * problem.y_strides[1]};
+  if (problem.is_live) {
+    take_strides(*operands.input<AttentionProblem::Live>(8));
+  } else {
+    take_strides(problem);
+  }
 }
 
 bool Query::has_plain_key(std::int64_t& hint) const {
@@ -93,7 +108,7 @@ void attend_carefully(const Head& head, std::int64_t query, Pace& pace) {
   }
   const bool is_defined = totals.sum > 0;
   const UndefinedWeights rule = problem.undefined_weights;
-  const bool has_zero_weights = problem.keys == 0 || rule == UndefinedWeights::Zeros ||
+  const bool has_zero_weights = head.keys == 0 || rule == UndefinedWeights::Zeros ||
                                 (rule == UndefinedWeights::ZerosIfEmpty && totals.sum == 0);
   float* y = head.y + query * problem.y_strides[2];
   if (!is_defined && !has_zero_weights) {
@@ -113,10 +128,8 @@ void attend_carefully(const Head& head, std::int64_t query, Pace& pace) {
     }
     // Even a weight of 0 must pass on the NaN of a value that is visible.
     if (weight == 0 && !masks.sees(key)) continue;
-    const float* value = head.v.from(key, 0).data;
-    for (std::int64_t index = 0; index < problem.value_depth; ++index) {
-      y[index] += weight * value[index];
-    }
+    for_each_feature(head.v.row(key), problem.cache_type, problem.value_depth,
+                     [&](std::int64_t index, float number) { y[index] += weight * number; });
   }
 }
 

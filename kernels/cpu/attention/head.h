@@ -5,6 +5,8 @@
 // attend_carefully.
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -32,28 +34,109 @@ struct Grid {
   }
 };
 
-struct Head {
-  /// `index` counts through the heads of all batches.
-  static Head find(const AttentionProblem& problem, const Operands& operands, std::int64_t index);
+/// Keys or values, with a row for each position.
+struct CacheRows {
+  const std::byte* data;
+  /// In bytes.
+  std::int64_t stride;
 
+  const std::byte* row(std::int64_t position) const { return data + position * stride; }
+  CacheRows from(std::int64_t position) const { return {row(position), stride}; }
+};
+
+struct Head {
   /// Within the keys.
   IndexRange span(std::int64_t query) const {
-    const std::int64_t keys = problem->keys;
     const std::int64_t first = starts ? std::clamp<std::int64_t>(starts.at(query, 0), 0, keys) : 0;
     return {first, ends ? std::clamp(ends.at(query, 0), first, keys) : keys};
   }
 
   const AttentionProblem* problem;
-  // With a row for each position.
+  /// How many there are on this run.
+  std::int64_t keys;
+  /// With a row for each query.
   MatrixView q;
-  MatrixView k;
-  MatrixView v;
+  CacheRows k;
+  CacheRows v;
   Grid<float> bias;
   Grid<std::uint8_t> keep;
   Grid<std::int64_t> starts;
   Grid<std::int64_t> ends;
+  Grid<float> sinks;
   float* y;
 };
+
+/// One run of a problem: where its operands are, and how many keys they have.
+class Call {
+ public:
+  Call(const AttentionProblem& problem, const Operands& operands);
+
+  const AttentionProblem& problem() const { return *problem_; }
+  std::int64_t keys() const { return keys_; }
+
+  /// Inline, so that only what the caller uses is worked out.
+  Head head(std::int64_t batch, std::int64_t index) const {
+    const std::int64_t key_head = index / heads_per_key_;
+    const Grid<float> q = q_.of(batch, index);
+    const Grid<std::byte> k = k_.of(batch, key_head);
+    const Grid<std::byte> v = v_.of(batch, key_head);
+    return {problem_,
+            keys_,
+            {q.data, q.row_stride, 1},
+            {k.data, k.row_stride},
+            {v.data, v.row_stride},
+            bias_.of(batch, index),
+            keep_.of(batch, index),
+            starts_.of(batch, index),
+            ends_.of(batch, index),
+            sinks_.of(batch, index),
+            y_ + batch * problem_->y_strides[0] + index * problem_->y_strides[1]};
+  }
+
+ private:
+  template <typename T>
+  struct Operand {
+    Operand() = default;
+    /// `unit` is how many of T make an element.
+    Operand(const void* start, const std::int64_t* given, std::int64_t unit = 1)
+        : data(static_cast<const T*>(start)) {
+      for (std::size_t axis = 0; data != nullptr && axis < 4; ++axis) {
+        strides[axis] = given[axis] * unit;
+      }
+    }
+
+    Grid<T> of(std::int64_t batch, std::int64_t head) const {
+      return {data + batch * strides[0] + head * strides[1], strides[2], strides[3]};
+    }
+
+    const T* data = nullptr;
+    std::array<std::int64_t, 4> strides = {};
+  };
+
+  const AttentionProblem* problem_;
+  std::int64_t keys_;
+  std::int64_t heads_per_key_;
+  Operand<float> q_;
+  Operand<std::byte> k_;
+  Operand<std::byte> v_;
+  Operand<float> bias_;
+  Operand<std::uint8_t> keep_;
+  Operand<std::int64_t> starts_;
+  Operand<std::int64_t> ends_;
+  Operand<float> sinks_;
+  float* y_;
+};
+
+/// The least range that has both.
+inline IndexRange hull(IndexRange left, IndexRange right) {
+  if (left.size() <= 0 || right.size() <= 0) return left.size() > 0 ? left : right;
+  return {std::min(left.first, right.first), std::max(left.end, right.end)};
+}
+
+/// Its size may be negative.
+inline IndexRange overlap(IndexRange left, IndexRange right) {
+  return {std::max(left.first, right.first), std::min(left.end, right.end)};
+}
 
 /// What the masks say of one query.
 class Query {
@@ -89,7 +172,7 @@ class Query {
 
   /// The keys outside of which no addend is above `bound`.
   IndexRange reach(float bound) const {
-    return hidden_.value <= bound ? span_ : IndexRange{0, head_->problem->keys};
+    return hidden_.value <= bound ? span_ : IndexRange{0, head_->keys};
   }
 
  private:
@@ -112,9 +195,5 @@ constexpr std::int64_t kMostTileQueries = 192;
 
 /// `queries` starts at a multiple of the tile kernels' panel width.
 void attend_by_tiles(const Head& head, IndexRange queries);
-
-/// For a query or two, as in decoding, and values of whole vectors. `scores` has room for the keys,
-/// rounded up to whole vectors.
-void attend_by_rows(const Head& head, float* scores);
 
 }  // namespace minirt::cpu::attention

@@ -17,6 +17,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/attention/features-inl.h"
 #include "kernels/cpu/attention/weights-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -24,12 +25,6 @@ namespace minirt::cpu::attention::HWY_NAMESPACE {
 namespace {
 
 constexpr std::int64_t kMostBlockKeys = 22 * kTileRows;
-
-HWY_INLINE void scale_rows(float* values, std::int64_t rows, std::int64_t stride, Vector factor) {
-  for (; rows > 0; --rows, values += stride) {
-    WholeVector::store(hn::Mul(WholeVector::load(values), factor), values);
-  }
-}
 
 HWY_INLINE void widen_bools(const std::uint8_t* bools, std::int64_t count, float* target) {
   const hn::Rebind<std::uint8_t, hn::DFromV<Vector>> bytes;
@@ -39,17 +34,6 @@ HWY_INLINE void widen_bools(const std::uint8_t* bools, std::int64_t count, float
     WholeVector::store(hn::ConvertTo(kFloats, wide), target);
   }
   std::copy_n(bools, count, target);
-}
-
-/// The least range that has both.
-IndexRange hull(IndexRange left, IndexRange right) {
-  if (left.size() <= 0 || right.size() <= 0) return left.size() > 0 ? left : right;
-  return {std::min(left.first, right.first), std::max(left.end, right.end)};
-}
-
-/// Its size may be negative.
-IndexRange overlap(IndexRange left, IndexRange right) {
-  return {std::max(left.first, right.first), std::min(left.end, right.end)};
 }
 
 /// Some of a head's keys and values, from the position `first` on.
@@ -84,21 +68,22 @@ class Tiles {
       : head_(head),
         problem_(*head.problem),
         kernels_(tile_kernels()),
-        block_keys_(round_up(divide_up(std::max<std::int64_t>(problem_.keys, 1),
-                                       divide_up(problem_.keys + 1, kMostBlockKeys)),
+        block_keys_(round_up(divide_up(std::max<std::int64_t>(head_.keys, 1),
+                                       divide_up(head_.keys + 1, kMostBlockKeys)),
                              kTileRows)) {}
 
   void attend(IndexRange queries) {
     const std::int64_t depth = problem_.depth;
     const std::int64_t value_depth = problem_.value_depth;
     const std::int64_t panel_rows = depth + value_depth + 2;
-    const std::int64_t score_rows = std::max(block_keys_, round_up(value_depth, kLanes));
+    const std::int64_t score_rows = std::max(kMostBlockKeys, round_up(value_depth, kLanes));
     const std::int64_t panel_count = divide_up(queries.size(), kPanelWidth);
     const std::int64_t key_stride = spread_stride(depth);
     const std::int64_t value_stride = spread_stride(value_depth);
+    // For the largest block, so that a growing cache never asks for more.
     const std::int64_t floats =
-        (score_rows + 2 * block_keys_ + panel_count * panel_rows) * kPanelWidth +
-        block_keys_ * (key_stride + value_stride);
+        (score_rows + 2 * kMostBlockKeys + panel_count * panel_rows) * kPanelWidth +
+        kMostBlockKeys * (key_stride + value_stride);
     scores_ = reinterpret_cast<float*>(thread_scratch(floats * sizeof(float)));
     addends_ = scores_ + score_rows * kPanelWidth;
     float* keys = addends_ + block_keys_ * kPanelWidth;
@@ -120,8 +105,9 @@ class Tiles {
       pace_.add(panel_count * panel_rows * block_keys_);
       // Where the heads lie side by side, one head's rows crowd into a few sets of the cache.
       const IndexRange rows = overlap({key, key + block_keys_}, reach);
-      kernels_.copy(head_.k.from(rows.first, 0), rows.size(), depth, keys, key_stride);
-      kernels_.copy(head_.v.from(rows.first, 0), rows.size(), value_depth, values, value_stride);
+      const DType type = problem_.cache_type;
+      widen_rows(type, head_.k.from(rows.first), rows.size(), depth, keys, key_stride);
+      widen_rows(type, head_.v.from(rows.first), rows.size(), value_depth, values, value_stride);
       const KeyBlock block = {rows.first, {keys, key_stride}, {values, value_stride}};
       for (Panel& panel : panels) {
         const IndexRange part = overlap(rows, panel.reach);
@@ -158,7 +144,7 @@ class Tiles {
                                 head_.starts.row_stride != 0 || head_.ends.row_stride != 0;
     panel.is_plain = true;
     panel.reach = {0, 0};
-    panel.shared_span = {0, problem_.keys};
+    panel.shared_span = {0, head_.keys};
     for (std::int64_t index = 0; index < (queries_differ ? panel.count : 1); ++index) {
       const Query query(head_, panel.first + index);
       panel.is_plain = panel.is_plain && query.has_plain_key(plain_key_);
@@ -224,8 +210,7 @@ class Tiles {
       Vector sum = exponentiate(scores_ + lane, keys.size(), width, offset);
       if (panel.is_started) {
         // The results so far, and their sum of weights, were relative to the old maximum.
-        const Vector correction =
-            hn::Mul(weight_of(hn::Sub(before, offset)), hn::Set(kFloats, kWeightUnit));
+        const Vector correction = correction_for(before, offset);
         scale_rows(panel.results + lane, problem_.value_depth, width, correction);
         sum = hn::MulAdd(WholeVector::load(panel.weight_sum + lane), correction, sum);
       }
@@ -366,7 +351,17 @@ class Tiles {
     }
   }
 
+  /// A block of one key, whose value is 0.
+  void add_sinks(const Panel& panel) const {
+    std::fill_n(scores_, panel.width, -kInfinity);
+    for (std::int64_t index = 0; index < panel.count; ++index) {
+      scores_[index] = head_.sinks.at(panel.first + index, 0);
+    }
+    weigh(panel, {0, 1});
+  }
+
   void finish_panel(const Panel& panel) {
+    if (panel.is_started && head_.sinks) add_sinks(panel);
     std::array<float, kPanelWidth> flaws;
     flaws.fill(1);
     if (panel.is_started && write_results(panel, flaws.data())) return;

@@ -21,9 +21,11 @@ namespace minirt::cpu::attention::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 namespace math = cpu::HWY_NAMESPACE::math;
+using cpu::HWY_NAMESPACE::tile::FirstLanes;
 using cpu::HWY_NAMESPACE::tile::kFloats;
 using cpu::HWY_NAMESPACE::tile::kLanes;
 using cpu::HWY_NAMESPACE::tile::kPanelWidth;
+using cpu::HWY_NAMESPACE::tile::Sums;
 using cpu::HWY_NAMESPACE::tile::Vector;
 using cpu::HWY_NAMESPACE::tile::WholeVector;
 
@@ -49,6 +51,17 @@ HWY_INLINE Vector weight_of(Vector x) {
 /// What to subtract from scores before exp: their maximum, unless all are hidden.
 HWY_INLINE Vector offset_for(Vector largest) {
   return hn::IfThenZeroElse(hn::Eq(largest, hn::Set(kFloats, -kInfinity)), largest);
+}
+
+/// What turns weights that are relative to `before` into ones that are relative to `offset`.
+HWY_INLINE Vector correction_for(Vector before, Vector offset) {
+  return hn::Mul(weight_of(hn::Sub(before, offset)), hn::Set(kFloats, kWeightUnit));
+}
+
+HWY_INLINE void scale_rows(float* values, std::int64_t rows, std::int64_t stride, Vector factor) {
+  for (; rows > 0; --rows, values += stride) {
+    WholeVector::store(hn::Mul(WholeVector::load(values), factor), values);
+  }
 }
 
 /// The maximum of each lane over some rows, and of `start`.

@@ -36,6 +36,14 @@ std::int64_t heads_in(const Extents& shape) {
   return shape.size() > 2 ? shape.end()[-3] : 1;
 }
 
+/// The CPU reads 16-bit keys and values as they are.
+DType cache_type_of(const Binder& binder) {
+  const DType stored = binder.input(1).dtype;
+  const bool is_half = stored == DType::Float16 || stored == DType::BFloat16;
+  const bool stays = is_half && binder.input(2).dtype == stored && !binder.has_device();
+  return stays ? stored : DType::Float32;
+}
+
 void bind_attention(Binder& binder) {
   const AttentionSettings settings = AttentionSettings::of(binder.attributes());
   const Extents& shape = binder.output_shape();
@@ -46,9 +54,10 @@ void bind_attention(Binder& binder) {
   const std::int64_t queries = shape.end()[-2];
   const std::int64_t keys = binder.input(2).shape.end()[-2];
   const std::int64_t depth = binder.input(0).shape.back();
+  const DType cache_type = cache_type_of(binder);
   const auto features = [&](std::size_t index, const Extents& matrices) {
-    return as_heads(binder, binder.input(index), DType::Float32, batch, matrices,
-                    Columns::Distinct);
+    return as_heads(binder, binder.input(index), index == 0 ? DType::Float32 : cache_type, batch,
+                    matrices, Columns::Distinct);
   };
   const auto mask = [&](std::size_t index, DType dtype) {
     if (!binder.has_input(index)) return View{};
@@ -62,6 +71,7 @@ void bind_attention(Binder& binder) {
   const View keep = mask(4, DType::Bool);
   const View starts = mask(5, DType::Int64);
   const View ends = mask(6, DType::Int64);
+  const View sinks = mask(7, DType::Float32);
   // The heads of a position are about to be joined, which is free if they lie side by side.
   const bool joins_heads = shape.size() == 4 && !binder.makes_result();
   const View y = binder.allocate(DType::Float32, {q.shape[0], heads, queries, shape.back()},
@@ -85,8 +95,10 @@ void bind_attention(Binder& binder) {
                                     .end_strides = ends.strides,
                                     .softcap = settings.softcap,
                                     .hidden = settings.hidden,
-                                    .undefined_weights = settings.undefined_weights};
-  binder.launch(problem, {q, k, v, bias, keep, starts, ends}, {y});
+                                    .undefined_weights = settings.undefined_weights,
+                                    .sink_strides = sinks.strides,
+                                    .cache_type = cache_type};
+  binder.launch(problem, {q, k, v, bias, keep, starts, ends, sinks}, {y});
   binder.set_output(0, y);
 }
 
