@@ -36,7 +36,7 @@ ORDER_WITHIN = {
     "kernels": [".", "cpu", "cuda"],
     "kernels/cpu": [
         *[".", "common", "copy", "map", "reduce", "scan", "normalize", "math", "forest"],
-        *["product", "attention", "image", "indexing"],
+        *["product", "conv", "attention", "image", "indexing"],
     ],
     "optimizer": [".", "lowerings", "rules"],
     "runtime": ["bind", "device", "run", "ops"],

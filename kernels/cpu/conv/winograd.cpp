@@ -18,15 +18,15 @@
 
 #include "core/limits.h"
 #include "kernels/cpu/common/parallel.h"
-#include "kernels/cpu/product/conv.h"
+#include "kernels/cpu/conv/conv.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/product/conv_winograd.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/conv/winograd.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/conv/winograd_guard-inl.h"
 #include "kernels/cpu/product/gemm_store-inl.h"
-#include "kernels/cpu/product/winograd_guard-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace minirt::cpu::HWY_NAMESPACE {

@@ -5,11 +5,11 @@
 #include <span>
 
 #include "kernels/cpu/common/parallel.h"
-#include "kernels/cpu/product/conv.h"
+#include "kernels/cpu/conv/conv.h"
 #include "kernels/cpu/product/tiling.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/product/conv_depthwise.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/conv/depthwise.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -1,13 +1,13 @@
-#include "kernels/cpu/product/conv.h"
+#include "kernels/cpu/conv/conv.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "core/format.h"
 #include "kernels/cpu/common/parallel.h"
+#include "kernels/cpu/conv/window_rows.h"
 #include "kernels/cpu/prepare.h"
 #include "kernels/cpu/product/driver.h"
-#include "kernels/cpu/product/window_rows.h"
 
 namespace minirt::cpu {
 namespace {
