@@ -67,11 +67,14 @@ struct Comparison {
 Verification verify(FunctionRef<ModelGraph()> import, const TensorMap& inputs,
                     const LoadOptions& options, const OptimizerOptions& rules,
                     Tolerance tolerance) {
+  // Rounded activations would turn the least difference into a whole step.
+  LoadOptions exact = options;
+  exact.exact_activations = true;
   const auto run_with = [&](std::optional<std::size_t> stop_after, Inspection* log) {
     OptimizerOptions limited = rules;
     limited.stop_after = stop_after;
     limited.log = log;
-    const Model::Impl model(import, options, limited);
+    const Model::Impl model(import, exact, limited);
     TensorMap outputs = model.interface().empty_outputs();
     model.run(inputs, outputs, {.timeout = options.timeout});
     return outputs;

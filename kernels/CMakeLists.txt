@@ -13,11 +13,9 @@ list(JOIN skipped_targets "|" skipped_targets)
 target_compile_definitions(minirt_kernels PUBLIC "HWY_DISABLED_TARGETS=(${skipped_targets})")
 target_compile_options(minirt_kernels PRIVATE -fno-math-errno)
 
-# The integer tile also gains from the sets that have dot products of bytes. Its epilogue must round
-# each product, as the interpreter does.
-string(REGEX REPLACE "HWY_(AVX3_DL|NEON_BF16)" 0 unused_targets ${skipped_targets})
+# The integer tile's epilogue must round each product, as the interpreter does.
 set_source_files_properties(cpu/product/gemm_integer_tile.cpp PROPERTIES
-  COMPILE_DEFINITIONS "MINIRT_UNUSED_TARGETS=(${unused_targets})" COMPILE_OPTIONS -ffp-contract=off)
+  COMPILE_OPTIONS -ffp-contract=off)
 
 set_source_files_properties(cpu/math/fourier.cpp PROPERTIES
   COMPILE_OPTIONS -isystem${PROJECT_BINARY_DIR}/pocketfft)

@@ -104,6 +104,8 @@ class Command {
     option("--device", "cpu|cuda[:N]", load.device, "Where to run");
     flag("--tf32", load.allow_tf32, "Let a GPU round the factors of float32 products to 11 bits");
     flag("--flush-denormals", load.flush_denormals, "Let the CPU take denormal floats for zero");
+    flag("--exact-activations", load.exact_activations,
+         "Round no activations, whatever the model allows");
   }
 
   void add_load_options() {

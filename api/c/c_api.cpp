@@ -237,6 +237,8 @@ minirt_status minirt_load_options_set_number(minirt_load_options* options, const
       target.allow_newer_opsets = value != 0;
     } else if (key == "flush_denormals") {
       target.flush_denormals = value != 0;
+    } else if (key == "exact_activations") {
+      target.exact_activations = value != 0;
     } else if (key == "use_callers_arena") {
       target.use_callers_arena = value != 0;
     } else if (key == "timeout") {
@@ -246,7 +248,7 @@ minirt_status minirt_load_options_set_number(minirt_load_options* options, const
     } else {
       fail_on_option(key,
                      "threads, optimize, allow_tf32, allow_newer_opsets, use_callers_arena, "
-                     "flush_denormals, timeout and max_memory");
+                     "flush_denormals, exact_activations, timeout and max_memory");
     }
   });
 }

@@ -70,6 +70,8 @@ struct Weights {
   StoredArray zeros = {};
   /// How many inputs share a scale and a zero point. Only a matrix has more than one block.
   std::int64_t block = 1;
+  /// The model lets a product round its other factor to 8 bits, with a scale for each block.
+  bool allows_rounded_input = false;
 
   /// A tensor's own elements, whose type must have a format. A transposed matrix has an input in
   /// each row.

@@ -44,6 +44,9 @@ struct LoadOptions {
   /// Has the CPU read and write denormal floats as zero. That changes results, and spares some
   /// processors much time on a model whose weights or values are full of them.
   bool flush_denormals = false;
+  /// Multiplies quantized weights by float32 activations even where the model allows rounding those
+  /// to 8 bits, as MatMulNBits does with an `accuracy_level` of 4.
+  bool exact_activations = false;
 };
 
 /// One execution of one kernel.

@@ -10,7 +10,8 @@
 
 namespace minirt {
 struct Weights;
-}
+class WeightArena;
+}  // namespace minirt
 
 namespace minirt::cpu {
 
@@ -26,6 +27,8 @@ Kernel prepare(const ConvProblem& problem);
 Kernel prepare(const PoolProblem& problem);
 Kernel prepare(const AttentionProblem& problem);
 
-std::shared_ptr<const PackedWeights> pack(Weights weights, const WeightUse& use);
+/// Without an arena, they get memory of their own.
+std::shared_ptr<const PackedWeights> pack(Weights weights, const WeightUse& use,
+                                          WeightArena* arena = nullptr);
 
 }  // namespace minirt::cpu

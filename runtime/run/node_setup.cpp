@@ -27,6 +27,7 @@ PackedSlot NodeSetup::pack(std::size_t input, Weights weights, const WeightUse& 
   placeholder->is_packed = true;
   graph_->set_input(*node_, input, placeholder);
   if (value.producer != nullptr && value.producer->is_unused()) graph_->remove(*value.producer);
+  if (compilation_->exact_activations) weights.allows_rounded_input = false;
   return compilation_->weights.request(std::move(weights), use, rearrange);
 }
 

@@ -17,6 +17,7 @@ struct Compilation {
   DeviceContext* device = nullptr;
   /// Of all the weights in the file.
   std::size_t weight_bytes = 0;
+  bool exact_activations = false;
   std::size_t program_count = 0;
   /// The first program packs them, once it is compiled with all its subgraphs.
   WeightStore weights;

@@ -4,6 +4,7 @@
 
 #include "core/format.h"
 #include "core/limits.h"
+#include "core/weights/arena.h"
 #include "graph/attributes.h"
 #include "kernels/cpu/prepare.h"
 #include "runtime/device/context.h"
@@ -12,9 +13,9 @@ namespace minirt {
 namespace {
 
 std::string packing_key(const Weights& weights, const WeightUse& use, bool is_rearranged) {
-  std::string key =
-      format("{} {} {} {} {} {}", static_cast<int>(use.kind), use.groups, is_rearranged,
-             weights.format->name, shape_text(weights.shape), weights.block);
+  std::string key = format("{} {} {} {} {} {} {}", static_cast<int>(use.kind), use.groups,
+                           is_rearranged, weights.format->name, shape_text(weights.shape),
+                           weights.block, weights.allows_rounded_input);
   for (const StoredArray* array : {&weights.codes, &weights.scales, &weights.zeros}) {
     key += '|';
     if (!array->has_value()) continue;
@@ -36,13 +37,14 @@ PackedSlot WeightStore::request(Weights weights, const WeightUse& use, Rearrange
 
 void WeightStore::pack_all(DeviceContext* device, std::size_t model_bytes) {
   constexpr std::size_t kSmallCopy = 8 << 20;
+  WeightArena arena(model_bytes);
   for (auto& [stored, use, rearrange, slot] : requests_) {
     check_interrupt();
     Weights weights = std::exchange(stored, {});
     if (rearrange != nullptr) weights = rearrange(weights);
     const std::size_t bytes = weights.byte_size();
     use.spares_memory = bytes > kSmallCopy && bytes > model_bytes / 3;
-    *slot = device != nullptr ? device->pack(weights) : cpu::pack(std::move(weights), use);
+    *slot = device != nullptr ? device->pack(weights) : cpu::pack(std::move(weights), use, &arena);
   }
   *this = {};
 }

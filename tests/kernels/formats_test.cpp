@@ -26,7 +26,9 @@ struct Numbers {
 };
 
 Numbers random_floats(DType dtype, std::int64_t count, std::mt19937& random) {
-  const Tensor tensor = random_tensor(DType::Float32, {count}, random).cast(dtype);
+  // Some are wider than their values need, which packing makes use of.
+  const DType precision = std::array{dtype, DType::Float16, DType::BFloat16}[pick(random, 0, 2)];
+  const Tensor tensor = random_tensor(DType::Float32, {count}, random).cast(precision).cast(dtype);
   return {{tensor, dtype}, as_doubles(tensor)};
 }
 
@@ -65,7 +67,8 @@ struct WeightCase {
     Numbers scales = {{}, {1}};
     Numbers zeros = {{}, {0}};
     if (format.bits() <= 8) {
-      if (shape.size() == 2) weights.block = Extents{shape[1], 16, 32, 48, 5}[pick(random, 0, 4)];
+      if (shape.size() == 2)
+        weights.block = Extents{shape[1], 16, 32, 48, 5, 128}[pick(random, 0, 5)];
       const std::int64_t count = shape[0] * weights.blocks();
       const DType dtype =
           std::array{DType::Float32, DType::Float16, DType::BFloat16}[pick(random, 0, 2)];
@@ -100,6 +103,22 @@ struct WeightCase {
   double largest = 1;
 };
 
+/// Leaves a row as the products see it that may round it.
+void round_to_bytes(const Weights& weights, double* row, std::int64_t stride) {
+  const std::int64_t group = weights.blocks() == 1 || weights.block % 32 == 0 ? 32 : 16;
+  for (std::int64_t first = 0; first < weights.inputs(); first += group) {
+    const std::int64_t end = std::min(weights.inputs(), first + group);
+    float largest = 0;
+    for (std::int64_t step = first; step < end; ++step) {
+      largest = std::max(largest, static_cast<float>(std::abs(row[step * stride])));
+    }
+    for (std::int64_t step = first; step < end; ++step) {
+      const float scaled = static_cast<float>(row[step * stride]) * (127 / largest);
+      row[step * stride] = std::nearbyint(scaled) * (largest / 127.0);
+    }
+  }
+}
+
 std::string_view check_product(const WeightCase& one, std::int64_t m, std::mt19937& random) {
   const std::int64_t n = one.weights.outputs();
   const std::int64_t k = one.weights.inputs();
@@ -109,7 +128,13 @@ std::string_view check_product(const WeightCase& one, std::int64_t m, std::mt199
   GemmProblem problem = {DType::Float32, {}, m, n, k, strides, {}};
   const std::int64_t size = (m - 1) * strides.row + (k - 1) * strides.column + 1;
   std::vector<Tensor> inputs = {random_tensor(DType::Float32, {size}, random), Tensor()};
-  const std::vector<double> a = as_doubles(inputs[0]);
+  std::vector<double> a = as_doubles(inputs[0]);
+  problem.packed_b = cpu::pack(one.weights, {});
+  if (one.weights.allows_rounded_input && cpu::prepare(problem).name == "gemm-rounding") {
+    for (std::int64_t row = 0; row < m; ++row) {
+      round_to_bytes(one.weights, &a[row * strides.row], strides.column);
+    }
+  }
   std::vector<double> expected(m * n);
   for (std::int64_t index = 0; index < m * n; ++index) {
     for (std::int64_t step = 0; step < k; ++step) {
@@ -119,7 +144,7 @@ std::string_view check_product(const WeightCase& one, std::int64_t m, std::mt199
   }
   problem.epilogue = random_epilogue(random, n, inputs, expected);
   std::string_view name;
-  for_each_simd_target([&] {
+  for_each_byte_target([&] {
     problem.packed_b = cpu::pack(one.weights, {});
     const Tensor c = Tensor::uninitialized(DType::Float32, {m, n});
     const Kernel kernel = cpu::prepare(problem);
@@ -130,7 +155,7 @@ std::string_view check_product(const WeightCase& one, std::int64_t m, std::mt199
   return name;
 }
 
-TEST(WeightFormats, AreMultipliedByOneRowAndByMany) {
+TEST(WeightFormats, AreMultipliedByFewRowsAndByMany) {
   std::mt19937 random(1);
   for (const WeightFormat& format : weight_formats()) {
     std::set<std::string_view> kernels;
@@ -139,10 +164,76 @@ TEST(WeightFormats, AreMultipliedByOneRowAndByMany) {
       const WeightCase one(format, {pick(random, 1, 150), k}, random);
       SCOPED_TRACE(minirt::format("{} in round {}", format.name, round));
       kernels.insert(check_product(one, 1, random));
-      kernels.insert(check_product(one, pick(random, 2, 14), random));
+      kernels.insert(check_product(one, pick(random, 2, 8), random));
+      kernels.insert(check_product(one, pick(random, 9, 14), random));
     }
-    EXPECT_EQ(kernels.contains("gemm-one-row"), format.bits() < 32) << format.name;
+    EXPECT_EQ(kernels.contains("gemm-few-rows"), format.bits() < 32) << format.name;
     EXPECT_EQ(kernels.contains("gemm-decoding"), format.bits() < 32) << format.name;
+  }
+}
+
+TEST(WeightFormats, OfIntegersAreMultipliedByRoundedRows) {
+  std::mt19937 random(6);
+  for (const WeightFormat& format : weight_formats()) {
+    std::set<std::string_view> kernels;
+    for (int round = 0; round < (format.is_integer() ? 20 : 2); ++round) {
+      const std::int64_t k = round == 0 ? 1100 : pick(random, 1, 300);
+      WeightCase one(format, {pick(random, 1, 150), k}, random);
+      one.weights.allows_rounded_input = true;
+      SCOPED_TRACE(minirt::format("{} in round {}", format.name, round));
+      kernels.insert(check_product(one, 1, random));
+      kernels.insert(check_product(one, round == 1 ? 150 : pick(random, 2, 14), random));
+    }
+    EXPECT_EQ(kernels.contains("gemm-rounding"), format.is_integer()) << format.name;
+  }
+}
+
+/// The products of rows with 64 outputs whose codes are all one, in blocks of 32 with the scale 1.
+Tensor rounded_products(int bits, int code, const Tensor& a) {
+  constexpr std::int64_t kOutputs = 64;
+  const std::int64_t m = a.shape()[0];
+  const std::int64_t k = a.shape()[1];
+  const std::vector<std::uint8_t> bytes(kOutputs * k * bits / 8, code * 255 / ((1 << bits) - 1));
+  Weights weights = Weights::of(*find_weight_format(minirt::format("uint{}", bits)),
+                                Tensor::copy_of(bytes, {std::ssize(bytes)}), {kOutputs, k});
+  weights.block = 32;
+  weights.allows_rounded_input = true;
+  const Kernel kernel = cpu::prepare(GemmProblem{
+      DType::Float32, {}, m, kOutputs, k, {{}, k, 1}, {}, 1, cpu::pack(std::move(weights), {})});
+  EXPECT_EQ(kernel.name, "gemm-rounding");
+  const Tensor c = Tensor::uninitialized(DType::Float32, {m, kOutputs});
+  run_kernel(kernel, {a, Tensor()}, {c});
+  return c;
+}
+
+std::vector<double> each_64_times(const std::vector<double>& values) {
+  std::vector<double> repeated;
+  for (const double value : values) repeated.insert(repeated.end(), 64, value);
+  return repeated;
+}
+
+TEST(RoundedRows, DoNotSaturate) {
+  std::vector<float> a(128, 127);
+  a.resize(256, -127);
+  for (const int bits : {2, 4, 8}) {
+    for (const int code : {0, (1 << bits) - 1}) {
+      for_each_byte_target([&] {
+        expect_close(rounded_products(bits, code, Tensor::copy_of(a, {2, 128})),
+                     each_64_times({128.0 * 127 * code, -128.0 * 127 * code}), 0);
+      });
+    }
+  }
+}
+
+TEST(RoundedRows, HideNoInfinityOrNanAndMakeNone) {
+  const std::vector<float> odd = {INFINITY, -INFINITY, NAN, -NAN, 0, 1e-44F, 1e-37F, 1e38F};
+  std::vector<float> a(odd.size() * 64);
+  for (std::size_t row = 0; row < odd.size(); ++row) a[row * 64 + row * 9] = odd[row];
+  for (const int bits : {2, 4, 8}) {
+    for_each_byte_target([&] {
+      expect_close(rounded_products(bits, 1, Tensor::copy_of(a, {8, 64})),
+                   each_64_times({NAN, NAN, NAN, NAN, 0, 0, 0, 1e38}), 1e-6);
+    });
   }
 }
 

@@ -10,12 +10,6 @@
 namespace minirt::testing {
 namespace {
 
-/// The last call also finds the instruction sets that only this kernel is compiled for.
-void for_each_integer_target(const std::function<void()>& test) {
-  for_each_simd_target(test);
-  test();
-}
-
 /// Half of them are at the ends of the range, where sums in 16 bits would saturate.
 std::int64_t pick_boldly(std::mt19937& random, std::int64_t low, std::int64_t high) {
   return std::clamp(pick(random, low - (high - low) / 2, high + (high - low) / 2), low, high);
@@ -90,7 +84,7 @@ struct IntegerCase {
 };
 
 TEST(IntegerGemm, IsExactForEveryTileAndEveryByte) {
-  for_each_integer_target([] {
+  for_each_byte_target([] {
     std::mt19937 random(1);
     const auto check = [&](std::int64_t m, std::int64_t n, std::int64_t k) {
       SCOPED_TRACE(format("{} x {} x {}", m, n, k));
@@ -106,7 +100,7 @@ TEST(IntegerGemm, IsExactForEveryTileAndEveryByte) {
 }
 
 TEST(IntegerGemm, PadsWindowsWithTheZeroPoint) {
-  for_each_integer_target([] {
+  for_each_byte_target([] {
     std::mt19937 random(2);
     for (int index = 0; index < 60; ++index) {
       SCOPED_TRACE(index);
@@ -172,7 +166,7 @@ MapProgram random_chain(std::mt19937& random, DType bytes, DType result, bool is
 }
 
 TEST(IntegerGemm, EpiloguesInRegistersGiveTheInterpretersBits) {
-  for_each_integer_target([] {
+  for_each_byte_target([] {
     std::mt19937 random(3);
     for (int index = 0; index < 90; ++index) {
       SCOPED_TRACE(index);

@@ -12,6 +12,7 @@
 
 #include "core/dtype.h"
 #include "core/memory.h"
+#include "core/processor.h"
 #include "kernels/cpu/common/parallel.h"
 
 namespace minirt::testing {
@@ -68,6 +69,16 @@ void for_each_simd_target(const std::function<void()>& test) {
     test();
   }
   hwy::SetSupportedTargetsForTest(0);
+}
+
+void for_each_byte_target(const std::function<void()>& test) {
+  for_each_simd_target(test);
+  const ProcessorFeatures features = processor_features();
+  if (!features.avx_vnni && !features.avx512_vnni && !features.neon_dots) return;
+  SCOPED_TRACE("without dot products");
+  processor_features() = {};
+  for_each_simd_target(test);
+  processor_features() = features;
 }
 
 Tensor random_tensor(DType dtype, const Shape& shape, std::mt19937& random) {

@@ -15,6 +15,9 @@ namespace minirt::testing {
 /// Calls `test` once for each instruction set that this machine has.
 void for_each_simd_target(const std::function<void()>& test);
 
+/// The same, both with the processor's dot products of bytes and without them.
+void for_each_byte_target(const std::function<void()>& test);
+
 /// Seeded values: floats in [-2, 2], integers in [-100, 100] or [0, 100], and bools.
 Tensor random_tensor(DType dtype, const Shape& shape, std::mt19937& random);
 

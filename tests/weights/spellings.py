@@ -114,13 +114,14 @@ def dynamic_bytes(parts, rng, x, n, k):
     return y, lambda: (codes * scales).T
 
 
-def n_bits(parts, rng, x, n, k, *, bits, block=32, has_zeros=False):
+def n_bits(parts, rng, x, n, k, *, bits, block=32, has_zeros=False, **attributes):
     blocks = -(-k // block)
     codes = rng.integers(0, 1 << bits, (n, blocks * block), np.uint8)
     zeros = rng.integers(0, 1 << bits, (n, blocks), np.uint8)
     scales = scales_of(rng, n, blocks)
     inputs = [pack(codes, bits).reshape(n, blocks, -1), scales] + [pack(zeros, bits)] * has_zeros
-    y = parts.add("com.microsoft::MatMulNBits", x, *inputs, K=k, N=n, bits=bits, block_size=block)
+    attributes |= {"K": k, "N": n, "bits": bits, "block_size": block}
+    y = parts.add("com.microsoft::MatMulNBits", x, *inputs, **attributes)
 
     def matrix():
         middle = spread(zeros, block, k) if has_zeros else np.float32(1 << bits - 1)
@@ -169,4 +170,5 @@ ROUNDING = {
     "float16": spelling(halves_throughout, name="FLOAT16"),
     "bfloat16": spelling(halves_throughout, name="BFLOAT16"),
     "int8 product": dynamic_bytes,
+    "MatMulNBits at level 4": spelling(n_bits, bits=4, accuracy_level=4),
 }

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from spellings import EXACT, FLOAT, ROUNDING, Parts, codes_of, pack, scales_of, spread
+from spellings import EXACT, FLOAT, ROUNDING, Parts, codes_of, n_bits, pack, scales_of, spread
 
 
 @pytest.fixture
@@ -33,6 +33,14 @@ def assert_product(found, x, matrix, rounding=1e-6):
     assert (np.abs(found - x.astype(np.float64) @ matrix.T) <= bound).all()
 
 
+def rounded_to_bytes(x):
+    def rounded(group):
+        largest = np.abs(group).max(axis=1, keepdims=True)
+        return np.rint(group * (np.float32(127) / largest)) * (largest / 127)
+
+    return np.hstack([rounded(x[:, first : first + 32]) for first in range(0, x.shape[1], 32)])
+
+
 @pytest.mark.parametrize("name", [*EXACT, *ROUNDING])
 def test_a_product_reads_the_stored_codes(minirt, rng, name):
     n, k = 190, 208
@@ -47,8 +55,34 @@ def test_a_product_reads_the_stored_codes(minirt, rng, name):
         assert_product(found[0], feed["one"], first(), rounding)
         assert_product(found[1], feed["many"], second(), rounding)
     special = {"float32": {"gemm-packed"}, "int8 product": {"gemm-bytes"}}
+    special["MatMulNBits at level 4"] = {"gemm-rounding"}
     products = {kernel for kernel in kernels if kernel.startswith("gemm")}
-    assert products == special.get(name, {"gemm-one-row", "gemm-decoding"})
+    assert products == special.get(name, {"gemm-few-rows", "gemm-decoding"})
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("level", [0, 3, 4])
+def test_activations_are_rounded_only_where_allowed(minirt, rng, bits, level):
+    n, k = 100, 200
+    parts = Parts()
+    y, matrix = n_bits(parts, rng, "x", n, k, bits=bits, has_zeros=True, accuracy_level=level)
+    model = parts.model([rows_of(k)], [y])
+    x = rng.normal(size=(3, k)).astype(np.float32)
+    (found,), kernels = run(minirt, model, x=x)
+    assert kernels == {"gemm-rounding" if level == 4 else "gemm-few-rows"}
+    assert_product(found, rounded_to_bytes(x) if level == 4 else x, matrix())
+    (found,), _ = run(minirt, model, "--exact-activations", x=x)
+    assert_product(found, x, matrix())
+
+
+def test_verifying_is_not_misled_by_rounded_activations(minirt, rng):
+    """The rule keep-float32 changes the products' inputs by less than a step of their rounding."""
+    parts, y = Parts(), "x"
+    for _ in range(3):
+        y = parts.add("Cast", parts.add("Cast", y, to=TensorProto.FLOAT16), to=FLOAT)
+        y, _ = n_bits(parts, rng, y, 64, 64, bits=4, accuracy_level=4)
+    onnx.save(parts.model([rows_of(64)], [y]), "model.onnx")
+    minirt("inspect", "model.onnx", "--verify", "--dim", "x_rows=64")
 
 
 def test_both_branches_read_narrow_constants_of_the_outer_graph(minirt, rng):
@@ -64,7 +98,7 @@ def test_both_branches_read_narrow_constants_of_the_outer_graph(minirt, rng):
     x = rng.normal(size=(1, 256)).astype(np.float32)
     (y,), kernels = run(minirt, outer.model([rows_of(256), condition], ["y"]), x=x, c=np.bool_(1))
     assert_product(y, x, codes.T.astype(np.float32) * spread(scales.T, 32, 256))
-    assert "gemm-one-row" in kernels
+    assert "gemm-few-rows" in kernels
 
 
 def test_narrow_constants_that_no_product_reads_are_whole(minirt, rng):
@@ -119,7 +153,7 @@ def test_an_embedding_reads_the_stored_codes(minirt, rng, spelled, is_tied):
     np.testing.assert_array_equal(found[0], table[ids], strict=True)
     if is_tied:
         assert_product(found[1], table[ids], table)
-    assert kernels == ({"gather-packed", "gemm-decoding"} if is_tied else {"gather-decoding"})
+    assert kernels == ({"gather-packed", "gemm-few-rows"} if is_tied else {"gather-decoding"})
 
 
 @pytest.mark.parametrize("name", ["FLOAT16", "INT8"])

@@ -40,7 +40,8 @@ Weights weights_in(const Node& node) {
           array(0, format->code_type),
           array(1, type_of("scale_type")),
           array(2, type_of("zero_type")),
-          attributes.integer("block")};
+          attributes.integer("block"),
+          attributes.flag("rounded_input")};
 }
 
 }  // namespace
@@ -62,6 +63,7 @@ Value* add_weights(Builder& builder, const Weights& weights, DType dtype, bool i
       attributes.set(type_name, static_cast<std::int64_t>(array->type));
     }
   }
+  if (weights.allows_rounded_input) attributes.set("rounded_input", std::int64_t{1});
   attributes.set("strides", std::move(strides));
   while (inputs.back() == nullptr) inputs.pop_back();
   return builder.add(std::string(kWeightsOp), std::move(inputs), std::move(attributes));

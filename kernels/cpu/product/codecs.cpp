@@ -8,7 +8,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/product/gemm_store-inl.h"
+#include "kernels/cpu/product/code_parameters-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace minirt::cpu::HWY_NAMESPACE {
@@ -19,36 +19,16 @@ using tile::kFloats;
 using tile::kLanes;
 using tile::kPanelVectors;
 using tile::kPanelWidth;
+using tile::PanelRow;
 using tile::Vector;
 
 constexpr hn::RebindToSigned<tile::Floats> kWords;
 constexpr hn::RebindToUnsigned<tile::Floats> kUnsignedWords;
 
-template <typename T>
-HWY_INLINE auto load_lanes(const std::byte* row, int vector) {
-  return hn::LoadU(hn::Rebind<T, tile::Floats>(),
-                   reinterpret_cast<const T*>(row) + vector * kLanes);
-}
-
-template <typename T>
-HWY_INLINE Vector load_widened(const std::byte* row, int vector) {
-  return hn::PromoteTo(kFloats, load_lanes<T>(row, vector));
-}
-
-HWY_INLINE Vector load_parameters(DType type, const std::byte* row, int vector, float otherwise) {
-  switch (type) {
-    case DType::Float32: return load_lanes<float>(row, vector);
-    case DType::Float16: return load_widened<hwy::float16_t>(row, vector);
-    case DType::BFloat16: return load_widened<hwy::bfloat16_t>(row, vector);
-    case DType::UInt8:
-      return hn::ConvertTo(kFloats, hn::PromoteTo(kWords, load_lanes<std::uint8_t>(row, vector)));
-    default: return hn::Set(kFloats, otherwise);
-  }
-}
-
 template <int kBits>
 HWY_INLINE auto load_codes(const std::byte* unit, int step, int vector) {
-  const auto words = hn::ShiftRightSame(load_lanes<std::uint32_t>(unit, vector), step * kBits);
+  const auto words =
+      hn::ShiftRightSame(tile::load_lanes<std::uint32_t>(unit, vector), step * kBits);
   const bool is_highest = (step + 1) * kBits == 32;
   return hn::BitCast(
       kWords, is_highest ? words : hn::And(words, hn::Set(kUnsignedWords, (1U << kBits) - 1)));
@@ -62,7 +42,7 @@ struct HalfCodes {
 
   static HWY_INLINE Vector load(const std::byte* unit, int step, int vector, Vector /*zero*/,
                                 const float* /*values*/) {
-    return load_widened<Half>(unit + step * kPanelWidth * sizeof(Half), vector);
+    return tile::load_as_floats<Half>(unit + step * kPanelWidth * sizeof(Half), vector);
   }
 };
 
@@ -110,10 +90,11 @@ struct PanelReader {
     const std::byte* block = panel + first_step / layout.block * layout.block_bytes;
     for (std::int64_t skipped = first_step % layout.block; steps > 0; skipped = 0) {
       const std::int64_t count = std::min(steps, layout.block - skipped);
+      PanelRow scales = tile::load_scales(layout, block);
+      PanelRow zeros = tile::load_zeros(layout, block);
       for (int vector = 0; vector * kLanes < width; ++vector) {
-        const Vector scale = load_parameters(layout.scale_type, block, vector, 1);
-        const Vector zero =
-            load_parameters(layout.zero_type, block + layout.zeros_offset, vector, layout.zero);
+        const Vector scale = scales[vector];
+        const Vector zero = zeros[vector];
         const std::byte* unit = block + layout.codes_offset + skipped / kSteps * kUnitBytes;
         float* row = target + vector * kLanes;
         for (std::int64_t done = 0; done < count; done += kSteps, unit += kUnitBytes) {
@@ -135,66 +116,82 @@ struct PanelReader {
     }
   }
 
-  /// Two sums for each column, so that the multiply-adds do not wait for each other.
-  using BlockSums = tile::Sums<2, kPanelVectors>;
-  using Row = tile::Sums<1, kPanelVectors>;
+  /// A lone row has two sums for each column, so that the multiply-adds do not wait for each other.
+  template <int kRows>
+  using BlockSums = tile::Sums<std::max(kRows, 2), kPanelVectors>;
 
-  static HWY_INLINE void add_unit(const std::byte* unit, const float* x, Row& zeros,
-                                  const float* values, BlockSums& sums) {
-    constexpr std::int64_t kAhead = 4096;
-    HWY_UNROLL(8)
-    for (std::int64_t line = 0; line < kUnitBytes; line += 64) {
-      __builtin_prefetch(unit + kAhead + line);
-    }
+  template <int kRows>
+  static HWY_INLINE void add_unit(const std::byte* unit, const float* x, std::int64_t row_stride,
+                                  PanelRow& zeros, const float* values, BlockSums<kRows>& sums) {
+    tile::prefetch_ahead_of<kUnitBytes>(unit);
     HWY_UNROLL(16)
     for (int step = 0; step < kSteps; ++step) {
-      const Vector factor = hn::Set(kFloats, x[step]);
+      PanelRow weights;
       HWY_UNROLL(4)
       for (int vector = 0; vector < kPanelVectors; ++vector) {
-        Vector& sum = sums.at[step % 2][vector];
-        sum = hn::MulAdd(Codes::load(unit, step, vector, zeros[vector], values), factor, sum);
+        weights[vector] = Codes::load(unit, step, vector, zeros[vector], values);
+      }
+      HWY_UNROLL(4)
+      for (int row = 0; row < kRows; ++row) {
+        const Vector factor = hn::Set(kFloats, x[row * row_stride + step]);
+        HWY_UNROLL(4)
+        for (int vector = 0; vector < kPanelVectors; ++vector) {
+          tile::add_product(sums.at[kRows == 1 ? step % 2 : row][vector], weights[vector], factor);
+        }
       }
     }
   }
 
-  static void multiply_row(const CodeLayout& layout, const std::byte* panel, const float* x,
-                           std::int64_t columns, const TileOutput& output) {
-    // The last unit may have steps that x lacks.
+  /// `last` has the steps of the last unit, if the rows end within that, and zeros for the others.
+  template <int kRows>
+  static void multiply_tile(const CodeLayout& layout, MatrixView a, const float* last,
+                            const std::byte* block, std::int64_t columns, const TileOutput& output,
+                            std::int64_t top, std::int64_t left) {
     const std::int64_t whole = layout.depth / kSteps * kSteps;
-    std::array<float, kSteps> last = {};
-    std::copy(x + whole, x + layout.depth, last.begin());
-    Row totals;
+    tile::Sums<kRows, kPanelVectors> totals;
     totals.clear();
-    const std::byte* block = panel;
     for (std::int64_t first = 0; first < layout.depth; first += layout.block) {
-      Row zeros;
-      HWY_UNROLL(4)
-      for (int vector = 0; vector < kPanelVectors; ++vector) {
-        zeros[vector] =
-            load_parameters(layout.zero_type, block + layout.zeros_offset, vector, layout.zero);
-      }
-      BlockSums sums;
+      tile::prefetch_ahead_of<sizeof(float) * kPanelWidth>(block);
+      PanelRow zeros = tile::load_zeros(layout, block);
+      BlockSums<kRows> sums;
       sums.clear();
       const std::byte* unit = block + layout.codes_offset;
       const std::int64_t end = std::min(layout.depth, first + layout.block);
       for (std::int64_t step = first; step < end; step += kSteps, unit += kUnitBytes) {
-        add_unit(unit, step < whole ? x + step : last.data(), zeros, layout.values, sums);
+        add_unit<kRows>(unit, step < whole ? a.data + step : last,
+                        step < whole ? a.row_stride : kSteps, zeros, layout.values, sums);
       }
-      HWY_UNROLL(4)
-      for (int vector = 0; vector < kPanelVectors; ++vector) {
-        totals[vector] =
-            hn::MulAdd(hn::Add(sums.at[0][vector], sums.at[1][vector]),
-                       load_parameters(layout.scale_type, block, vector, 1), totals[vector]);
+      PanelRow scales = tile::load_scales(layout, block);
+      HWY_UNROLL(16)
+      for (int index = 0; index < kRows * kPanelVectors; ++index) {
+        const Vector sum = kRows == 1 ? hn::Add(sums[index], sums.at[1][index]) : sums[index];
+        totals[index] = hn::MulAdd(sum, scales[index % kPanelVectors], totals[index]);
       }
       block += layout.block_bytes;
     }
-    if (columns == kPanelWidth) return totals.finish(output, 0, 0);
-    HWY_ALIGN float spilled[kPanelWidth];
-    totals.store(spilled, kPanelWidth);
-    tile::finish_row(spilled, columns, output, 0, 0);
+    tile::finish_panel(totals, columns, output, top, left);
   }
 
-  static constexpr Codec kCodec = {decode, multiply_row};
+  static void multiply_rows(const CodeLayout& layout, MatrixView a, std::int64_t rows,
+                            const std::byte* panel, std::int64_t columns,
+                            const TileOutput& output) {
+    static constexpr std::array kHeights = {multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
+                                            multiply_tile<4>};
+    constexpr std::int64_t kHighest = kHeights.size();
+    const std::int64_t whole = layout.depth / kSteps * kSteps;
+    std::array<float, kFewRows * kSteps> last = {};
+    for (std::int64_t row = 0; row < rows; ++row) {
+      std::copy_n(a.from(row, whole).data, layout.depth - whole, &last[row * kSteps]);
+    }
+    for (std::int64_t left = 0; left < columns; left += kPanelWidth, panel += layout.panel_bytes) {
+      for (std::int64_t top = 0; top < rows; top += kHighest) {
+        kHeights[std::min(rows - top, kHighest) - 1](layout, a.from(top, 0), &last[top * kSteps],
+                                                     panel, columns - left, output, top, left);
+      }
+    }
+  }
+
+  static constexpr Codec kCodec = {decode, multiply_rows};
 };
 
 const Codec* choose_codec(const WeightFormat& format) {

@@ -33,18 +33,24 @@ struct CodeLayout {
   std::int64_t zeros_offset = 0;
   std::int64_t codes_offset = 0;
   std::int64_t block_bytes = 0;
+  /// The last block has only the units that it needs.
+  std::int64_t panel_bytes = 0;
   /// WeightFormat::values.
   const float* values = nullptr;
 };
+
+/// The most rows for which weights are decoded in registers.
+constexpr std::int64_t kFewRows = 8;
 
 struct Codec {
   /// Writes some steps of a panel as rows of floats. `first_step` begins a unit, the last unit is
   /// written whole, and `width` is a number of whole vectors.
   void (*decode)(const CodeLayout& layout, const std::byte* panel, std::int64_t first_step,
                  std::int64_t steps, float* target, std::int64_t width);
-  /// output = x * the first columns of a panel, which is decoded in registers.
-  void (*multiply_row)(const CodeLayout& layout, const std::byte* panel, const float* x,
-                       std::int64_t columns, const TileOutput& output);
+  /// output = a * the first columns of some panels, which are decoded in registers for every four
+  /// rows. Those of a are contiguous, and at most kFewRows.
+  void (*multiply_rows)(const CodeLayout& layout, MatrixView a, std::int64_t rows,
+                        const std::byte* panels, std::int64_t columns, const TileOutput& output);
 };
 
 /// That of the best instruction set, for any format narrower than float32.

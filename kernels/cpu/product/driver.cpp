@@ -19,6 +19,8 @@ constexpr std::int64_t kMostDepth = 1024;
 constexpr std::int64_t kStreamedDepth = 16;
 /// With this many rows, decoding takes a few percent of a block's time.
 constexpr std::int64_t kAmpleDecodedRows = 128;
+/// With few rows, weights of fewer bytes are not worth a further task for each thread.
+constexpr std::int64_t kLongStream = 2 << 20;
 
 std::int64_t cache_bytes(int level) {
   return static_cast<std::int64_t>(os::cache_size(level));
@@ -33,10 +35,15 @@ std::int64_t byte_row_stride(std::int64_t depth) {
   return (divide_up(depth, kCacheLine) | 1) * kCacheLine;
 }
 
+std::int64_t rounded_bytes(const CodeLayout& layout, std::int64_t rows) {
+  return rows * groups_in_row(layout) * std::int64_t{sizeof(RoundedGroup)};
+}
+
 Method method_for(const Panels& panels, std::int64_t rows) {
   if (panels.integer_kernels != nullptr) return Method::Bytes;
   if (panels.codec == nullptr) return Method::Packed;
-  return rows == 1 ? Method::OneRow : Method::Decoding;
+  if (panels.rounded_kernels != nullptr) return Method::Rounding;
+  return rows <= kFewRows ? Method::FewRows : Method::Decoding;
 }
 
 }  // namespace
@@ -52,6 +59,10 @@ ProductDriver::ProductDriver(const ProductShape& shape, std::shared_ptr<const Pa
     : ProductDriver(shape, *panels->kernels, method_for(*panels, shape.m)) {
   panels_ = std::move(panels);
   if (method_ == Method::Bytes) plan_bytes();
+  if (method_ == Method::Rounding) plan_rounding();
+  if (shape.m <= kFewRows) {
+    tiling_.tasks_per_thread = std::clamp<std::int64_t>(panels_->group_bytes / kLongStream, 1, 4);
+  }
 }
 
 void ProductDriver::plan_floats() {
@@ -63,9 +74,7 @@ void ProductDriver::plan_floats() {
   if (method_ == Method::InPlace && k * tiling_.shape.n > cache_floats(1)) {
     most_depth = kStreamedDepth;
   }
-  if ((method_ == Method::Packed && tiling_.shape.m <= 2) || method_ == Method::OneRow) {
-    most_depth = k;
-  }
+  if ((method_ == Method::Packed && tiling_.shape.m <= 2) || reads_whole_rows()) most_depth = k;
   if (method_ == Method::Decoding) {
     // What is decoded should not leave the first-level cache before it is used.
     most_depth = std::clamp<std::int64_t>(cache_floats(1) / 2 / width, 64, most_depth);
@@ -90,13 +99,61 @@ void ProductDriver::plan_bytes() {
              .converts_rows = true};
 }
 
+void ProductDriver::plan_rounding() {
+  const std::int64_t tile_bytes = rounded_bytes(panels_->layout, kRoundedTileRows);
+  const std::int64_t tiles = std::clamp<std::int64_t>(cache_bytes(2) / 2 / tile_bytes, 8, 16);
+  tiling_ = {.shape = tiling_.shape,
+             .lanes = 2 * kernels_->lanes,
+             .tile_rows = kRoundedTileRows,
+             .panel_width = panels_->width,
+             .most_rows = tiles * kRoundedTileRows,
+             .ample_rows = 4 * kRoundedTileRows,
+             .converts_rows = true};
+}
+
 void ProductDriver::multiply(const Factors& factors, const Block& block,
                              const ProductResult& result, std::int64_t row,
                              std::int64_t column) const {
   const Block place = {row + block.row, block.rows, column + block.column, block.columns};
   if (method_ == Method::Bytes) return multiply_bytes(factors, block, result, place);
-  multiply_floats(factors, block, result.tiles.from(row, column));
+  if (reads_whole_rows()) {
+    multiply_codes(factors, block, result.tiles.from(place.row, place.column));
+  } else {
+    multiply_floats(factors, block, result.tiles.from(row, column));
+  }
   result.epilogue->finish(result.epilogue_operands, result.tiles, place);
+}
+
+/// `output` begins at the block's own corner.
+void ProductDriver::multiply_codes(const Factors& factors, const Block& block,
+                                   const TileOutput& output) const {
+  const std::int64_t k = tiling_.shape.k;
+  const CodeLayout& layout = panels_->layout;
+  const RoundedKernels* rounded = panels_->rounded_kernels;
+  const std::int64_t stride = spread_stride(k);
+  const std::int64_t height = rounded != nullptr ? kRoundedTileRows : block.rows;
+  const std::int64_t a_room = factors.gather_a != nullptr ? height * stride : 0;
+  auto* scratch = reinterpret_cast<float*>(thread_scratch(
+      a_room * sizeof(float) + (rounded != nullptr ? rounded_bytes(layout, block.rows) : 0)));
+  const auto float_rows = [&](std::int64_t top, std::int64_t rows) {
+    if (factors.gather_a == nullptr) {
+      return MatrixView{static_cast<const float*>(factors.a), factors.a_row_stride}.from(top, 0);
+    }
+    (*factors.gather_a)({top, rows, 0, k}, scratch, stride);
+    return MatrixView{scratch, stride};
+  };
+  const std::byte* b = panels_->at(factors.group, block.column / panels_->width);
+  if (rounded == nullptr) {
+    return panels_->codec->multiply_rows(layout, float_rows(block.row, block.rows), block.rows, b,
+                                         block.columns, output);
+  }
+  auto* tiles = reinterpret_cast<RoundedGroup*>(scratch + a_room);
+  for (std::int64_t done = 0; done < block.rows; done += height) {
+    const std::int64_t rows = std::min(height, block.rows - done);
+    rounded->round(layout, float_rows(block.row + done, rows), rows,
+                   tiles + done * groups_in_row(layout));
+  }
+  rounded->multiply(layout, tiles, block.rows, b, block.columns, output);
 }
 
 void ProductDriver::multiply_floats(const Factors& factors, const Block& block,
@@ -111,7 +168,7 @@ void ProductDriver::multiply_floats(const Factors& factors, const Block& block,
   }
   const std::int64_t gathered_stride = spread_stride(slice_depth_);
   const std::int64_t a_room = factors.gather_a != nullptr ? block.rows * gathered_stride : 0;
-  const bool reads_panels = method_ == Method::Packed || method_ == Method::OneRow;
+  const bool reads_panels = method_ == Method::Packed;
   const std::int64_t b_room = reads_panels ? 0 : slice_depth_ * strip_width_ + Panels::kDecodeSlack;
   float* scratch = nullptr;
   if (a_room + b_room != 0) {
@@ -145,15 +202,9 @@ void ProductDriver::multiply_slice(const Factors& factors, const Block& block, T
     output.activation = Activation::None;
   }
   const std::int64_t end = block.column + block.columns;
-  const std::int64_t strip = method_ == Method::OneRow ? panels_->width : strip_width_;
-  for (std::int64_t column = block.column; column < end; column += strip) {
-    product.columns = std::min(strip, end - column);
+  for (std::int64_t column = block.column; column < end; column += strip_width_) {
+    product.columns = std::min(strip_width_, end - column);
     product.output = output.from(block.row, column);
-    if (method_ == Method::OneRow) {
-      panels_->codec->multiply_row(panels_->layout, panels_->at(factors.group, column / strip),
-                                   product.a.data, product.columns, product.output);
-      continue;
-    }
     product.b = packing_room;
     product.panel_depth = product.depth;
     if (method_ == Method::Packed) {

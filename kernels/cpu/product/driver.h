@@ -59,8 +59,10 @@ class ProductDriver {
     Dots,
     /// As codes, which are decoded piece by piece into the cache.
     Decoding,
-    /// As codes, which are decoded in registers for the one row of a.
-    OneRow,
+    /// As codes, which are decoded in registers for the few rows of a.
+    FewRows,
+    /// As integer codes, which are multiplied by the rows of a once those are rounded to bytes.
+    Rounding,
     /// As bytes, which are multiplied exactly by the bytes of a.
     Bytes,
   };
@@ -69,6 +71,10 @@ class ProductDriver {
   ProductDriver(const ProductShape& shape, std::shared_ptr<const Panels> panels);
 
   Method method() const { return method_; }
+  /// Whether a block takes all of k at once, from rows that are contiguous or gathered.
+  bool reads_whole_rows() const {
+    return method_ == Method::FewRows || method_ == Method::Rounding;
+  }
   const Tiling& tiling() const { return tiling_; }
   /// Null unless it was given them.
   const Panels* panels() const { return panels_.get(); }
@@ -81,6 +87,8 @@ class ProductDriver {
  private:
   void plan_floats();
   void plan_bytes();
+  void plan_rounding();
+  void multiply_codes(const Factors& factors, const Block& block, const TileOutput& output) const;
   void multiply_floats(const Factors& factors, const Block& block, const TileOutput& output) const;
   void multiply_slice(const Factors& factors, const Block& block, TileOutput output,
                       std::int64_t first_step, TileProduct& product, float* packing_room) const;

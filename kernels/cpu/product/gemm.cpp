@@ -73,7 +73,8 @@ std::string_view name_of(Method method) {
     case Method::InPlace: return "gemm-in-place";
     case Method::Dots: return "gemm-dots";
     case Method::Decoding: return "gemm-decoding";
-    case Method::OneRow: return "gemm-one-row";
+    case Method::FewRows: return "gemm-few-rows";
+    case Method::Rounding: return "gemm-rounding";
     default: return "gemm-bytes";
   }
 }
@@ -194,8 +195,8 @@ Kernel prepare(const GemmProblem& problem) {
   const float alpha = problem.alpha;
   if (is_in_bytes || problem.type == DType::Float32) {
     // Tiles read a with any strides, but a transposed one is worth a copy if it is read often.
-    const bool copies_a = matrices.a.column != 1 &&
-                          (n > 2 * kernels.panel_width || driver.method() == Method::OneRow);
+    const bool copies_a =
+        matrices.a.column != 1 && (n > 2 * kernels.panel_width || driver.reads_whole_rows());
     const auto tiles = is_in_bytes ? SplitEpilogue::Tiles::Integers : SplitEpilogue::Tiles::Floats;
     kernel.name = name_of(driver.method());
     kernel.run = TiledGemm{&kernels,     std::move(matrices),

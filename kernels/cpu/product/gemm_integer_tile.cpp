@@ -5,16 +5,13 @@
 
 #include "core/extents.h"
 
-// This kernel alone is also compiled for the instruction sets that have dot products of bytes.
-#undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS MINIRT_UNUSED_TARGETS
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/product/gemm_integer_tile.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
 #include "kernels/cpu/common/vector_math-inl.h"
+#include "kernels/cpu/product/byte_dots-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace minirt::cpu::HWY_NAMESPACE {
@@ -24,7 +21,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 /// Arm has dot products only of bytes that are alike in sign, so there the center is 0.
 using RowByte = std::conditional_t<HWY_ARCH_ARM, std::uint8_t, std::int8_t>;
-constexpr bool kMaySaturate = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+template <bool kHasDots>
+constexpr bool kMaySaturate = !kHasDots && (dots::kIsAvx2 || dots::kIsAvx512);
 
 constexpr hn::ScalableTag<float> kFloats;
 constexpr hn::ScalableTag<std::int32_t> kWords;
@@ -88,6 +86,7 @@ HWY_INLINE Words mark_unsafe(Bytes values, int center) {
                 hn::BitCast(kWords, unfit));
 }
 
+template <bool kHasDots>
 std::int32_t center_rows(const ByteRows& source_rows, const CenteredRows& target_rows,
                          bool has_narrow_weights) {
   // Stores of bytes could change these, for all the compiler knows.
@@ -96,7 +95,7 @@ std::int32_t center_rows(const ByteRows& source_rows, const CenteredRows& target
   // Flipping the sign bit makes an int8 a uint8 that is 128 larger.
   const int flip = source.is_signed ? 128 : 0;
   const int zero = source.zero ^ flip;
-  const bool takes_excess = kMaySaturate && !has_narrow_weights;
+  const bool takes_excess = kMaySaturate<kHasDots> && !has_narrow_weights;
   int center = std::is_signed_v<RowByte> ? 128 : 0;
   if (takes_excess) center = std::clamp(zero, kSafeMagnitude, 255 - kSafeMagnitude);
 
@@ -129,7 +128,9 @@ std::int32_t center_rows(const ByteRows& source_rows, const CenteredRows& target
 }
 
 /// Adds to each lane the dot product of four weights and four bytes of a row.
+template <bool kHasDots>
 HWY_INLINE void add_products(Words& sum, Bytes weights, Words quads) {
+  if (kHasDots) return dots::add_byte_dots<RowByte>(sum, weights, quads);
   const auto row = hn::BitCast(hn::ScalableTag<RowByte>(), quads);
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   const auto pairs = hn::SatWidenMulPairwiseAdd(kHalves, weights, row);
@@ -142,13 +143,6 @@ HWY_INLINE void add_products(Words& sum, Bytes weights, Words quads) {
   const hn::ScalableTag<hwy::MakeWide<hwy::MakeWide<RowByte>>> sums;
   sum = hn::BitCast(kWords, hn::SumOfMulQuadAccumulate(sums, weights, row, hn::BitCast(sums, sum)));
 #endif
-}
-
-/// As a float, since on Zen only the broadcast of those leaves the vector units free.
-HWY_INLINE Words repeat_quad(const void* bytes) {
-  float word = 0;
-  hwy::CopyBytes<sizeof(word)>(bytes, &word);
-  return hn::BitCast(kWords, hn::Set(kFloats, word));
 }
 
 /// Calls `body(row, vector)` for each of a tile's vectors, unrolled, so that they stay in
@@ -244,7 +238,7 @@ struct Prefetcher {
   std::int64_t pace;
 };
 
-template <int kRows>
+template <bool kHasDots, int kRows>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::int64_t top,
                                             std::int64_t panel, Prefetcher& prefetcher) {
   const CenteredRows& a = product.a;
@@ -263,13 +257,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
   });
 
   const std::int32_t* starts = a.excess_starts + top;
-  if (kMaySaturate && starts[0] != starts[kRows]) {
+  if (kMaySaturate<kHasDots> && starts[0] != starts[kRows]) {
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
       for (const Excess& excess : std::span(a.excess + starts[row], a.excess + starts[row + 1])) {
         for_each_vector<1>([&](int, int vector) HWY_ATTR {
-          add_products(sums[row][vector], load(b + excess.step * kPanelRowBytes, vector),
-                       repeat_quad(&excess.bytes));
+          add_products<kHasDots>(sums[row][vector], load(b + excess.step * kPanelRowBytes, vector),
+                                 dots::repeat_quad(&excess.bytes));
         });
       }
     }
@@ -281,9 +275,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
     const Bytes weights[kTileVectors] = {load(b, 0), load(b, 1)};
     HWY_UNROLL(8)
     for (int row = 0; row < kRows; ++row) {
-      const Words quad = repeat_quad(quads + row * stride);
-      add_products(sums[row][0], weights[0], quad);
-      add_products(sums[row][1], weights[1], quad);
+      const Words quad = dots::repeat_quad(quads + row * stride);
+      add_products<kHasDots>(sums[row][0], weights[0], quad);
+      add_products<kHasDots>(sums[row][1], weights[1], quad);
     }
     quads += kStepBytes;
     b += kPanelRowBytes;
@@ -291,7 +285,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
   auto [upcoming, pace] = prefetcher;
   const std::uint8_t* const end = b + product.steps * kPanelRowBytes;
   while (b != end) {
-    __builtin_prefetch(upcoming += pace, 0, 2);
+    if constexpr (kRows < kTileRows) {
+      // With so few rows, a panel may be read only once, as fast as memory delivers it.
+      HWY_UNROLL(4)
+      for (int line = 0; line < 2 * kPanelRowBytes; line += 64) __builtin_prefetch(b + 4096 + line);
+    } else {
+      __builtin_prefetch(upcoming += pace, 0, 2);
+    }
     take_step();
     take_step();
   }
@@ -299,29 +299,33 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
   finish_tile(product, top, panel * kPanelWidth, sums);
 }
 
-template <int kRows>
+template <bool kHasDots, int kRows>
 void multiply_rows(const IntegerProduct& product, std::int64_t& row, Prefetcher& prefetcher) {
   for (; row + kRows <= product.rows; row += kRows) {
     for (std::int64_t panel = 0; panel < product.panels; ++panel) {
-      multiply_tile<kRows>(product, row, panel, prefetcher);
+      multiply_tile<kHasDots, kRows>(product, row, panel, prefetcher);
     }
   }
 }
 
+template <bool kHasDots>
 void multiply(const IntegerProduct& product) {
   constexpr std::int64_t kCacheLine = 64;
   const std::int64_t row_tiles = divide_up(product.rows, kTileRows);
   Prefetcher prefetcher = {product.b + product.panels * (product.steps + 2) * kPanelRowBytes,
                            std::min(divide_up(2 * kPanelRowBytes, row_tiles), kCacheLine)};
   std::int64_t row = 0;
-  multiply_rows<kTileRows>(product, row, prefetcher);
-  multiply_rows<kTileRows / 2>(product, row, prefetcher);
-  multiply_rows<1>(product, row, prefetcher);
+  multiply_rows<kHasDots, kTileRows>(product, row, prefetcher);
+  multiply_rows<kHasDots, kTileRows / 2>(product, row, prefetcher);
+  multiply_rows<kHasDots, 1>(product, row, prefetcher);
 }
 
+template <bool kHasDots>
+constexpr IntegerKernels kIntegerKernels = {kTileRows, kPanelWidth, center_rows<kHasDots>,
+                                            multiply<kHasDots>};
+
 const IntegerKernels* integer_table() {
-  static constexpr IntegerKernels kTable = {kTileRows, kPanelWidth, center_rows, multiply};
-  return &kTable;
+  return dots::has_byte_dots() ? &kIntegerKernels<dots::kMayHaveDots> : &kIntegerKernels<false>;
 }
 
 }  // namespace

@@ -47,6 +47,16 @@ HWY_INLINE Vector clamp(Vector value, Vector low, Vector high) {
   return math::at_most(math::at_least(value, low), high);
 }
 
+/// In an unrolled loop, GCC moves the sums from register to register until some spill. Naming the
+/// instruction keeps each in its place.
+HWY_INLINE void add_product(Vector& sum, Vector left, Vector right) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+#else
+  sum = hn::MulAdd(left, right, sum);
+#endif
+}
+
 /// A block of vectors that stays in registers, because every loop over it is unrolled. An Access
 /// applies to each row's last vector.
 template <int kRows, int kVectors>

@@ -31,16 +31,6 @@ struct Prefetcher {
   }
 };
 
-/// In an unrolled loop, GCC moves the sums from register to register until some spill. Naming the
-/// instruction keeps each in its place.
-HWY_INLINE void add_product(Vector& sum, Vector left, Vector right) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
-#else
-  sum = hn::MulAdd(left, right, sum);
-#endif
-}
-
 /// The operands of one tile, moving along the depth.
 struct Cursor {
   const float* a;

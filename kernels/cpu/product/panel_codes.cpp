@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -128,10 +130,10 @@ class CodeWriter {
   bool has_words_;
 };
 
-void allocate_panels(Panels& panels, std::int64_t panel_bytes) {
+void plan_panels(Panels& panels, std::int64_t panel_bytes) {
   panels.panel_bytes = panel_bytes;
   panels.group_bytes = panels.per_group() * panel_bytes;
-  panels.memory = allocate(panels.shape.groups * panels.group_bytes);
+  panels.bytes = panels.shape.groups * panels.group_bytes;
 }
 
 /// Calls `fill(panel, columns)` in parallel for each of a part's panels, once it is cleared.
@@ -157,6 +159,22 @@ DType parameter_type(const StoredArray& array) {
   return is_floating(array.type) && dtype_bits(array.type) == 16 ? array.type : DType::Float32;
 }
 
+/// Scales are a fifth of what a product reads of 4-bit weights. Quantizers write float32 for those
+/// that they took from a checkpoint of 16 bits, which then holds them without loss.
+DType scale_type(const StoredArray& scales) {
+  if (scales.type != DType::Float32) return parameter_type(scales);
+  bool fits_float16 = true;
+  bool fits_bfloat16 = true;
+  for (const float scale : scales.memory.data<float>()) {
+    const auto bits = std::bit_cast<std::uint32_t>(scale);
+    const float size = std::abs(scale);
+    fits_bfloat16 &= (bits & 0xffff) == 0;
+    fits_float16 &= (bits & 0x1fff) == 0 && (size == 0 || (size >= 0x1p-14F && size < 0x1p16F));
+    if (!fits_float16 && !fits_bfloat16) return DType::Float32;
+  }
+  return fits_bfloat16 ? DType::BFloat16 : DType::Float16;
+}
+
 std::int64_t row_bytes(DType type, std::int64_t width) {
   return type != DType::Undefined ? static_cast<std::int64_t>(dtype_size(type)) * width : 0;
 }
@@ -169,7 +187,7 @@ CodeLayout choose_layout(const Weights& weights, std::int64_t width) {
                        .block = weights.blocks() > 1
                                     ? weights.block
                                     : round_up(depth, steps_per_unit(format.bits())),
-                       .scale_type = parameter_type(weights.scales),
+                       .scale_type = scale_type(weights.scales),
                        .values = format.values.data()};
   if (zeros.output_stride == 0 && zeros.input_stride == 0) {
     if (zeros.has_value()) zeros.read(0, {&layout.zero, 1});
@@ -183,6 +201,8 @@ CodeLayout choose_layout(const Weights& weights, std::int64_t width) {
   layout.zeros_offset = row_bytes(layout.scale_type, width);
   layout.codes_offset = layout.zeros_offset + row_bytes(layout.zero_type, width);
   layout.block_bytes = layout.codes_offset + layout.block * format.bits() / 8 * width;
+  layout.panel_bytes = weights.blocks() * layout.codes_offset +
+                       round_up(depth, steps_per_unit(format.bits())) * format.bits() / 8 * width;
   return layout;
 }
 
@@ -241,21 +261,21 @@ int center_columns(const Weights& weights, Columns columns, std::uint8_t* panel)
 
 }  // namespace
 
-bool try_plan_codes(const Weights& part, Panels& panels) {
-  const int bits = part.format->bits();
+bool try_plan_codes(const Weights& weights, Panels& panels) {
+  const int bits = weights.format->bits();
   if (bits == 32 || panels.shape.has_narrow_groups(*panels.kernels)) return false;
-  const CodeLayout layout = choose_layout(part, panels.width);
-  const int unit = steps_per_unit(bits);
-  const std::int64_t blocks = part.blocks();
-  const std::int64_t panel_bytes =
-      blocks * layout.codes_offset + round_up(layout.depth, unit) * bits / 8 * panels.width;
-  const bool is_smaller = std::cmp_less(panels.per_group() * panel_bytes,
+  const CodeLayout layout = choose_layout(weights, panels.width);
+  const bool is_smaller = std::cmp_less(panels.per_group() * layout.panel_bytes,
                                         panels.shape.group_floats(*panels.kernels) * sizeof(float));
-  if (layout.block % unit != 0 || !is_smaller) return false;
+  if (layout.block % steps_per_unit(bits) != 0 || !is_smaller) return false;
 
-  panels.codec = &codec_for(*part.format);
+  panels.codec = &codec_for(*weights.format);
   panels.layout = layout;
-  allocate_panels(panels, panel_bytes);
+  plan_panels(panels, layout.panel_bytes);
+  if (weights.allows_rounded_input && weights.format->is_integer() && group_steps(layout) != 0) {
+    panels.rounded_kernels = &rounded_kernels(bits);
+    panels.bytes += RoundedGroup::kSteps * panels.width;  // For a last group that is not whole.
+  }
   return true;
 }
 
@@ -278,7 +298,7 @@ void plan_bytes(Panels& panels) {
   panels.integer_kernels = &integer_kernels();
   panels.width = panels.integer_kernels->panel_width;
   panels.integer_steps = round_up(divide_up(panels.shape.depth(), kStepBytes), 2);
-  allocate_panels(panels, (panels.integer_steps + 2) * panels.width * kStepBytes);
+  plan_panels(panels, (panels.integer_steps + 2) * panels.width * kStepBytes);
 }
 
 void fill_bytes(const Weights& part, std::int64_t first, Panels& panels) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/memory.h"
+#include "core/weights/arena.h"
 #include "core/weights/parts.h"
 #include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/prepare.h"
@@ -31,7 +32,7 @@ void plan_floats(Panels& panels) {
   constexpr std::int64_t kFloat = sizeof(float);
   panels.panel_bytes = panels.shape.depth() * panels.width * kFloat;
   panels.group_bytes = panels.shape.group_floats(*panels.kernels) * kFloat;
-  panels.memory = allocate(panels.shape.floats(*panels.kernels) * kFloat);
+  panels.bytes = panels.shape.floats(*panels.kernels) * kFloat;
 }
 
 void fill_floats(const Weights& part, std::int64_t first, Panels& panels) {
@@ -113,25 +114,27 @@ void Panels::read_column(std::int64_t column, float* target) const {
   }
 }
 
-std::shared_ptr<const PackedWeights> pack(Weights weights, const WeightUse& use) {
+std::shared_ptr<const PackedWeights> pack(Weights weights, const WeightUse& use,
+                                          WeightArena* arena) {
   if (use.kind == WeightUse::Kind::Lookup) return std::make_shared<StoredRows>(std::move(weights));
   auto panels = std::make_shared<Panels>(
       FilterShape{use.groups, weights.outputs() / use.groups, weights.inputs(), weights.taps()});
   panels->kind = use.kind;
+  auto* fill = fill_codes;
+  if (use.kind == WeightUse::Kind::ByteProduct) {
+    plan_bytes(*panels);
+    fill = fill_bytes;
+  } else if (!try_plan_codes(weights, *panels)) {
+    plan_floats(*panels);
+    fill = fill_floats;
+  }
   std::vector<Weights> parts;
   if (use.spares_memory && use.groups == 1) {
     parts = split_by_outputs(std::move(weights), kMostPanelWidth);
   } else {
     parts.push_back(std::move(weights));
   }
-  auto* fill = fill_codes;
-  if (use.kind == WeightUse::Kind::ByteProduct) {
-    plan_bytes(*panels);
-    fill = fill_bytes;
-  } else if (!try_plan_codes(parts.front(), *panels)) {
-    plan_floats(*panels);
-    fill = fill_floats;
-  }
+  panels->memory = arena != nullptr ? arena->take(panels->bytes) : allocate(panels->bytes);
   std::int64_t first = 0;
   for (Weights& part : parts) {
     fill(part, first, *panels);

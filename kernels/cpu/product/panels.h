@@ -11,6 +11,7 @@
 #include "kernels/cpu/product/codecs.h"
 #include "kernels/cpu/product/gemm_integer_tile.h"
 #include "kernels/cpu/product/gemm_tile.h"
+#include "kernels/cpu/product/rounded_tile.h"
 #include "kernels/product_problems.h"
 
 namespace minirt::cpu {
@@ -69,11 +70,15 @@ struct Panels final : PackedWeights {
   std::int64_t width = kernels->panel_width;
   std::int64_t panel_bytes = 0;
   std::int64_t group_bytes = 0;
+  /// Of the memory, which is taken once the panels are planned.
+  std::int64_t bytes = 0;
   std::shared_ptr<std::byte> memory;
 
   /// Set for codes.
   const Codec* codec = nullptr;
   CodeLayout layout;
+  /// Set as well, if products round their rows to bytes.
+  const RoundedKernels* rounded_kernels = nullptr;
 
   /// Set for bytes.
   const IntegerKernels* integer_kernels = nullptr;
@@ -102,7 +107,7 @@ void pack_floats(const TileKernels& kernels, const FilterShape& shape, MatrixVie
 // after another. `first` is the panel at which a part begins.
 
 /// False, having done nothing, if the weights have no CodeLayout that is smaller than floats.
-bool try_plan_codes(const Weights& part, Panels& panels);
+bool try_plan_codes(const Weights& weights, Panels& panels);
 void fill_codes(const Weights& part, std::int64_t first, Panels& panels);
 
 void plan_bytes(Panels& panels);

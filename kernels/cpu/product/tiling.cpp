@@ -12,7 +12,6 @@ namespace {
 /// In instructions: a few microseconds, and a few milliseconds.
 constexpr double kLeastTaskWork = 1 << 13;
 constexpr double kMostTaskWork = 1 << 24;
-constexpr std::int64_t kTasksPerThread = 4;
 
 /// How many tasks of that much work the products make. With few rows, reading b sets the pace.
 std::int64_t count_tasks(const Tiling& tiling, double task_work) {
@@ -87,7 +86,7 @@ void Tiling::for_each_block(FunctionRef<void(std::int64_t, const Block&)> body) 
   const std::int64_t threads = team_size();
   const std::int64_t for_deadline = count_tasks(*this, kMostTaskWork);
   const std::int64_t wanted =
-      std::min(most, std::max(for_deadline, threads == 1 ? 1 : threads * kTasksPerThread));
+      std::min(most, std::max(for_deadline, threads == 1 ? 1 : threads * tasks_per_thread));
   const auto [row_parts, column_parts] = choose_cut(*this, threads, wanted);
   const std::int64_t count_parts = std::min(count, divide_up(4 * wanted, row_parts * column_parts));
   const std::int64_t row_unit = converts_rows ? tile_rows : 1;

@@ -48,6 +48,8 @@ struct Tiling {
   std::int64_t ample_rows = kAmpleRows;
   /// Whether each block converts its rows first. Rows are then cut before columns, in whole tiles.
   bool converts_rows = false;
+  /// More of them even out the threads, but each starts its stream of weights anew.
+  std::int64_t tasks_per_thread = 4;
 
   std::int64_t most_tasks() const;
 

@@ -94,8 +94,10 @@ std::vector<Value*> lower_matmul_n_bits(Builder& builder, const Node& node) {
   const std::int64_t bits = call.integer("bits", 4);
   const DType dtype = call[0]->type.dtype;
   if (call.optional(4) == nullptr && are_constants({call[1], call[2], call.optional(3)})) {
-    const Weights weights =
-        unsigned_blocks(call[1], call[2], call.optional(3), {n, k}, bits, block);
+    // The lower levels stand for float32, float16 and bfloat16, which all run in float32.
+    constexpr std::int64_t kInt8Level = 4;
+    Weights weights = unsigned_blocks(call[1], call[2], call.optional(3), {n, k}, bits, block);
+    weights.allows_rounded_input = call.integer("accuracy_level", 0) == kInt8Level;
     Value* product = multiply_by_rows(call, add_weights(builder, weights, call[2]->type.dtype));
     return {call.plus(product, call.optional(5))};
   }
