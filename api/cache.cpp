@@ -1,63 +1,46 @@
 #include "minirt/cache.h"
 
-#include <algorithm>
-#include <deque>
-
 #include "api/model_impl.h"
 #include "core/format.h"
 #include "core/guard.h"
 #include "core/storage.h"
+#include "graph/shape_context.h"
 
 namespace minirt {
 namespace {
 
-/// The output that an input has become, after the nodes that extend or update it.
-struct Successor {
-  std::size_t output;
-  /// The axis that grows, which may count from the end.
-  std::optional<std::int64_t> axis;
-};
-
-std::optional<std::int64_t> growing_axis(const Node& node) {
-  if (node.op == "Concat") return node.attributes.integer("axis");
-  if (node.op != "Pad") return {};
-  if (const Value* axes = node.input(3); axes != nullptr && axes->constant().size() == 1) {
-    return axes->constant().cast(DType::Int64).data<std::int64_t>().front();
+/// Calls `visit` with each input that the model changes and returns, and its successor.
+template <typename Visit>
+void for_each_pair(const Model::Impl& model, Visit visit) {
+  for (std::size_t index = 0; index < model.successors().size(); ++index) {
+    const std::optional<Successor>& successor = model.successors()[index];
+    if (!successor || !successor->is_changed) continue;
+    CachePair pair = {model.interface().inputs()[index].name,
+                      model.interface().outputs()[successor->output].name};
+    if (successor->axis) {
+      if (!successor->shape) continue;
+      pair.axis = normalize_axis(*successor->axis, successor->shape->size());
+    }
+    visit(std::move(pair), model.interface().inputs()[index].dtype, successor->shape);
   }
-  const std::optional<Dims>& before = node.input(0)->type.shape;
-  const std::optional<Dims>& after = node.output()->type.shape;
-  if (!before || !after || before->size() != after->size()) return {};
-  Extents changed = identity_permutation(std::ssize(*before));
-  std::erase_if(changed, [&](std::int64_t axis) { return (*before)[axis] == (*after)[axis]; });
-  return changed.size() == 1 ? std::optional(changed.front()) : std::nullopt;
 }
 
-/// The nearest one, be it through a branch of an If.
-std::optional<Successor> find_successor(const Graph& graph, const Value& input) {
-  std::deque<std::pair<const Value*, std::optional<std::int64_t>>> pending = {{&input, {}}};
-  for (; !pending.empty(); pending.pop_front()) {
-    const auto [value, axis] = pending.front();
-    const auto output = std::ranges::find(graph.outputs(), value);
-    if (output != graph.outputs().end()) {
-      return Successor{static_cast<std::size_t>(output - graph.outputs().begin()), axis};
+/// The batch is the first axis, or the second if the keys and the values are stacked.
+Shape buffer_shape(const CachePair& pair, const Dims& dims, std::int64_t capacity,
+                   std::int64_t batch) {
+  const std::size_t batch_axis = dims.size() == 5 ? 1 : 0;
+  std::optional<std::size_t> long_axis = pair.axis;
+  Shape shape;
+  for (const Dim& dim : dims) {
+    const std::size_t axis = shape.size();
+    if (!long_axis && !dim.is_constant() && axis != batch_axis) long_axis = axis;
+    if (axis != long_axis && axis != batch_axis && !dim.is_constant()) {
+      fail(ErrorKind::Unsupported,
+           "the model does not tell the extent of axis {} of the cache '{}'", axis, pair.input);
     }
-    for (const auto& [node, position] : value->uses) {
-      const Implementation* implementation = find_implementation(*node);
-      const bool updates = implementation != nullptr && implementation->updates_input;
-      if (position == 0 && (updates || node->op == "Identity")) {
-        pending.emplace_back(node->output(), axis ? axis : growing_axis(*node));
-      }
-      if (node->op != "If") continue;
-      for (const Graph* branch : node->subgraphs()) {
-        const std::size_t capture = position - node->first_capture(*branch);
-        if (capture >= branch->capture_count()) continue;
-        const std::optional<Successor> inner = find_successor(*branch, *branch->inputs()[capture]);
-        if (!inner || inner->output >= node->outputs.size()) continue;
-        pending.emplace_back(node->outputs[inner->output], axis ? axis : inner->axis);
-      }
-    }
+    shape.push_back(axis == long_axis ? capacity : dim.is_constant() ? dim.value() : batch);
   }
-  return {};
+  return shape;
 }
 
 Tensor part_in_use(const Cache& cache, std::optional<std::int64_t> stated_axis) {
@@ -85,13 +68,13 @@ TensorMap run_in_place(const Model::Impl& model, const TensorMap& inputs, std::s
       return run_in_place(*variant, inputs, caches, rest);
     }
   }
-  const Graph& graph = model.program().graph();
   std::vector<TensorMap::Entry> sources(inputs.begin(), inputs.end());
+  sources.reserve(sources.size() + caches.size());
   TensorMap results = model.interface().empty_outputs();
   std::vector<Cache*> cache_of(results.size());
   for (Cache& cache : caches) {
-    const Value& input = *graph.inputs()[model.interface().input_position(cache.input)];
-    const std::optional<Successor> successor = find_successor(graph, input);
+    const std::optional<Successor>& successor =
+        model.successors()[model.interface().input_position(cache.input)];
     if (!successor) {
       fail(ErrorKind::Unsupported,
            "the input '{}' cannot grow in place: no Concat or Scatter makes an output of it; pass "
@@ -120,6 +103,39 @@ TensorMap run_in_place(const Model::Impl& model, const TensorMap& inputs, std::s
 }
 
 }  // namespace
+
+std::vector<CachePair> cache_pairs(const Model& model) {
+  return guard_memory([&] {
+    std::vector<CachePair> pairs;
+    for_each_pair(model.impl(), [&](CachePair pair, DType, const std::optional<Dims>&) {
+      pairs.push_back(std::move(pair));
+    });
+    return pairs;
+  });
+}
+
+std::vector<Cache> make_caches(const Model& model, std::int64_t capacity, std::int64_t batch) {
+  if (capacity < 1 || batch < 1) {
+    fail(ErrorKind::InvalidArgument, "a cache cannot hold {} positions of {} sequences", capacity,
+         batch);
+  }
+  return guard_memory([&] {
+    std::vector<Cache> caches;
+    for_each_pair(model.impl(), [&](CachePair pair, DType dtype, const std::optional<Dims>& dims) {
+      if (!dims) {
+        fail(ErrorKind::Unsupported, "the model does not tell the rank of the cache '{}'",
+             pair.input);
+      }
+      const Shape shape = buffer_shape(pair, *dims, capacity, batch);
+      caches.push_back({std::move(pair.input), pair.axis ? Tensor::uninitialized(dtype, shape)
+                                                         : Tensor::zeros(dtype, shape)});
+    });
+    if (caches.empty()) {
+      fail(ErrorKind::Unsupported, "the model has no cache: no output extends or updates an input");
+    }
+    return caches;
+  });
+}
 
 TensorMap run_with_caches(const Model& model, const TensorMap& inputs, std::span<Cache> caches,
                           const RunOptions& options) {

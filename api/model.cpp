@@ -114,6 +114,7 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
     compilation.device = device_.get();
     compilation.weight_bytes = model_.weight_bytes;
     program_ = std::make_unique<const Program>(graph, compilation);
+    for (const Value* input : graph.inputs()) successors_.push_back(find_successor(graph, *input));
     if (max_memory_) resident_bytes_ = current_limits()->memory->used();
     log_message(LogLevel::Info, "loaded a model with {} of weights, to run on {} threads",
                 bytes_text(static_cast<double>(model_.weight_bytes)), threads_);

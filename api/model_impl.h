@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "api/cache_pairs.h"
 #include "api/interface.h"
 #include "api/overrides.h"
 #include "core/block_pool.h"
@@ -37,7 +38,8 @@ class Model::Impl {
   std::size_t resident_bytes() const { return resident_bytes_; }
   /// Null for the CPU.
   DeviceContext* device() const { return device_.get(); }
-  const Program& program() const { return *program_; }
+  /// By input.
+  const std::vector<std::optional<Successor>>& successors() const { return successors_; }
 
  private:
   class Lease;
@@ -54,6 +56,7 @@ class Model::Impl {
   ModelGraph model_;
   Interface interface_;
   std::unique_ptr<const Program> program_;
+  std::vector<std::optional<Successor>> successors_;
 
   std::shared_ptr<BlockPool> blocks_;
   mutable os::ForkSafeMutex mutex_;

@@ -24,6 +24,7 @@ OperatorTable make_table() {
   define_slicing_operators(table);
   define_packed_operators(table);
   define_pooling_operators(table);
+  define_append_operator(table);
   define_attention_operators(table);
   define_convolution_operators(table);
   define_resize_operators(table);

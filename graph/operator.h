@@ -28,6 +28,7 @@ using OperatorTable = std::map<std::string, Operator, std::less<>>;
 const Operator* find_operator(std::string_view op);
 
 // Each family of operators, from its file in graph/ops.
+void define_append_operator(OperatorTable& table);
 void define_attention_operators(OperatorTable& table);
 void define_lookup_operators(OperatorTable& table);
 void define_control_flow_operators(OperatorTable& table);

@@ -69,6 +69,7 @@ const std::vector<Rule>& all_rules();
 
 // Each family of rules, from its file in optimizer/rules.
 void add_attention_rules(std::vector<Rule>& rules);
+void add_cache_rules(std::vector<Rule>& rules);
 void add_cleanup_rules(std::vector<Rule>& rules);
 void add_control_flow_rules(std::vector<Rule>& rules);
 void add_folding_rules(std::vector<Rule>& rules);

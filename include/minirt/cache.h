@@ -2,9 +2,12 @@
 
 // A decoder's keys and values, extended where they lie and not copied on every step.
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "minirt/export.h"
 #include "minirt/model.h"
@@ -22,6 +25,22 @@ struct Cache {
   /// of a fixed shape, as a TensorScatter updates, has no such axis and ignores this.
   std::int64_t length = 0;
 };
+
+/// A past, and the present that the model makes of it by a Concat, a Scatter or an attention.
+struct CachePair {
+  std::string input;
+  std::string output;
+  /// The axis that grows. A cache of a fixed shape has none.
+  std::optional<std::size_t> axis = {};
+};
+
+/// All of a model's pairs, in the order of its inputs. They are found in the graph, also within an
+/// If, and not by their names.
+MINIRT_API std::vector<CachePair> cache_pairs(const Model& model);
+
+/// An empty cache for each pair, with room for `capacity` positions of `batch` sequences.
+MINIRT_API std::vector<Cache> make_caches(const Model& model, std::int64_t capacity,
+                                          std::int64_t batch = 1);
 
 /// As Model::run, where `caches` stand for some inputs and for the outputs that Concats or Scatters
 /// make of them. It returns the other outputs. It finds each pair, and passes the buffer as both to

@@ -32,7 +32,7 @@ std::int64_t head_count(const Node& node, std::string_view name) {
 }
 
 /// From opset 24, a mask that is too short hides the keys beyond it, even if it has only one.
-void apply_attention_mask(Builder& builder, const Node& node, AttentionCall& call) {
+void apply_attention_mask(const Node& node, AttentionCall& call) {
   Value* mask = node.input(3);
   if (mask == nullptr) return;
   if (mask->type.dtype == DType::Undefined) throw NotKnown{};
@@ -41,9 +41,7 @@ void apply_attention_mask(Builder& builder, const Node& node, AttentionCall& cal
   const std::optional<Dims>& keys = call.k->type.shape;
   if (node.opset < 24 || shape == Dims{}) return;
   if (shape && keys && keys->size() == 4 && shape->back() == (*keys)[2]) return;
-  Value* width = builder.extent(mask, -1);
-  call.k = first_positions(builder, call.k, width);
-  call.v = first_positions(builder, call.v, width);
+  call.settings.cut = Cut::Keys;
 }
 
 std::vector<Value*> lower_onnx_attention(Builder& builder, const Node& node) {
@@ -82,11 +80,11 @@ std::vector<Value*> lower_onnx_attention(Builder& builder, const Node& node) {
                       window_side(node, "right_window_size")};
   if (node.attributes.flag("is_causal")) window.after = 0;
   call.visible = spans_of(builder, call.q, window, offsets, lengths);
-  apply_attention_mask(builder, node, call);
   call.settings = {.softcap = std::abs(node.attributes.get_or("softcap", 0.0F)),
                    .is_grouped = true,
                    .undefined_weights = UndefinedWeights::ZerosIfEmpty};
   if (node.attributes.has("scale")) call.settings.scale = node.attributes.real("scale");
+  apply_attention_mask(node, call);
   outputs[0] = add_attention(builder, call);
   if (joins_heads) outputs[0] = join_heads(builder, outputs[0]);
   if (node.outputs.size() > 3 && !node.outputs[3]->uses.empty()) {
@@ -121,10 +119,6 @@ Value* join_heads(Builder& builder, Value* heads) {
 
 Value* append_heads(Builder& builder, Value* past, Value* heads) {
   return past != nullptr ? builder.add("Concat", {past, heads}, {{"axis", 2}}) : heads;
-}
-
-Value* first_positions(Builder& builder, Value* heads, Value* count) {
-  return builder.add("Slice", {heads, builder.integers({0}), count, builder.integers({2})});
 }
 
 Visibility spans_of(Builder& builder, Value* q, const KeyWindow& window, Value* offsets,

@@ -16,9 +16,6 @@ Value* join_heads(Builder& builder, Value* heads);
 /// The heads of a past, which may be null, followed by new ones.
 Value* append_heads(Builder& builder, Value* past, Value* heads);
 
-/// The first `count` positions of keys or values.
-Value* first_positions(Builder& builder, Value* heads, Value* count);
-
 /// How many keys a query sees before and after its own place. Causality is 0 after it.
 struct KeyWindow {
   std::optional<std::int64_t> before = {};

@@ -100,14 +100,17 @@ class MaskWriter {
   MaskWriter(Rewriter& rewriter, AttentionCall& call)
       : rewriter_(&rewriter), reader_(rewriter), call_(&call) {}
 
-  void write(const std::vector<MaskStep>& steps) {
+  /// `keys` is their number.
+  void write(const std::vector<MaskStep>& steps, const Dim& keys) {
     const std::optional<HiddenScore> hidden = common_hidden_score(steps);
     // If there is none, the bias holds what the steps make of a product of 0.
     call_->settings.hidden = hidden.value_or(HiddenScore{.value = 0, .adds_bias = true});
     is_hidden_score_set_ = std::ranges::any_of(steps, &MaskStep::selects);
     for (const MaskStep& step : steps) {
       if (!step.selects()) {
-        add_term(step.other(), step.factor, kMostSteps);
+        Value* whole = steps.size() == 1 ? uncut(step.other(), keys, kMostSteps) : nullptr;
+        if (whole != nullptr) call_->settings.cut = Cut::Masks;
+        add_term(whole != nullptr ? whole : step.other(), step.factor, kMostSteps);
         continue;
       }
       hide(reader_.where(step.node->input(0), step.scores == 1));
@@ -118,6 +121,10 @@ class MaskWriter {
       call_->bias = reader_.add("Where", std::move(inputs));
     }
     call_->visible = reader_.as_visibility(visible_);
+    if (call_->bias != nullptr && !call_->bias->is_constant() && dtype() != DType::Float32) {
+      const auto wide = static_cast<std::int64_t>(DType::Float32);
+      call_->bias = reader_.add("Cast", {call_->bias}, {{"to", wide}});
+    }
   }
 
  private:
@@ -143,6 +150,25 @@ class MaskWriter {
       return HiddenScore{value};
     if (!std::ranges::is_partitioned(steps, &MaskStep::selects)) return {};
     return HiddenScore{.value = value, .adds_bias = true};
+  }
+
+  /// Each layer cuts one mask to its own keys. This is the term as it would be without that cut,
+  /// and so the same for all layers. Null if it is not made of such a cut and numbers alone.
+  Value* uncut(Value* term, const Dim& keys, int steps_left) {
+    const Node* node = term->producer;
+    if (node == nullptr || steps_left == 0 || !term->type.shape) return nullptr;
+    if (node->op == "Slice") {
+      const bool ends_at_keys = node->input(2)->type.elements() == Dims{keys};
+      return takes_first_columns(*node) && ends_at_keys ? node->input(0) : nullptr;
+    }
+    constexpr std::array kElementwise = {"Where", "Cast", "Not", "Add", "Sub", "Mul"};
+    const auto varies = [](const Value* input) { return !scalar_value(input); };
+    if (std::ranges::count(kElementwise, node->op) == 0) return nullptr;
+    if (std::ranges::count_if(node->inputs, varies) != 1) return nullptr;
+    std::vector<Value*> inputs = node->inputs;
+    Value*& mask = *std::ranges::find_if(inputs, varies);
+    mask = uncut(mask, keys, steps_left - 1);
+    return mask != nullptr ? reader_.add(node->op, std::move(inputs), node->attributes) : nullptr;
   }
 
   void add_term(Value* term, double factor, int sums_left) {
@@ -317,7 +343,7 @@ Outcome fuse_attention(Rewriter& rewriter, const Node& node) {
   call.settings = {.scale = scale, .softcap = softcap};
   if (is_guarded) call.settings.undefined_weights = UndefinedWeights::Zeros;
   share_repeated_heads(rewriter, call);
-  MaskWriter(rewriter, call).write(scores->steps);
+  MaskWriter(rewriter, call).write(scores->steps, k.value->type.shape->back());
   return replace_with(add_attention(rewriter, call));
 }
 

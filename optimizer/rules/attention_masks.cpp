@@ -82,6 +82,13 @@ std::optional<std::int64_t> start_of_steps(const Tensor& constant) {
 
 }  // namespace
 
+bool takes_first_columns(const Node& slice) {
+  const std::optional<double> axis = scalar_value(slice.input(3));
+  const auto last_axis = static_cast<double>(slice.output()->type.shape.value().size()) - 1;
+  return (axis == -1.0 || axis == last_axis) && scalar_value(slice.input(1)) == 0.0 &&
+         (slice.input(4) == nullptr || scalar_value(slice.input(4)) == 1.0);
+}
+
 Places MaskReader::where(Value* condition, bool truth) {
   nodes_left_ = kMostMaskNodes;
   const Places visible = read_condition(condition)[truth ? 1 : 0];
@@ -227,10 +234,7 @@ std::optional<MaskReader::TwoValued> MaskReader::read_choice(const Node& node) {
 
 /// Models cut a mask to the keys that a layer has.
 std::optional<MaskReader::TwoValued> MaskReader::read_first_keys(const Node& slice) {
-  const std::optional<double> axis = scalar_value(slice.input(3));
-  const auto last_axis = static_cast<double>(slice.output()->type.shape->size()) - 1;
-  if ((axis != -1.0 && axis != last_axis) || scalar_value(slice.input(1)) != 0.0) return {};
-  if (slice.input(4) != nullptr && scalar_value(slice.input(4)) != 1.0) return {};
+  if (!takes_first_columns(slice)) return {};
   std::optional<TwoValued> inner = read(slice.input(0));
   if (!inner) return {};
   Value* end = add("Cast", {slice.input(2)}, {{"to", static_cast<std::int64_t>(DType::Int64)}});

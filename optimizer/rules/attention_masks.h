@@ -25,6 +25,9 @@ struct Places {
   bool has_span() const { return starts != nullptr || ends != nullptr; }
 };
 
+/// Whether a Slice of a known rank takes the last axis from its start on, and nothing else.
+bool takes_first_columns(const Node& slice);
+
 /// What it builds for one attention is shared with the others that have the same mask.
 class MaskReader {
  public:

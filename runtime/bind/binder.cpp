@@ -2,9 +2,10 @@
 
 namespace minirt {
 
-Binder::Binder(Recorder& recorder, const ShapeContext& shapes, std::vector<const View*> inputs,
-               const std::any& state, bool makes_result)
+Binder::Binder(Recorder& recorder, OpenBinding& open, const ShapeContext& shapes,
+               std::vector<const View*> inputs, const std::any& state, bool makes_result)
     : Operations(recorder),
+      open_(&open),
       shapes_(&shapes),
       inputs_(std::move(inputs)),
       state_(&state),

@@ -8,16 +8,20 @@
 
 namespace minirt {
 
+class OpenBinding;
+
 /// One node at bind, when every shape is known and has passed the operator's shape rule.
 class Binder : public Operations {
  public:
-  Binder(Recorder& recorder, const ShapeContext& shapes, std::vector<const View*> inputs,
-         const std::any& state, bool makes_result);
+  Binder(Recorder& recorder, OpenBinding& open, const ShapeContext& shapes,
+         std::vector<const View*> inputs, const std::any& state, bool makes_result);
 
   const Node& node() const { return shapes_->node(); }
   const Attributes& attributes() const { return node().attributes; }
   /// Has the elements of the operator's shape inputs.
   const ShapeContext& shapes() const { return *shapes_; }
+
+  OpenBinding& open() const { return *open_; }
 
   std::size_t input_count() const { return inputs_.size(); }
   bool has_input(std::size_t index) const { return shapes_->has_input(index); }
@@ -43,6 +47,7 @@ class Binder : public Operations {
   std::vector<View>& outputs() { return outputs_; }
 
  private:
+  OpenBinding* open_;
   const ShapeContext* shapes_;
   std::vector<const View*> inputs_;
   const std::any* state_;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <any>
+#include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -23,6 +25,28 @@ struct EagerCall {
   const std::any& state;
   /// Null while constants are folded, which skips the operators that have a setup.
   RunState* run;
+  /// If the node makes all of its program's outputs and `hands_on_tensors`: for each of its own,
+  /// the tensor that Program::run was given for it, which takes the place of that in `outputs`.
+  std::span<Tensor* const> destinations = {};
+  bool own_outputs = false;
+};
+
+/// What a node can be told of one of its inputs as it runs, rather than at bind; see open_axes.h.
+struct OpenUse {
+  enum class Kind : std::uint8_t {
+    Closed,
+    /// The length of one axis, and the strides.
+    Axis,
+    /// Likewise, and the first output is this input with more along that axis.
+    Extended,
+    /// All of the shape. It reads no element.
+    ShapeAlone,
+    /// Its one element, which is the least length of an extended output.
+    Length,
+  };
+
+  Kind kind = Kind::Closed;
+  std::size_t axis = 0;
 };
 
 /// How an operator runs. It has `bind` or `run`, or both and `is_eager` to choose.
@@ -41,6 +65,12 @@ struct Implementation {
   /// Its first output is its first input with entries added or replaced, and `bind` lets the two
   /// share memory. See Operations::updatable.
   bool updates_input = false;
+  /// Asked only of an input whose rank and type are known.
+  OpenUse (*open_use)(const Node&, std::size_t input) = nullptr;
+  /// Takes the place of `bind` if any input is open.
+  void (*bind_open)(Binder&) = nullptr;
+  /// `run` only passes its inputs but the first, and its outputs, to and from one run of a program.
+  bool hands_on_tensors = false;
 
   bool runs_eagerly(const Node& node) const {
     return bind == nullptr || (is_eager != nullptr && is_eager(node));
@@ -49,5 +79,17 @@ struct Implementation {
 
 /// Null if the operator has none. runtime/ops has the table.
 const Implementation* find_implementation(const Node& node);
+
+/// A node, ready to be bound or run.
+struct CompiledNode {
+  const Node* node;
+  const Implementation* implementation;
+  std::any state = {};
+  /// It computes from shapes what a later shape depends on, so it runs at bind.
+  bool runs_at_bind = false;
+};
+
+/// Whether the elements of a node's input must be known when it is bound.
+bool is_read_at_bind(const CompiledNode& compiled, std::size_t input);
 
 }  // namespace minirt

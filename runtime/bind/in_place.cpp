@@ -148,12 +148,12 @@ View copy_out(Recorder& recorder, const Result& result, Location location) {
 
 /// What is handed over from a spare input takes the input's place, in the arena or as an output.
 void reuse_spares(Recorder& recorder, const Accesses& accesses, std::span<const Result> results,
-                  std::span<const BufferId> inputs, const std::vector<bool>& is_spare,
+                  std::span<const BufferId> inputs, std::span<const Argument> arguments,
                   std::vector<Plan::Output>& outputs) {
   std::vector<Buffer>& buffers = recorder.buffers();
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const BufferId input = inputs[index];
-    if (!is_spare[index] || input == kNoBuffer || accesses.to(input).empty()) continue;
+    if (!arguments[index].is_spare || input == kNoBuffer || accesses.to(input).empty()) continue;
     const RecordedStep& last = recorder.steps()[accesses.to(input).back().step];
     if (last.kind != StepKind::Handover) continue;
     const BufferId root = accesses.root(last.operands[1]);
@@ -173,38 +173,76 @@ void reuse_spares(Recorder& recorder, const Accesses& accesses, std::span<const 
   }
 }
 
+/// The same values where the next segment can read them: in the arena or in a constant, since the
+/// inputs and outputs may be gone by then, and with strides that any kernel takes.
+View passable(Recorder& recorder, const Result& result) {
+  recorder.set_node(result.producer);
+  Operations operations(recorder);
+  const View view = result.passing == Passing::Dense ? operations.dense(result.view) : result.view;
+  const std::optional<Location> location =
+      recorder.buffers()[find_roots(recorder.buffers())[view.buffer]].location;
+  const bool has_gaps = view.rank() > 0 && view.shape.back() > 1 && view.strides.back() > 1;
+  const bool stays = !location || location->base == Location::kAbsolute;
+  if (stays && !has_gaps && !view.runs_backwards()) return view;
+  View single = view;
+  for (std::size_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] == 0) single.shape[axis] = 1;
+  }
+  const View copy = operations.allocate(view.dtype, single.shape);
+  operations.copy(single, copy);
+  return copy.broadcast_to(view.shape);
+}
+
+/// A last step reads each, so that no other takes its memory.
+void pass_results(Recorder& recorder, std::span<Result> results) {
+  const auto is_passed = [](const Result& result) {
+    return result.passing != Passing::None && result.view.size() > 0;
+  };
+  for (Result& result : results) {
+    if (is_passed(result)) result.view = passable(recorder, result);
+  }
+  for (const Result& result : results) {
+    if (!is_passed(result)) continue;
+    recorder.set_node(result.producer);
+    recorder.launch({.name = "passed", .run = {}}, {result.view}, {});
+  }
+}
+
 }  // namespace
 
-std::vector<Plan::Output> place_results(Recorder& recorder, std::span<const Result> given,
+std::vector<Plan::Output> place_results(Recorder& recorder, std::span<Result> results,
                                         std::span<const BufferId> inputs,
-                                        const std::vector<bool>& is_spare) {
+                                        std::span<const Argument> arguments) {
   const auto location_of = [&](std::size_t output) {
     return Location{static_cast<std::uint32_t>(Location::kFirstInput + inputs.size() + output)};
   };
   // First each result gets a buffer to itself, so that no later copy reads an input.
-  std::vector<Result> results(given.begin(), given.end());
   std::vector<Plan::Output> outputs;
   for (Result& result : results) {
-    auto& [view, producer, destination] = result;
+    auto& [view, producer, destination, passing] = result;
     const Location location = location_of(outputs.size());
     outputs.push_back({view.dtype, view.shape});
     const std::optional<Tensor::Room> room = destination.room;
     // The run refuses a destination that is too small, before any step.
     const bool fits =
         !room || (room->axis < view.rank() && view.shape[room->axis] <= room->capacity);
-    if (view.size() == 0 || !fits) {
+    const bool is_there =
+        view.size() == 0 ||
+        recorder.buffers()[view.buffer].location.value_or(Location{}).base == location.base;
+    if (is_there || !fits || passing != Passing::None) {
       destination = {.is_new = false};
     } else if (!recorder.try_pin(view, location, room)) {
       view = copy_out(recorder, result, location);
     }
   }
+  pass_results(recorder, results);
   const auto is_handover = [](const RecordedStep& step) { return step.kind == StepKind::Handover; };
   const bool has_handovers = std::ranges::any_of(recorder.steps(), is_handover);
   if (!has_handovers && !recorder.overwrites_inputs()) return outputs;
 
   elide_handovers(recorder);
   const Accesses accesses(recorder);
-  reuse_spares(recorder, accesses, results, inputs, is_spare, outputs);
+  reuse_spares(recorder, accesses, results, inputs, arguments, outputs);
   for (std::size_t index = 0; index < results.size(); ++index) {
     const Result& result = results[index];
     const BufferId input = result.destination.input ? inputs[*result.destination.input] : kNoBuffer;

@@ -3,8 +3,7 @@
 // Operators record their steps as if every value had memory of its own. Once all are recorded, and
 // so every reader is known, values are given the same memory where no reader could tell.
 
-#include <cstddef>
-#include <optional>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -13,26 +12,21 @@
 
 namespace minirt {
 
-/// The memory that an output of a segment goes to.
-struct Destination {
-  /// It is yet to be allocated, so that of a spare input would do.
-  bool is_new = true;
-  std::optional<Tensor::Room> room = {};
-  /// The input that starts at the same address, which nothing reads after the segment. It overlaps
-  /// no other.
-  std::optional<std::size_t> input = {};
-};
+/// Whether an output of a segment stays in its arena, for the next one to read there.
+enum class Passing : std::uint8_t { None, AsItLies, Dense };
 
 struct Result {
   View view;
   const Node* producer;
   Destination destination;
+  Passing passing = Passing::None;
 };
 
 /// Sees to it that each result reaches its destination, and removes the copies that updating in
-/// place makes needless. The other arguments go by input: its buffer, and whether it is spare.
-std::vector<Plan::Output> place_results(Recorder& recorder, std::span<const Result> results,
+/// place makes needless. `inputs` has the buffer of each argument. The view of a result that is
+/// passed becomes the one that is.
+std::vector<Plan::Output> place_results(Recorder& recorder, std::span<Result> results,
                                         std::span<const BufferId> inputs,
-                                        const std::vector<bool>& is_spare);
+                                        std::span<const Argument> arguments);
 
 }  // namespace minirt

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "graph/graph.h"
@@ -18,7 +20,7 @@ struct Location {
   /// The offset is an address, or null.
   static constexpr std::uint32_t kAbsolute = 0;
   static constexpr std::uint32_t kArena = 1;
-  /// The segment's inputs follow, and then its outputs.
+  /// The segment's inputs follow, then its outputs, and then the layouts of both.
   static constexpr std::uint32_t kFirstInput = 2;
 
   std::uint32_t base = kAbsolute;
@@ -41,6 +43,16 @@ struct Step {
   std::vector<StepId> successors = {};
 };
 
+/// That of an open axis, by its place among a segment's inputs and outputs, or else a number.
+struct Length {
+  std::optional<std::size_t> place = {};
+  std::int64_t number = 0;
+
+  std::int64_t in(std::span<const std::int64_t> lengths) const {
+    return place ? lengths[*place] : number;
+  }
+};
+
 /// All that a segment does for one set of input shapes. It never changes.
 struct Plan {
   struct Output {
@@ -48,6 +60,24 @@ struct Plan {
     Shape shape;
     /// The spare input whose memory it must take over.
     std::optional<std::size_t> heir_of = {};
+    /// Set for one that stays where it is, for the next segment to read.
+    std::optional<Location> passed_at = {};
+    /// Empty if it is row-major.
+    Extents strides = {};
+  };
+
+  /// See open_axes.h.
+  struct OpenLengths {
+    /// An output is longer than the input that it extends by `added`, and at least `least` long.
+    struct Growth {
+      std::size_t place;
+      std::int64_t added;
+      Length least;
+    };
+
+    std::vector<Growth> growths;
+    /// The plan holds only while the first of each is at most the second.
+    std::vector<std::pair<Length, Length>> orders;
   };
 
   struct ArenaBuffer {
@@ -59,6 +89,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Location> operands;
   std::vector<Output> outputs;
+  OpenLengths open;
   /// Keeps alive what the absolute locations point to.
   std::vector<Tensor> constants;
   std::size_t arena_bytes = 0;

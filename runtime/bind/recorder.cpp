@@ -31,9 +31,23 @@ View Recorder::add_buffer(Buffer buffer, DType dtype, const Extents& shape,
   return view;
 }
 
-View Recorder::add_input(const Tensor& tensor, std::size_t index) {
+View Recorder::add_input(const Argument& input, std::size_t index) {
   const Location location{static_cast<std::uint32_t>(Location::kFirstInput + index)};
-  return add_buffer({.location = location}, tensor.dtype(), tensor.shape(), tensor.room());
+  const Extents shape(input.shape.begin(), input.shape.end());
+  if (input.strides.empty()) {
+    return add_buffer({.location = location}, input.dtype, shape, input.room);
+  }
+  std::int64_t reach = 1;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    reach += (shape[axis] - 1) * input.strides[axis];
+  }
+  const BufferId buffer = add_buffer({.location = location}, input.dtype, {reach}).buffer;
+  return {buffer, input.dtype, 0, shape, {input.strides.begin(), input.strides.end()}};
+}
+
+View Recorder::add_note(Location location) {
+  buffers_.push_back({.location = location});
+  return {static_cast<BufferId>(buffers_.size() - 1), DType::Undefined, 0, {}, {}};
 }
 
 void Recorder::mark_overwritten(const View& input) {

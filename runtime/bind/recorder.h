@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/bind/call.h"
 #include "runtime/bind/placement.h"
 #include "runtime/bind/plan.h"
 #include "runtime/bind/view.h"
@@ -68,7 +69,9 @@ class Recorder {
   /// Null for the CPU.
   Placement* device() const { return device_; }
 
-  View add_input(const Tensor& tensor, std::size_t index);
+  View add_input(const Argument& input, std::size_t index);
+  /// An operand that is no array, but tells a kernel of one.
+  View add_note(Location location);
   /// Notes that the input's memory is also an output's.
   void mark_overwritten(const View& input);
   bool overwrites_inputs() const { return overwrites_inputs_; }

@@ -16,6 +16,8 @@ struct BoundValue {
   ValueType type;
   View view;
   bool is_result = false;
+  /// For an open length: the type with its element on this call, which only a shape rule may see.
+  ValueType with_element = {};
 };
 
 BoundValue bind_constant(const Tensor& tensor, Recorder& recorder) {
@@ -30,14 +32,19 @@ BoundValue bind_placeholder(const ValueType& type) {
 
 /// `value_of` finds the BoundValue of each of the node's inputs and outputs.
 template <typename ValueOf>
-void bind_node(const CompiledNode& compiled, Recorder& recorder, ValueOf value_of) {
+void bind_node(const CompiledNode& compiled, Recorder& recorder, OpenBinding& open,
+               ValueOf value_of) {
   const Node& node = *compiled.node;
   std::vector<const ValueType*> types(node.inputs.size());
   std::vector<const View*> views(node.inputs.size());
+  bool is_open = false;
   for (std::size_t index = 0; index < node.inputs.size(); ++index) {
     if (node.inputs[index] == nullptr) continue;
     const BoundValue& input = value_of(node.inputs[index]);
-    types[index] = &input.type;
+    const bool is_length = input.with_element.shape && is_read_at_bind(compiled, index);
+    types[index] = is_length ? &input.with_element : &input.type;
+    is_open |=
+        open.is_open(node.inputs[index]) && open_use(node, index).kind != OpenUse::Kind::Closed;
     views[index] = &input.view;
   }
   ShapeContext shapes(node, std::move(types));
@@ -45,10 +52,12 @@ void bind_node(const CompiledNode& compiled, Recorder& recorder, ValueOf value_o
 
   recorder.set_node(&node);
   recorder.set_immediate(compiled.runs_at_bind);
-  Binder binder(recorder, shapes, std::move(views), compiled.state,
+  Binder binder(recorder, open, shapes, std::move(views), compiled.state,
                 value_of(node.output()).is_result);
   const auto has_elements = [](const View& view) { return view.size() > 0; };
-  if (std::ranges::any_of(binder.outputs(), has_elements)) compiled.implementation->bind(binder);
+  if (std::ranges::any_of(binder.outputs(), has_elements)) {
+    (is_open ? compiled.implementation->bind_open : compiled.implementation->bind)(binder);
+  }
 
   for (std::size_t index = 0; index < node.outputs.size(); ++index) {
     if (!binder.needs_output(index)) continue;
@@ -76,8 +85,11 @@ void append_room(std::string& key, std::optional<Tensor::Room> room) {
 }  // namespace
 
 Segment::Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outputs,
-                 Placement* device)
-    : nodes_(std::move(nodes)), outputs_(std::move(outputs)), device_(device) {
+                 Placement* device, bool has_open_axes)
+    : nodes_(std::move(nodes)),
+      outputs_(std::move(outputs)),
+      passing_(outputs_.size()),
+      device_(device) {
   std::unordered_map<const Value*, std::size_t> input_positions;
   for (const CompiledNode& compiled : nodes_) {
     const Node& node = *compiled.node;
@@ -100,6 +112,10 @@ Segment::Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outp
     }
     for (const Value* value : node.outputs) local_indices_.emplace(value, local_indices_.size());
   }
+  if (!has_open_axes) return;
+  std::vector<const Value*> inputs;
+  for (const Input& input : inputs_) inputs.push_back(input.value);
+  open_axes_ = OpenAxes(nodes_, inputs, outputs_);
 }
 
 bool is_read_at_bind(const CompiledNode& compiled, std::size_t input) {
@@ -109,27 +125,40 @@ bool is_read_at_bind(const CompiledNode& compiled, std::size_t input) {
 }
 
 void Segment::write_key(const SegmentCall& call, std::string& key) const {
-  key.clear();
-  for (std::size_t index = 0; index < call.inputs.size(); ++index) {
-    const Tensor& tensor = *call.inputs[index];
-    key += static_cast<char>(tensor.dtype());
-    key += static_cast<char>(tensor.shape().size());
-    append_bytes(key, tensor.shape().data(), tensor.shape().size() * sizeof(std::int64_t));
-    if (inputs_[index].is_keyed) append_bytes(key, tensor.raw_data(), tensor.byte_size());
-    key += call.is_spare[index] ? 'S' : '-';
-    append_room(key, tensor.room());
+  key.assign(1, call.is_open ? 'O' : '-');
+  std::size_t place = 0;
+  const auto is_open = [&] { return call.is_open && open_axes_.is_open(place); };
+  for (const Argument& input : call.inputs) {
+    key += static_cast<char>(input.dtype);
+    key += static_cast<char>(input.shape.size());
+    if (is_open()) {
+      open_axes_.write_key(place, input, key);
+    } else {
+      append_bytes(key, input.shape.data(), input.shape.size_bytes());
+      if (inputs_[place].is_keyed && input.address != nullptr) {
+        append_bytes(key, input.address, byte_count(input.dtype, input.shape));
+      }
+      key += input.is_spare ? 'S' : input.strides.empty() ? '-' : 'V';
+      append_bytes(key, input.strides.data(), input.strides.size_bytes());
+      append_room(key, input.room);
+    }
+    ++place;
   }
-  const bool has_spares = std::ranges::find(call.is_spare, true) != call.is_spare.end();
+  const bool has_spares = std::ranges::any_of(call.inputs, &Argument::is_spare);
   for (const Destination& output : call.outputs) {
-    key += output.input ? 'I' : has_spares && output.is_new ? 'N' : '-';
-    if (output.input) append_bytes(key, &*output.input, sizeof(std::size_t));
-    append_room(key, output.room);
+    if (!is_open()) {
+      key += output.input ? 'I' : has_spares && output.is_new ? 'N' : '-';
+      if (output.input) append_bytes(key, &*output.input, sizeof(std::size_t));
+      append_room(key, output.room);
+    }
+    ++place;
   }
 }
 
 Plan Segment::bind(const SegmentCall& call, int threads, PlannedSegment* description) const {
-  const std::vector<const Tensor*>& inputs = call.inputs;
+  const std::vector<Argument>& inputs = call.inputs;
   Recorder recorder(device_);
+  OpenBinding open = call.is_open ? OpenBinding(open_axes_, call, recorder) : OpenBinding(recorder);
   std::vector<BoundValue> values(local_indices_.size());
   const auto value_of = [&](const Value* value) -> BoundValue& {
     return values[local_indices_.at(value)];
@@ -140,27 +169,34 @@ Plan Segment::bind(const SegmentCall& call, int threads, PlannedSegment* descrip
   }
   std::vector<BufferId> input_buffers(inputs.size(), kNoBuffer);
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const Tensor& tensor = *inputs[index];
-    if (!tensor.has_value() || tensor.dtype() == DType::Sequence) {
-      fail(ErrorKind::RunFailed, "the value '{}' is not a tensor", inputs_[index].value->label());
+    const Argument& argument = inputs[index];
+    const Value* value = inputs_[index].value;
+    if (argument.dtype == DType::Undefined || argument.dtype == DType::Sequence) {
+      fail(ErrorKind::RunFailed, "the value '{}' is not a tensor", value->label());
     }
-    BoundValue& input = value_of(inputs_[index].value);
-    if (inputs_[index].is_keyed) {
-      input = bind_constant(tensor.clone(), recorder);
+    const Shape shape(argument.shape.begin(), argument.shape.end());
+    const auto copy = [&] { return Tensor::view(argument.dtype, argument.address, shape).clone(); };
+    BoundValue& input = value_of(value);
+    if (inputs_[index].is_keyed && !open.is_open(value)) {
+      input = bind_constant(copy(), recorder);
       continue;
     }
-    input = {ValueType::of_shape(tensor), recorder.add_input(tensor, index)};
+    input = {{argument.dtype, to_dims(shape)}, recorder.add_input(argument, index)};
+    if (inputs_[index].is_keyed) input.with_element = ValueType::of_constant(copy());
     input_buffers[index] = input.view.buffer;
   }
-  for (const Destination& output : call.outputs) {
-    if (output.input) recorder.mark_overwritten(value_of(inputs_[*output.input].value).view);
+  for (std::size_t index = 0; index < outputs_.size(); ++index) {
+    value_of(outputs_[index]).is_result = passing_[index] == Passing::None;
+    const std::optional<std::size_t> twin = call.outputs[index].input;
+    if (twin && !open.is_open(outputs_[index])) {
+      recorder.mark_overwritten(value_of(inputs_[*twin].value).view);
+    }
   }
-  for (const Value* value : outputs_) value_of(value).is_result = true;
 
   for (const CompiledNode& compiled : nodes_) {
     check_interrupt();
     try {
-      bind_node(compiled, recorder, value_of);
+      bind_node(compiled, recorder, open, value_of);
     } catch (const Error& error) {
       rethrow_for_node(error, *compiled.node, ErrorKind::RunFailed);
     }
@@ -168,14 +204,22 @@ Plan Segment::bind(const SegmentCall& call, int threads, PlannedSegment* descrip
 
   std::vector<Result> results;
   for (const Value* value : outputs_) {
-    results.push_back({value_of(value).view, value->producer, call.outputs[results.size()]});
+    const std::size_t index = results.size();
+    results.push_back(
+        {value_of(value).view, value->producer, call.outputs[index], passing_[index]});
   }
-  std::vector<Plan::Output> outputs =
-      place_results(recorder, results, input_buffers, call.is_spare);
+  std::vector<Plan::Output> outputs = place_results(recorder, results, input_buffers, inputs);
   if (device_ != nullptr) device_->finish(recorder);
   // A device has one queue, so its steps run in order.
   Plan plan = make_plan(recorder, device_ != nullptr ? 1 : threads);
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    if (passing_[index] == Passing::None) continue;
+    const View& view = results[index].view;
+    outputs[index].passed_at = view.size() > 0 ? locate(view, recorder.buffers()) : Location{};
+    if (view.size() > 0 && !view.is_dense()) outputs[index].strides = view.strides;
+  }
   plan.outputs = std::move(outputs);
+  plan.open = open.finish();
   if (description != nullptr) *description = describe_plan(plan, recorder, nodes_, inputs.size());
   return plan;
 }
@@ -199,7 +243,8 @@ std::vector<Tensor> evaluate_node(const Node& node) {
     if (input != nullptr) values[input] = bind_constant(input->constant(), recorder);
   }
   const auto value_of = [&](const Value* value) -> BoundValue& { return values[value]; };
-  bind_node({&node, implementation, {}, true}, recorder, value_of);
+  OpenBinding closed(recorder);
+  bind_node({&node, implementation, {}, true}, recorder, closed, value_of);
   for (std::size_t index = 0; index < results.size(); ++index) {
     const Tensor& result = values[node.outputs[index]].type.constant;
     // Strings that were only moved still belong to the inputs.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <any>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -8,30 +7,11 @@
 #include "minirt/inspect.h"
 #include "runtime/bind/implementation.h"
 #include "runtime/bind/in_place.h"
+#include "runtime/bind/open_axes.h"
 #include "runtime/bind/placement.h"
 #include "runtime/bind/plan.h"
 
 namespace minirt {
-
-/// A node, ready to be bound or run.
-struct CompiledNode {
-  const Node* node;
-  const Implementation* implementation;
-  std::any state = {};
-  /// It computes from shapes what a later shape depends on, so it runs at bind.
-  bool runs_at_bind = false;
-};
-
-/// Whether the elements of a node's input must be known when it is bound.
-bool is_read_at_bind(const CompiledNode& compiled, std::size_t input);
-
-/// What a plan is made for.
-struct SegmentCall {
-  std::vector<const Tensor*> inputs;
-  /// By input: whether nothing else needs its memory, so that the plan may change it.
-  std::vector<bool> is_spare;
-  std::vector<Destination> outputs;
-};
 
 /// Nodes whose shapes all follow from the shapes of their inputs and the elements of a few.
 class Segment {
@@ -43,12 +23,17 @@ class Segment {
   };
 
   /// The nodes are in dataflow order. `outputs` are the values that are read after the segment.
-  Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outputs, Placement* device);
+  Segment(std::vector<CompiledNode> nodes, std::vector<const Value*> outputs, Placement* device,
+          bool has_open_axes);
+
+  void set_passing(std::size_t output, Passing passing) { passing_[output] = passing; }
 
   const std::vector<Input>& inputs() const { return inputs_; }
   const std::vector<const Value*>& outputs() const { return outputs_; }
   /// Whether any of its nodes could make use of a spare input.
   bool updates_inputs() const { return updates_inputs_; }
+
+  const OpenAxes& open_axes() const { return open_axes_; }
 
   /// Writes all about the call that a plan depends on.
   void write_key(const SegmentCall& call, std::string& key) const;
@@ -59,6 +44,8 @@ class Segment {
   std::vector<CompiledNode> nodes_;
   std::vector<Input> inputs_;
   std::vector<const Value*> outputs_;
+  std::vector<Passing> passing_;
+  OpenAxes open_axes_;
   Placement* device_;
   std::vector<const Value*> constants_;
   /// Numbers all the values that the segment touches.

@@ -46,6 +46,13 @@ class Body {
     program_.run(input_pointers_, output_pointers_, run_, false, expendable);
   }
 
+  /// For a graph with no inputs but its captures. The first outputs go to the call's destinations.
+  void run_into(const EagerCall& call) {
+    std::ranges::copy(call.destinations.first(std::min(call.destinations.size(), outputs.size())),
+                      output_pointers_.begin());
+    program_.run(input_pointers_, output_pointers_, run_, call.own_outputs);
+  }
+
   const Graph& graph;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
@@ -68,6 +75,13 @@ void run_if(EagerCall& call) {
   // The else branch comes first.
   Body branch(call, only_integer(*call.inputs[0], "the condition") != 0 ? 1 : 0);
   require_arity(call.node, branch.graph, 0);
+  if (!call.destinations.empty()) {
+    branch.run_into(call);
+    for (std::size_t index = 0; index < call.destinations.size(); ++index) {
+      require_type(*call.destinations[index], *call.node.outputs[index]);
+    }
+    return;
+  }
   branch.run();
   for (std::size_t index = 0; index < call.outputs.size(); ++index) {
     set_output(call, index, std::move(branch.outputs[index]));
@@ -236,7 +250,7 @@ void run_sequence_map(EagerCall& call) {
 }  // namespace
 
 void implement_control_flow_operators(ImplementationTable& table) {
-  table["If"] = {.run = run_if, .setup = compile_subgraphs};
+  table["If"] = {.run = run_if, .setup = compile_subgraphs, .hands_on_tensors = true};
   table["Loop"] = {.run = run_loop, .setup = compile_subgraphs};
   table["Scan"] = {.run = run_scan, .setup = compile_subgraphs};
   table["SequenceMap"] = {.run = run_sequence_map, .setup = compile_subgraphs};

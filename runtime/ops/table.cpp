@@ -32,6 +32,7 @@ ImplementationTable make_table() {
   implement_convolution_operators(table);
   implement_integer_products(table);
   implement_weight_operators(table);
+  implement_cache_operators(table);
   return table;
 }
 

@@ -14,6 +14,8 @@ const Implementation& custom_implementation();
 
 // Each family of operators, from its file in runtime/ops.
 void implement_attention_operators(ImplementationTable& table);
+/// Comes after the others, some of which it adds to.
+void implement_cache_operators(ImplementationTable& table);
 void implement_control_flow_operators(ImplementationTable& table);
 void implement_convolution_operators(ImplementationTable& table);
 void implement_einsum_operator(ImplementationTable& table);

@@ -3,11 +3,11 @@
 #include "runtime/run/program.h"
 
 #include <algorithm>
-#include <ranges>
+#include <set>
 
 #include "core/limits.h"
+#include "core/storage.h"
 #include "graph/inference.h"
-#include "graph/operator.h"
 #include "runtime/device/placement.h"
 
 namespace minirt {
@@ -28,66 +28,6 @@ CompiledNode compile_node(Graph& graph, Node& node, Compilation& compilation) {
   }
 }
 
-bool is_eager(const CompiledNode& compiled) {
-  return compiled.implementation->runs_eagerly(*compiled.node);
-}
-
-/// By node index: whether its outputs follow from shapes and constants alone.
-std::vector<bool> find_shape_arithmetic(const std::vector<CompiledNode>& nodes,
-                                        std::size_t node_count) {
-  std::vector<bool> from_shapes(node_count);
-  const auto is_from_shapes = [&](const Value* value) {
-    if (value == nullptr || value->is_constant() || value->is_packed) return true;
-    return value->producer != nullptr && from_shapes[value->producer->index];
-  };
-  for (const CompiledNode& compiled : nodes) {
-    const Node& node = *compiled.node;
-    if (is_eager(compiled) || !is_deterministic(node)) continue;
-    from_shapes[node.index] =
-        reads_only_shape(node) || std::ranges::all_of(node.inputs, is_from_shapes);
-  }
-  return from_shapes;
-}
-
-/// Marks the shape arithmetic that some shape depends on. The rest of it runs as ordinary steps.
-void mark_bind_time_nodes(std::vector<CompiledNode>& nodes, std::size_t node_count) {
-  const std::vector<bool> from_shapes = find_shape_arithmetic(nodes, node_count);
-  std::vector<bool> is_needed(node_count);
-  for (CompiledNode& compiled : std::views::reverse(nodes)) {
-    const Node& node = *compiled.node;
-    if (is_eager(compiled)) continue;
-    compiled.runs_at_bind = from_shapes[node.index] && is_needed[node.index];
-    for (std::size_t index = 0; index < node.inputs.size(); ++index) {
-      const Node* producer = node.inputs[index] != nullptr ? node.inputs[index]->producer : nullptr;
-      if (producer != nullptr && is_read_at_bind(compiled, index))
-        is_needed[producer->index] = true;
-    }
-  }
-}
-
-/// By node index: the earliest stage that it can run in. Even ones are segments, and odd ones hold
-/// the eager nodes between them.
-std::vector<std::size_t> assign_stages(const std::vector<CompiledNode>& nodes,
-                                       std::size_t node_count) {
-  std::vector<std::size_t> stage_of(node_count);
-  std::vector<bool> runs_at_bind(node_count);
-  for (const CompiledNode& compiled : nodes) {
-    const Node& node = *compiled.node;
-    std::size_t stage = 0;
-    for (std::size_t index = 0; index < node.inputs.size(); ++index) {
-      const Node* producer = node.inputs[index] != nullptr ? node.inputs[index]->producer : nullptr;
-      if (producer == nullptr) continue;
-      const bool must_have_run =
-          !is_eager(compiled) && is_read_at_bind(compiled, index) && !runs_at_bind[producer->index];
-      stage = std::max(stage, stage_of[producer->index] + (must_have_run ? 1 : 0));
-    }
-    const bool is_odd = stage % 2 == 1;
-    stage_of[node.index] = is_odd == is_eager(compiled) ? stage : stage + 1;
-    runs_at_bind[node.index] = compiled.runs_at_bind;
-  }
-  return stage_of;
-}
-
 }  // namespace
 
 Program::Program(Graph& graph, Compilation& compilation)
@@ -105,29 +45,33 @@ Program::Program(Graph& graph, Compilation& compilation)
   for (Node* node : sorted) nodes.push_back(compile_node(graph, *node, compilation));
   std::erase_if(nodes, [](const CompiledNode& compiled) { return compiled.node->is_removed; });
   if (id_ == 0) compilation.weights.pack_all(compilation.device, compilation.weight_bytes);
-  mark_bind_time_nodes(nodes, is_live.size());
-  const std::vector<std::size_t> stage_of = assign_stages(nodes, is_live.size());
+  const auto is_cache = [](const CompiledNode& compiled) { return extends_cache(*compiled.node); };
+  const bool has_caches = device_ == nullptr && std::ranges::any_of(nodes, is_cache);
+  std::vector<NodeGroup> groups = group_nodes(std::move(nodes), is_live.size(), has_caches);
+  std::vector<std::size_t> group_of(is_live.size());
+  for (std::size_t index = 0; index < groups.size(); ++index) {
+    for (const CompiledNode& compiled : groups[index].nodes) group_of[compiled.node->index] = index;
+  }
 
   for (const Value* input : graph.inputs()) slot_of(input);
   for (const Value* output : graph.outputs()) output_slots_.push_back(slot_of(output));
-  std::map<std::size_t, std::vector<CompiledNode>> groups;
-  for (CompiledNode& compiled : nodes)
-    groups[stage_of[compiled.node->index]].push_back(std::move(compiled));
-  for (auto& [stage, group] : groups) {
-    if (stage % 2 == 0) {
-      add_segment(std::move(group), stage_of);
+  for (NodeGroup& group : groups) {
+    if (group.kind == NodeGroup::Kind::Eager) {
+      for (CompiledNode& compiled : group.nodes) add_eager(std::move(compiled));
     } else {
-      for (CompiledNode& compiled : group) add_eager(std::move(compiled));
+      add_segment(std::move(group), group_of, has_caches);
     }
   }
+  find_last_reads();
   direct_outputs_.resize(slot_values_.size());
   for (std::size_t index = output_slots_.size(); index-- > 0;) {
-    const Value& value = *graph.outputs()[index];
-    const bool is_from_segment =
-        value.producer != nullptr && stage_of[value.producer->index] % 2 == 0;
-    if (is_from_segment) direct_outputs_[output_slots_[index]] = index;
+    const Slot slot = output_slots_[index];
+    if (slot_values_[slot]->producer != nullptr && stages_[first_stages_[slot]].segment) {
+      direct_outputs_[slot] = index;
+    }
   }
-  find_last_reads();
+  find_passed_values();
+  find_tail();
 }
 
 Program::Slot Program::slot_of(const Value* value) {
@@ -137,19 +81,23 @@ Program::Slot Program::slot_of(const Value* value) {
   return entry->second;
 }
 
-void Program::add_segment(std::vector<CompiledNode> nodes,
-                          const std::vector<std::size_t>& stage_of) {
+void Program::add_segment(NodeGroup group, const std::vector<std::size_t>& group_of,
+                          bool has_caches) {
   std::vector<const Value*> outputs;
-  for (const CompiledNode& compiled : nodes) {
+  for (const CompiledNode& compiled : group.nodes) {
     const auto is_later = [&](const Use& use) {
-      return stage_of[use.node->index] != stage_of[compiled.node->index];
+      return group_of[use.node->index] != group_of[compiled.node->index];
     };
+    // What has an open length cannot lie in the arena.
+    const bool is_cache = has_caches && extends_cache(*compiled.node);
     for (const Value* value : compiled.node->outputs) {
-      if (graph_->is_output(*value) || std::ranges::any_of(value->uses, is_later))
+      if (is_cache || graph_->is_output(*value) || std::ranges::any_of(value->uses, is_later))
         outputs.push_back(value);
     }
   }
-  Stage stage{std::make_unique<Segment>(std::move(nodes), std::move(outputs), placement_.get())};
+  Stage stage{std::make_unique<Segment>(std::move(group.nodes), std::move(outputs),
+                                        placement_.get(), has_caches)};
+  stage.is_prelude = group.kind == NodeGroup::Kind::Prelude;
   for (const Segment::Input& input : stage.segment->inputs())
     stage.inputs.push_back(slot_of(input.value));
   for (const Value* output : stage.segment->outputs()) stage.outputs.push_back(slot_of(output));
@@ -181,6 +129,33 @@ void Program::find_last_reads() {
     if (slot_values_[slot]->producer == nullptr || last_stages_[slot] == kNoStage) continue;
     stages_[last_stages_[slot]].last_reads.push_back(slot);
   }
+}
+
+void Program::find_passed_values() {
+  is_passed_.resize(slot_values_.size());
+  for (std::size_t index = 0; index < stages_.size(); ++index) {
+    if (!stages_[index].is_prelude) continue;
+    const Stage& next = stages_[index + 1];
+    for (std::size_t output = 0; output < stages_[index].outputs.size(); ++output) {
+      const Slot slot = stages_[index].outputs[output];
+      if (last_stages_[slot] != index + 1 || !holds_numbers(slot_values_[slot]->type.dtype))
+        continue;
+      const std::size_t input = std::ranges::find(next.inputs, slot) - next.inputs.begin();
+      const bool is_keyed = next.segment->inputs()[input].is_keyed;
+      stages_[index].segment->set_passing(output, is_keyed ? Passing::Dense : Passing::AsItLies);
+      is_passed_[slot] = true;
+    }
+  }
+}
+
+void Program::find_tail() {
+  if (stages_.empty() || stages_.back().segment) return;
+  Stage& last = stages_.back();
+  const auto is_made_there = [&](Slot slot) { return std::ranges::count(last.outputs, slot) > 0; };
+  last.is_tail =
+      last.eager.implementation->hands_on_tensors &&
+      std::ranges::all_of(output_slots_, is_made_there) &&
+      std::set(output_slots_.begin(), output_slots_.end()).size() == output_slots_.size();
 }
 
 }  // namespace minirt

@@ -9,6 +9,7 @@
 #include "runtime/run/node_setup.h"
 #include "runtime/run/plan_cache.h"
 #include "runtime/run/run_state.h"
+#include "runtime/run/stages.h"
 
 namespace minirt {
 
@@ -40,32 +41,42 @@ class Program {
     std::vector<Slot> outputs = {};
     /// The slots that no later stage reads.
     std::vector<Slot> last_reads = {};
+    bool is_prelude = false;
+    /// An eager node that makes all the outputs, and hands them on to a program of its own.
+    bool is_tail = false;
   };
 
   /// One call of run.
   struct Call {
     std::span<Tensor* const> outputs;
+    bool own_outputs;
     std::span<const Tensor> expendable;
     Frame& frame;
     RunState& run;
   };
 
   Slot slot_of(const Value* value);
-  void add_segment(std::vector<CompiledNode> nodes, const std::vector<std::size_t>& stage_of);
+  void add_segment(NodeGroup group, const std::vector<std::size_t>& group_of, bool has_caches);
   void add_eager(CompiledNode compiled);
   void find_last_reads();
+  void find_passed_values();
+  void find_tail();
 
   void gather_arguments(const Stage& stage, const Call& call) const;
   void describe_places(std::size_t index, const Call& call) const;
+  std::shared_ptr<const Plan> find_plan(std::size_t index, const Call& call) const;
+  Tensor& target_of(Slot slot, const Call& call) const;
+  void provide_outputs(const Stage& stage, const Plan& plan, const Call& call) const;
+  void execute_on_host(const Stage& stage, const Plan& plan, const Call& call) const;
   void run_segment(std::size_t index, const Call& call) const;
-  void run_eager(const Stage& stage, Frame& frame, RunState& run) const;
+  void run_eager(const Stage& stage, const Call& call) const;
 
   void route_outputs(const Call& call) const;
   /// The graph output that the slot's segment writes it into on this run, if there is one.
   std::optional<std::size_t> direct_output(Slot slot, const Frame& frame) const;
   /// Refuses a result that the caller's buffer cannot take, and gives one with room its length.
   void fit_output(std::size_t index, Tensor& buffer, DType dtype, const Shape& shape) const;
-  void deliver_outputs(const Call& call, bool own_outputs) const;
+  void deliver_outputs(const Call& call) const;
 
   std::size_t id_;
   std::vector<Stage> stages_;
@@ -79,6 +90,8 @@ class Program {
   /// output.
   std::vector<std::size_t> first_stages_;
   std::vector<std::size_t> last_stages_;
+  /// By slot: whether a prelude leaves it in its arena.
+  std::vector<bool> is_passed_;
   /// By input: whether an eager node reads it, whose results may then share its memory.
   std::vector<bool> may_be_shared_;
   const Graph* graph_;

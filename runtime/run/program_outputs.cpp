@@ -95,7 +95,7 @@ void Program::fit_output(std::size_t index, Tensor& buffer, DType dtype, const S
 
 /// A result may still share an input's memory, which is about to be written. So all that can fail,
 /// and all that reads such a result, comes before the first copy into a buffer.
-void Program::deliver_outputs(const Call& call, bool own_outputs) const {
+void Program::deliver_outputs(const Call& call) const {
   Frame& frame = call.frame;
   frame.copies.clear();
   for (std::size_t index = 0; index < call.outputs.size(); ++index) {
@@ -104,7 +104,10 @@ void Program::deliver_outputs(const Call& call, bool own_outputs) const {
     if (result == &output) continue;
     call.run.require_reachable(*result, graph_->declared_outputs()[index].name);
     if (!output.has_value() && output.is_on_host()) {
-      output = own_outputs ? call.run.fetch(*result) : *result;
+      const bool is_its_own = result == &frame.storage[output_slots_[index]] &&
+                              result->is_sole_owner() && holds_numbers(result->dtype()) &&
+                              !result->room();
+      output = call.own_outputs && !is_its_own ? call.run.fetch(*result) : *result;
       continue;
     }
     if (!output.has_value()) {

@@ -4,6 +4,7 @@
 
 #include "core/limits.h"
 #include "core/memory.h"
+#include "core/poison.h"
 #include "graph/inference.h"
 #include "runtime/device/run.h"
 #include "runtime/run/program.h"
@@ -31,6 +32,7 @@ class FrameScope {
       if (tensor.has_value()) tensor = {};
     }
     frame_.stand_ins.clear();
+    frame_.prelude_plan.reset();
   }
 
  private:
@@ -50,11 +52,12 @@ void Program::run(std::span<const Tensor* const> inputs, std::span<Tensor* const
     frame.values.clear();
     for (const Value* value : slot_values_) frame.values.push_back(&value->constant());
     frame.plans.resize(stages_.size());
+    frame.passed.resize(slot_values_.size());
     frame.storage.resize(slot_values_.size());
   }
   const FrameScope scope(frame);
   std::ranges::copy(inputs, frame.values.begin());
-  const Call call{outputs, expendable, frame, run};
+  const Call call{outputs, own_outputs, expendable, frame, run};
   route_outputs(call);
   try {
     for (std::size_t index = 0; index < stages_.size(); ++index) {
@@ -63,12 +66,13 @@ void Program::run(std::span<const Tensor* const> inputs, std::span<Tensor* const
       if (stage.segment) {
         run_segment(index, call);
       } else {
-        run_eager(stage, frame, run);
+        run_eager(stage, call);
+        if (stage.is_tail) return;
       }
       frame.stand_ins.clear();
       for (const Slot slot : stage.last_reads) frame.storage[slot] = {};
     }
-    deliver_outputs(call, own_outputs);
+    deliver_outputs(call);
   } catch (...) {
     for (std::size_t index = 0; index < outputs.size(); ++index) {
       if (outputs[index]->room()) outputs[index]->set_length(frame.routes[index].length);
@@ -80,11 +84,12 @@ void Program::run(std::span<const Tensor* const> inputs, std::span<Tensor* const
 /// Kernels read a tensor as it lies, if that is where they run. All else gets a dense one on the
 /// host: an eager node, a plan's key, and the copy to a device.
 void Program::gather_arguments(const Stage& stage, const Call& call) const {
-  std::vector<const Tensor*>& arguments = call.frame.call.inputs;
+  std::vector<const Tensor*>& arguments = call.frame.tensors;
   arguments.clear();
   for (const Slot slot : stage.inputs) {
-    const Tensor* tensor = slot != kNoSlot ? call.frame.values[slot] : nullptr;
-    if (tensor != nullptr && (tensor->room() || !tensor->is_on_host())) {
+    const Tensor* tensor = slot != kNoSlot && !is_passed_[slot] ? call.frame.values[slot] : nullptr;
+    const bool is_handed_on = stage.is_tail && !arguments.empty();
+    if (tensor != nullptr && !is_handed_on && (tensor->room() || !tensor->is_on_host())) {
       call.run.require_reachable(*tensor, slot_values_[slot]->name);
       const bool is_for_kernels =
           stage.segment && !stage.segment->inputs()[arguments.size()].is_keyed;
@@ -99,18 +104,21 @@ void Program::gather_arguments(const Stage& stage, const Call& call) const {
   }
 }
 
-/// Says which of a segment's inputs are spare, and where its outputs go.
+/// Says how a segment's inputs lie, and where its outputs go.
 void Program::describe_places(std::size_t index, const Call& call) const {
   const Stage& stage = stages_[index];
   Frame& frame = call.frame;
-  const bool takes_spares = stage.segment->updates_inputs() && !call.run.device;
-  frame.call.is_spare.clear();
+  const bool takes_spares =
+      stage.segment->updates_inputs() && !call.run.device && !stage.is_prelude;
+  frame.call.inputs.clear();
   for (const Slot slot : stage.inputs) {
-    const Tensor* tensor = frame.call.inputs[frame.call.is_spare.size()];
+    const Tensor* tensor = frame.tensors[frame.call.inputs.size()];
+    Argument& input = frame.call.inputs.emplace_back(is_passed_[slot] ? frame.passed[slot]
+                                                                      : Argument::of(*tensor));
+    if (!takes_spares || is_passed_[slot] || last_stages_[slot] != index) continue;
     const bool is_ours = tensor == &frame.storage[slot] || is_among(tensor, call.expendable);
-    frame.call.is_spare.push_back(takes_spares && is_ours && last_stages_[slot] == index &&
-                                  tensor->is_sole_owner() && holds_numbers(tensor->dtype()) &&
-                                  !tensor->room());
+    input.is_spare =
+        is_ours && tensor->is_sole_owner() && holds_numbers(tensor->dtype()) && !tensor->room();
   }
   frame.call.outputs.clear();
   for (const Slot slot : stage.outputs) {
@@ -129,19 +137,101 @@ void Program::describe_places(std::size_t index, const Call& call) const {
   }
 }
 
+/// An open plan is preferred, since it also serves the next lengths.
+std::shared_ptr<const Plan> Program::find_plan(std::size_t index, const Call& call) const {
+  const Segment& segment = *stages_[index].segment;
+  Frame& frame = call.frame;
+  const auto look_up = [&](bool is_open) {
+    Frame::LastPlan& last = frame.plans[index];
+    frame.call.is_open = is_open;
+    segment.write_key(frame.call, frame.key);
+    std::shared_ptr<const Plan> plan = frame.key == last.key ? last.plan.lock() : nullptr;
+    if (plan) return plan;
+    last.plan = plan = call.run.plans->plan_for(segment, frame.key, frame.call, call.run.threads);
+    last.key.swap(frame.key);
+    frame.key.reserve(last.key.size());
+    return plan;
+  };
+  if (segment.open_axes().admits(frame.call)) {
+    std::shared_ptr<const Plan> plan = look_up(true);
+    if (segment.open_axes().measure(*plan, frame.call, frame.lengths)) return plan;
+  }
+  return look_up(false);
+}
+
+Tensor& Program::target_of(Slot slot, const Call& call) const {
+  const std::optional<std::size_t> output = direct_output(slot, call.frame);
+  return output ? *call.outputs[*output] : call.frame.storage[slot];
+}
+
+void Program::provide_outputs(const Stage& stage, const Plan& plan, const Call& call) const {
+  Frame& frame = call.frame;
+  const OpenAxes& open = stage.segment->open_axes();
+  for (const Slot slot : stage.outputs) {
+    const std::size_t place = frame.tensors.size();
+    const Plan::Output& planned = plan.outputs[place - stage.inputs.size()];
+    if (is_passed_[slot]) {
+      frame.tensors.push_back(nullptr);
+      continue;
+    }
+    const Shape* shape = &planned.shape;
+    if (frame.call.is_open && open.is_open(place)) {
+      shape = &(frame.shape = planned.shape);
+      frame.shape[open.axis(place)] = frame.lengths[place];
+    }
+    Tensor& target = target_of(slot, call);
+    if (target.has_value()) {
+      fit_output(direct_outputs_[slot].value(), target, planned.dtype, *shape);
+    } else if (planned.heir_of) {
+      target = frame.tensors[*planned.heir_of]->reshaped(*shape);
+    } else {
+      try {
+        target = call.run.allocate_beside(target, planned.dtype, *shape);
+      } catch (const Error& error) {
+        rethrow_for_node(error, *slot_values_[slot]->producer, ErrorKind::RunFailed);
+      }
+    }
+    frame.tensors.push_back(frame.values[slot] = &target);
+  }
+}
+
+void Program::execute_on_host(const Stage& stage, const Plan& plan, const Call& call) const {
+  Frame& frame = call.frame;
+  std::byte* arena =
+      (stage.is_prelude ? call.run.prelude_arena : call.run.arena).reserve(plan.arena_bytes);
+  frame.bases.assign({0, address_of(arena)});
+  frame.layouts.resize(frame.call.is_open ? frame.tensors.size() : 0);
+  for (std::size_t place = 0; place < frame.tensors.size(); ++place) {
+    const Tensor* tensor = frame.tensors[place];
+    const Argument array = place < stage.inputs.size() ? frame.call.inputs[place]
+                           : tensor != nullptr         ? Argument::of(*tensor)
+                                                       : Argument{};
+    frame.bases.push_back(address_of(array.address));
+    if (frame.call.is_open && stage.segment->open_axes().is_open(place)) {
+      frame.layouts[place] = Layout::of(array);
+    }
+  }
+  frame.bases.push_back(address_of(frame.layouts.data()));
+  if (stage.is_prelude) poison(arena, plan.arena_bytes);
+  execute(plan, frame.bases.data(), call.run);
+  if (!stage.is_prelude) return;
+  unpoison(arena, plan.arena_bytes);
+  for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
+    const auto& [dtype, shape, heir_of, passed_at, strides] = plan.outputs[index];
+    if (!passed_at) continue;
+    const auto* address =
+        reinterpret_cast<const void*>(frame.bases[passed_at->base] + passed_at->offset);
+    frame.passed[stage.outputs[index]] = {dtype, shape, address, {}, strides};
+  }
+}
+
 void Program::run_segment(std::size_t index, const Call& call) const {
   const Stage& stage = stages_[index];
   Frame& frame = call.frame;
   RunState& run = call.run;
   describe_places(index, call);
-  Frame::LastPlan& last = frame.plans[index];
-  stage.segment->write_key(frame.call, frame.key);
-  std::shared_ptr<const Plan> plan = frame.key == last.key ? last.plan.lock() : nullptr;
-  if (!plan) {
-    last.plan = plan = run.plans->plan_for(*stage.segment, frame.key, frame.call, run.threads);
-    last.key.swap(frame.key);
-    frame.key.reserve(last.key.size());
-  }
+  const std::shared_ptr<const Plan> plan = find_plan(index, call);
+  if (stage.is_prelude) frame.prelude_plan = plan;
   if (run.described_plans != nullptr && id_ == 0) {
     stage.segment->bind(frame.call, run.threads, &run.described_plans->emplace_back());
   }
@@ -149,51 +239,38 @@ void Program::run_segment(std::size_t index, const Call& call) const {
   std::optional<MemoryCharge> charge;
   if (current_limits() != nullptr && current_limits()->memory) charge.emplace(plan->own_bytes);
 
-  const auto target_of = [&](Slot slot) -> Tensor& {
-    const std::optional<std::size_t> output = direct_output(slot, frame);
-    return output ? *call.outputs[*output] : frame.storage[slot];
-  };
-  std::vector<const Tensor*>& tensors = frame.call.inputs;
-  for (std::size_t position = 0; position < stage.outputs.size(); ++position) {
-    const Slot slot = stage.outputs[position];
-    const auto& [dtype, shape, heir_of] = plan->outputs[position];
-    Tensor& target = target_of(slot);
-    if (target.has_value()) {
-      fit_output(direct_outputs_[slot].value(), target, dtype, shape);
-    } else if (heir_of) {
-      target = tensors[*heir_of]->reshaped(shape);
-    } else {
-      try {
-        target = run.allocate_beside(target, dtype, shape);
-      } catch (const Error& error) {
-        rethrow_for_node(error, *slot_values_[slot]->producer, ErrorKind::RunFailed);
-      }
-    }
-    tensors.push_back(frame.values[slot] = &target);
-  }
+  provide_outputs(stage, *plan, call);
   if (run.device) {
-    run.device->execute(plan, tensors, run.profiler != nullptr,
+    run.device->execute(plan, frame.tensors, run.profiler != nullptr,
                         [&](const std::uintptr_t* bases) { execute(*plan, bases, run); });
   } else {
-    frame.bases.assign({0, address_of(run.arena(plan->arena_bytes))});
-    for (const Tensor* tensor : tensors) frame.bases.push_back(address_of(tensor->address()));
-    execute(*plan, frame.bases.data(), run);
+    execute_on_host(stage, *plan, call);
   }
 
   // Kernels move only the pointers to strings, which the inputs own.
   for (const Slot slot : stage.outputs) {
-    Tensor& target = target_of(slot);
+    Tensor& target = target_of(slot, call);
     if (target.dtype() == DType::String) target = target.clone();
   }
 }
 
-void Program::run_eager(const Stage& stage, Frame& frame, RunState& run) const {
+void Program::run_eager(const Stage& stage, const Call& program_call) const {
+  Frame& frame = program_call.frame;
+  RunState& run = program_call.run;
   check_interrupt();
   const Node& node = *stage.eager.node;
   const auto start =
       run.profiler != nullptr ? Profiler::Clock::now() : Profiler::Clock::time_point{};
   std::vector<Tensor> results(node.outputs.size());
-  EagerCall call{node, frame.call.inputs, results, stage.eager.state, &run};
+  std::vector<Tensor*> destinations;
+  for (std::size_t index = 0; stage.is_tail && index < results.size(); ++index) {
+    const auto output = std::ranges::find(output_slots_, stage.outputs[index]);
+    destinations.push_back(output != output_slots_.end()
+                               ? program_call.outputs[output - output_slots_.begin()]
+                               : &results[index]);
+  }
+  EagerCall call{node,         frame.tensors,           results, stage.eager.state, &run,
+                 destinations, program_call.own_outputs};
   try {
     stage.eager.implementation->run(call);
   } catch (const Error& error) {

@@ -1,22 +1,9 @@
 #include "runtime/run/run_state.h"
 
-#include "core/block_pool.h"
 #include "core/format.h"
-#include "core/limits.h"
-#include "core/memory.h"
-#include "core/poison.h"
 #include "runtime/device/run.h"
 
 namespace minirt {
-
-namespace {
-
-/// It may lie in an arena that is poisoned.
-[[gnu::no_sanitize_address, gnu::noinline]] void touch(std::byte* place) {
-  *place = {};
-}
-
-}  // namespace
 
 void Profiler::add(const Node& node, const Kernel& kernel, Clock::time_point start) {
   const Clock::time_point end = Clock::now();
@@ -33,49 +20,14 @@ void Profiler::report(const std::function<void(const StepProfile&)>& receiver) {
   }
 }
 
-void touch_pages(void* block, std::size_t bytes) {
-  constexpr std::size_t kHugePage = std::size_t{2} << 20;
-  if (bytes < 32 * kHugePage) return;
-  cpu::parallel_for(static_cast<std::int64_t>(bytes / kHugePage), [&](std::int64_t page) {
-    touch(static_cast<std::byte*>(block) + page * kHugePage);
-  });
-}
-
 Frame& RunState::frame(std::size_t program) {
   if (program >= frames_.size()) frames_.resize(program + 1);
   return frames_[program];
 }
 
-std::byte* RunState::arena(std::size_t bytes) {
-  if (bytes <= arena_needed_) return arena_.get();
-  // The arena outlives the run, so the run is charged for what it needs and not for what is there.
-  const Limits* limits = current_limits();
-  if (limits != nullptr && limits->memory) limits->memory->charge(bytes - arena_needed_);
-  const bool grows = bytes > arena_capacity_;
-  if (grows) {
-    const LimitScope unlimited(nullptr);
-    const PoolScope unpooled(nullptr);
-    arena_.reset();
-    arena_capacity_ = arena_needed_ = 0;
-    arena_ = allocate(bytes);
-    poison(arena_.get(), bytes);
-    arena_capacity_ = bytes;
-  }
-  arena_needed_ = bytes;
-  if (grows) touch_pages(arena_.get(), bytes);
-  return arena_.get();
-}
-
 void RunState::finish_run() {
-  constexpr std::size_t kAlwaysKept = std::size_t{16} << 20;
-  constexpr int kPatience = 4;
-  const bool is_oversized = arena_capacity_ > kAlwaysKept && arena_capacity_ / 4 > arena_needed_;
-  oversized_runs_ = is_oversized ? oversized_runs_ + 1 : 0;
-  if (oversized_runs_ >= kPatience) {
-    arena_.reset();
-    arena_capacity_ = 0;
-  }
-  arena_needed_ = 0;
+  arena.finish_run();
+  prelude_arena.finish_run();
   profiler = nullptr;
   described_plans = nullptr;
 }

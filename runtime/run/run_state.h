@@ -15,6 +15,7 @@
 #include "minirt/options.h"
 #include "runtime/bind/plan.h"
 #include "runtime/bind/segment.h"
+#include "runtime/run/arena.h"
 
 namespace minirt {
 
@@ -43,6 +44,9 @@ struct Frame {
   std::vector<const Tensor*> values;
   /// By slot: the value itself, unless it is an input, a constant or an output.
   std::vector<Tensor> storage;
+  /// By slot: a value that a prelude has passed on, which lasts as long as its plan.
+  std::vector<Argument> passed;
+  std::shared_ptr<const Plan> prelude_plan;
   /// By stage.
   std::vector<LastPlan> plans;
   /// By output.
@@ -51,6 +55,11 @@ struct Frame {
   std::list<Tensor> stand_ins;
   // These only spare a repeated run its allocations.
   SegmentCall call;
+  /// A stage's inputs, and then a segment's outputs. Null for one that is absent or passed.
+  std::vector<const Tensor*> tensors;
+  std::vector<std::int64_t> lengths;
+  std::vector<Layout> layouts;
+  Shape shape;
   std::vector<std::pair<AddressRange, std::size_t>> input_ranges;
   std::vector<std::pair<const Tensor*, Tensor*>> copies;
   std::vector<std::uintptr_t> bases;
@@ -72,18 +81,12 @@ class Profiler {
   std::vector<std::pair<const Node*, StepProfile>> steps_;
 };
 
-/// Has the system supply the pages of a huge new block. Left to a kernel that writes with a wide
-/// stride, one task would wait for all of them, past any deadline.
-void touch_pages(void* block, std::size_t bytes);
-
 /// All that one run has to itself. A model keeps these for its next runs.
 class RunState {
  public:
   RunState(int planned_threads, int team_threads) : threads(planned_threads), team(team_threads) {}
 
   Frame& frame(std::size_t program);
-  /// Valid until the next call. Segments never overlap in time, so they all share it.
-  std::byte* arena(std::size_t bytes);
   /// Gives memory back if the recent runs needed far less of it.
   void finish_run();
 
@@ -98,6 +101,10 @@ class RunState {
 
   const int threads;
   cpu::Team team;
+  /// Segments never overlap in time, so they all share it.
+  Arena arena;
+  /// That of a prelude, which the next segment still reads.
+  Arena prelude_arena;
   /// Null for the CPU.
   std::shared_ptr<DeviceRun> device;
   /// That of the program which the caller runs. Its subgraphs' programs share it.
@@ -112,10 +119,6 @@ class RunState {
 
  private:
   std::deque<Frame> frames_;
-  std::shared_ptr<std::byte> arena_;
-  std::size_t arena_capacity_ = 0;
-  std::size_t arena_needed_ = 0;
-  int oversized_runs_ = 0;
 };
 
 }  // namespace minirt

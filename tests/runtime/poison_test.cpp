@@ -27,7 +27,7 @@ void run_steps(const std::function<void(const float* earlier, float* one, float*
   const Plan plan = make_plan(recorder, 1);
   RunState run(1, 1);
   const std::array bases = {std::uintptr_t{0},
-                            reinterpret_cast<std::uintptr_t>(run.arena(plan.arena_bytes))};
+                            reinterpret_cast<std::uintptr_t>(run.arena.reserve(plan.arena_bytes))};
   execute(plan, bases.data(), run);
 }
 

@@ -28,12 +28,22 @@ void attention_rule(ShapeContext& context) {
   Dims k = context.shape(1);
   Dims v = context.shape(2);
   require(std::min({q.size(), k.size(), v.size()}) >= 2, "an operand is not a matrix");
-  if (AttentionSettings::of(context.attributes()).is_grouped) spread_key_heads(q, k, v);
+  const AttentionSettings settings = AttentionSettings::of(context.attributes());
+  if (settings.is_grouped) spread_key_heads(q, k, v);
+  if (settings.cut == Cut::Keys) {
+    require(may_equal(k.end()[-2], v.end()[-2]), "there are {} keys, but {} values",
+            k.end()[-2].text(), v.end()[-2].text());
+    const Dims& mask = context.shape(context.has_input(3) ? 3 : 4);
+    k.end()[-2] = v.end()[-2] = min(k.end()[-2], mask.empty() ? k.end()[-2] : mask.back());
+  }
   std::iter_swap(k.rbegin(), k.rbegin() + 1);
   Dims scores = matmul_shape(q, k);
   for (std::size_t index = 3; index < context.input_count(); ++index) {
     if (!context.has_input(index)) continue;
-    const Dims& shape = context.shape(index);
+    Dims shape = context.shape(index);
+    if (settings.cut == Cut::Masks && index < 5 && !shape.empty()) {
+      shape.back() = min(shape.back(), k.back());
+    }
     require(index < 5 || shape.empty() || may_equal(shape.back(), 1),
             "neither a sink nor the ends of a span can depend on the key");
     scores = broadcast_shapes(scores, shape);
@@ -55,6 +65,9 @@ AttentionSettings AttentionSettings::of(const Attributes& attributes) {
     settings.undefined_weights =
         if_empty ? UndefinedWeights::ZerosIfEmpty : UndefinedWeights::Zeros;
   }
+  if (attributes.has("cut")) {
+    settings.cut = attributes.choice("cut", {"masks", "keys"}) == 0 ? Cut::Masks : Cut::Keys;
+  }
   return settings;
 }
 
@@ -72,12 +85,17 @@ Attributes AttentionSettings::attributes() const {
     const bool if_empty = undefined_weights == UndefinedWeights::ZerosIfEmpty;
     result.set("zero_weights", std::string(if_empty ? "if_empty" : "if_nan"));
   }
+  if (cut != Cut::Nothing) result.set("cut", std::string(cut == Cut::Masks ? "masks" : "keys"));
   return result;
 }
 
 Value* add_attention(Builder& builder, const AttentionCall& call) {
   const auto& [keep, starts, ends] = call.visible;
-  std::vector<Value*> inputs = {call.q, call.k, call.v, call.bias, keep, starts, ends, call.sinks};
+  // Kernels take it in float32. As a node, the conversion is shared by all layers.
+  const bool is_computed = call.bias != nullptr && !call.bias->is_constant() &&
+                           call.bias->type.dtype != DType::Undefined;
+  Value* bias = is_computed ? builder.cast(call.bias, DType::Float32) : call.bias;
+  std::vector<Value*> inputs = {call.q, call.k, call.v, bias, keep, starts, ends, call.sinks};
   while (inputs.back() == nullptr) inputs.pop_back();
   return builder.add(std::string(kAttentionOp), std::move(inputs), call.settings.attributes());
 }

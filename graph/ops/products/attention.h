@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -23,6 +24,15 @@ struct Visibility {
   Value* ends = nullptr;
 };
 
+/// What gives way if the bias or `keep` is not as wide as there are keys.
+enum class Cut : std::uint8_t {
+  Nothing,
+  /// Their columns beyond the keys are ignored.
+  Masks,
+  /// The keys beyond their columns are ignored. There is just one of the two.
+  Keys,
+};
+
 /// The attributes of the operator.
 struct AttentionSettings {
   /// By default, one over the root of the number of features.
@@ -33,6 +43,7 @@ struct AttentionSettings {
   bool is_grouped = false;
   HiddenScore hidden = {};
   UndefinedWeights undefined_weights = UndefinedWeights::Nan;
+  Cut cut = Cut::Nothing;
 
   static AttentionSettings of(const Attributes& attributes);
   /// Without those that are at their defaults.

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "graph/ops/append.h"
 #include "graph/ops/require.h"
 #include "graph/shape_context.h"
 #include "optimizer/lowerings/attention.h"
@@ -57,7 +58,7 @@ struct Masks {
 
 /// The place among the keys of the first query. A lone query sees all keys. Of several queries that
 /// are fewer than the new keys, ONNX Runtime lets the last see all, and the others only the first.
-Value* first_causal_place(const ContribCall& call, const Values& heads, Value* past_keys) {
+Value* first_causal_place(const ContribCall& call, const Values& heads, Value* past_length) {
   Builder& builder = call.builder();
   Value* queries = builder.extent(heads[0], 2);
   Value* keys = builder.extent(heads[1], 2);
@@ -66,16 +67,15 @@ Value* first_causal_place(const ContribCall& call, const Values& heads, Value* p
                                     call.add("Equal", {queries, builder.integers({1})})});
   surplus = checked(call, surplus, is_clear,
                     "with unidirectional=1, there must be one query, or one for each new key");
-  return past_keys != nullptr ? call.plus(surplus, builder.extent(past_keys, 2)) : surplus;
+  return past_length != nullptr ? call.plus(surplus, past_length) : surplus;
 }
 
-/// What Attention, QAttention and MultiHeadAttention share. Gives the result, all keys and all
-/// values.
-Values attend_with_past(const ContribCall& call, const Values& heads, Value* past_keys,
-                        Value* past_values, const Masks& masks) {
+/// What Attention, QAttention and MultiHeadAttention share. `heads` has the queries and the new
+/// keys, and the last two arguments all keys and values.
+Value* attend_with_past(const ContribCall& call, const Values& heads, Value* past_length,
+                        const Masks& masks, Value* keys, Value* values) {
   Builder& builder = call.builder();
-  AttentionCall attention = {heads[0], append_heads(builder, past_keys, heads[1]),
-                             append_heads(builder, past_values, heads[2]), masks.bias};
+  AttentionCall attention = {heads[0], keys, values, masks.bias};
   if (masks.padding != nullptr) {
     // Padding only lowers a score, and by no more than the model says.
     Value* filter = call.number(call.real("mask_filter_value", -10000), attention.q);
@@ -85,12 +85,12 @@ Values attend_with_past(const ContribCall& call, const Values& heads, Value* pas
   }
   if (call.integer("unidirectional", 0) == 1) {
     attention.visible = spans_of(builder, attention.q, {.after = 0},
-                                 first_causal_place(call, heads, past_keys), nullptr);
+                                 first_causal_place(call, heads, past_length), nullptr);
     // Later keys get the lowest float in place of the padding's value.
     attention.settings.hidden = {std::numeric_limits<float>::lowest(), true,
                                  masks.padding == nullptr};
   }
-  return {attend(call, attention), attention.k, attention.v};
+  return attend(call, attention);
 }
 
 /// For queries, keys and values side by side, and a past that has the keys above the values.
@@ -112,13 +112,17 @@ Values attend_projected(const ContribCall& call, Value* projected, Value* past,
         builder.add_with_outputs("Split", {projected, builder.integers(sizes)}, {{"axis", 2}}, 3);
     for (Value*& part : heads) part = split_heads(builder, part, call.count("num_heads"));
   }
-  const auto half_of_past = [&](std::int64_t half) -> Value* {
-    if (past == nullptr) return nullptr;
-    return call.add("Squeeze", {call.slice(past, 0, half, half + 1), builder.integers({0})});
+  Value* present =
+      call.add("Concat", {builder.unsqueeze(heads[1], {0}), builder.unsqueeze(heads[2], {0})},
+               {{"axis", 0}});
+  if (past == nullptr) {
+    return {attend_with_past(call, heads, nullptr, masks, heads[1], heads[2]), present};
+  }
+  present = call.add("Concat", {past, present}, {{"axis", 3}});
+  const auto half = [&](std::int64_t index) {
+    return call.add("Gather", {present, builder.scalar(static_cast<double>(index), DType::Int64)});
   };
-  const Values results = attend_with_past(call, heads, half_of_past(0), half_of_past(1), masks);
-  const Values present = {builder.unsqueeze(results[1], {0}), builder.unsqueeze(results[2], {0})};
-  return {results[0], call.add("Concat", present, {{"axis", 0}})};
+  return {attend_with_past(call, heads, builder.extent(past, 3), masks, half(0), half(1)), present};
 }
 
 Values lower_attention(Builder& builder, const Node& node) {
@@ -163,8 +167,11 @@ Values lower_multi_head_attention(Builder& builder, const Node& node) {
   }
   require((call.optional(6) == nullptr) == (call.optional(7) == nullptr),
           "past keys and past values go together");
-  return attend_with_past(call, heads, call.optional(6), call.optional(7),
-                          {call.optional(4), call.optional(5)});
+  Value* keys = append_heads(builder, call.optional(6), heads[1]);
+  Value* values = append_heads(builder, call.optional(7), heads[2]);
+  Value* past_length = call.optional(6) != nullptr ? builder.extent(call[6], 2) : nullptr;
+  const Masks masks = {call.optional(4), call.optional(5)};
+  return {attend_with_past(call, heads, past_length, masks, keys, values), keys, values};
 }
 
 /// The number of features that a table of cosines turns.
@@ -225,18 +232,6 @@ Values lower_rotary_embedding(Builder& builder, const Node& node) {
   return {has_heads ? y : join_heads(builder, y)};
 }
 
-/// A cache of at least `length` positions, with new ones written from `starts` on in each batch.
-Value* updated_cache(const ContribCall& call, Value* past, Value* heads, Value* starts,
-                     Value* length) {
-  if (past == nullptr) return heads;
-  Builder& builder = call.builder();
-  Value* none = builder.integers({0});
-  Value* growth = call.add("Max", {call.add("Sub", {length, builder.extent(past, 2)}), none});
-  Value* pads = call.add("Concat", {none, growth}, {{"axis", 0}});
-  Value* cache = call.add("Pad", {past, pads, nullptr, builder.integers({2})});
-  return call.add("TensorScatter", {cache, heads, starts});
-}
-
 /// Where one call of GroupQueryAttention stands in its sequences.
 struct CacheStep {
   /// The length of the longest sequence, with the new tokens.
@@ -262,16 +257,24 @@ CacheStep find_cache_step(const ContribCall& call, Value* q, Value* k) {
       call, starts,
       call.add("Or", {call.add("Equal", {new_keys, tokens}), call.add("Equal", {new_keys, zero})}),
       "there must be a new key for each query, or none");
-  Value* room =
-      call.optional(3) != nullptr ? call.add("Max", {builder.extent(call[3], 2), total}) : tokens;
-  if (call.optional(10) != nullptr) room = call.add("Min", {room, total});
-  Value* fits =
-      call.add("And", {call.add("GreaterOrEqual", {call.add("Min", {starts, last_keys}), zero}),
-                       call.add("LessOrEqual", {lengths, room})});
+  Value* fits = call.add("GreaterOrEqual", {call.add("Min", {starts, last_keys}), zero});
+  // A cache is checked as it is written, so that all layers share these nodes.
+  if (call.optional(3) == nullptr) {
+    fits = call.add("And", {fits, call.add("LessOrEqual", {lengths, tokens})});
+  }
+  if (call.optional(10) != nullptr) {
+    fits =
+        call.add("And", {fits, call.add("LessOrEqual", {lengths, builder.extent(call[10], -1)})});
+  }
   return {total, is_first,
           checked(call, starts, fits,
                   "a sequence's length in seqlens_k does not fit its new tokens or its cache"),
           lengths};
+}
+
+Value* updated_cache(const ContribCall& call, Value* past, Value* heads, const CacheStep& step) {
+  if (past == nullptr) return heads;
+  return call.add(std::string(kAppendOp), {past, heads, step.starts, step.lengths, step.total});
 }
 
 /// In a first prompt, all sequences count on from the very first of position_ids.
@@ -322,13 +325,9 @@ Values lower_group_query_attention(Builder& builder, const Node& node) {
                      {"rotary_embedding_dim", rotated_features(call[7])}});
     }
   }
-  Value* keys = updated_cache(call, call.optional(3), k, step.starts, step.total);
-  Value* values = updated_cache(call, call.optional(4), v, step.starts, step.total);
+  Value* keys = updated_cache(call, call.optional(3), k, step);
+  Value* values = updated_cache(call, call.optional(4), v, step);
   AttentionCall attention = {q, keys, values, call.optional(10)};
-  if (attention.bias != nullptr) {
-    attention.k = first_positions(builder, keys, step.total);
-    attention.v = first_positions(builder, values, step.total);
-  }
   KeyWindow window = {.after = 0};
   if (const std::int64_t size = call.integer("local_window_size", -1); size >= 0) {
     window.before = size - 1;
@@ -336,6 +335,7 @@ Values lower_group_query_attention(Builder& builder, const Node& node) {
   attention.visible = spans_of(builder, q, window, builder.unsqueeze(step.starts, {1, 2, 3}),
                                builder.unsqueeze(step.lengths, {1, 2, 3}));
   attention.settings = {.is_grouped = true, .undefined_weights = UndefinedWeights::ZerosIfEmpty};
+  if (attention.bias != nullptr) attention.settings.cut = Cut::Keys;
   return {attend(call, attention), keys, values};
 }
 

@@ -1,9 +1,12 @@
 #include "graph/ops/products/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "kernels/cpu/prepare.h"
 #include "runtime/bind/binder.h"
+#include "runtime/bind/open_axes.h"
 #include "runtime/ops/table.h"
 
 namespace minirt {
@@ -36,12 +39,92 @@ std::int64_t heads_in(const Extents& shape) {
   return shape.size() > 2 ? shape.end()[-3] : 1;
 }
 
+bool is_half(DType dtype) {
+  return dtype == DType::Float16 || dtype == DType::BFloat16;
+}
+
 /// The CPU reads 16-bit keys and values as they are.
 DType cache_type_of(const Binder& binder) {
   const DType stored = binder.input(1).dtype;
-  const bool is_half = stored == DType::Float16 || stored == DType::BFloat16;
-  const bool stays = is_half && binder.input(2).dtype == stored && !binder.has_device();
+  const bool stays = is_half(stored) && binder.input(2).dtype == stored && !binder.has_device();
   return stays ? stored : DType::Float32;
+}
+
+/// The inputs whose lengths may be open: k, v, the bias and `keep`.
+constexpr std::array<std::size_t, 4> kKeyedInputs = {1, 2, 3, 4};
+
+OpenUse attention_use(const Node& node, std::size_t input) {
+  const auto has_four_axes_at_most = [](const Value* value) {
+    return value == nullptr || (value->type.shape && value->type.shape->size() <= 4);
+  };
+  if (input < 1 || input > 4 || !std::ranges::all_of(node.inputs, has_four_axes_at_most)) return {};
+  const DType dtype = node.input(input)->type.dtype;
+  const std::size_t rank = node.input(input)->type.shape->size();
+  if (input > 2) {
+    const bool is_as_read = dtype == (input == 3 ? DType::Float32 : DType::Bool);
+    return is_as_read && rank >= 1 ? OpenUse{OpenUse::Kind::Axis, rank - 1} : OpenUse{};
+  }
+  const bool is_as_read =
+      dtype == node.input(3 - input)->type.dtype && (dtype == DType::Float32 || is_half(dtype));
+  return is_as_read && rank >= 2 ? OpenUse{OpenUse::Kind::Axis, rank - 2} : OpenUse{};
+}
+
+std::int64_t columns_of(const View& view) {
+  return view.shape.empty() ? 1 : view.shape.back();
+}
+
+std::array<std::int64_t, 4> last_strides(const Layout& layout) {
+  std::array<std::int64_t, 4> strides = {};
+  std::copy_n(layout.strides.end() - 4, 4, strides.begin());
+  return strides;
+}
+
+/// Those of (batch, head, row, column), with 0 where the view broadcasts.
+Extents strides_of(const View& view) {
+  if (view.dtype == DType::Undefined) return {};
+  const std::array strides =
+      last_strides(Layout::of({view.dtype, view.shape, {}, {}, view.strides}));
+  return {strides.begin(), strides.end()};
+}
+
+/// Launches a kernel that reads the number of keys, and the strides that follow from it, as it
+/// runs. The input `counted` has as many rows or columns as there are keys.
+void launch_for_any_length(Binder& binder, AttentionProblem problem, std::vector<View> inputs,
+                           const View& y, Cut cut, std::size_t counted) {
+  OpenBinding& open = binder.open();
+  const auto length_of = [&](std::size_t index) {
+    const View& input = binder.input(index);
+    return open.length(binder.node().input(index),
+                       index <= 2 ? input.shape.end()[-2] : columns_of(input));
+  };
+  const Length keys = length_of(1);
+  open.require_at_most(keys, length_of(2));
+  open.require_at_most(length_of(2), keys);
+  for (const std::size_t mask : {3, 4}) {
+    if (!binder.has_input(mask) || (length_of(mask).number == 1 && cut != Cut::Keys)) continue;
+    if (cut != Cut::Keys) open.require_at_most(keys, length_of(mask));
+    if (cut != Cut::Masks) open.require_at_most(length_of(mask), keys);
+  }
+  problem.keys = open.most(length_of(counted));
+  problem.is_live = true;
+  Kernel kernel = cpu::prepare(problem);
+  constexpr std::size_t kOwnInputs = 8;
+  for (const std::size_t index : kKeyedInputs) {
+    inputs.push_back(open.layout(binder.node().input(index), inputs[index]));
+  }
+  kernel.run = [attend = std::move(kernel.run), counted](const Operands& operands) {
+    const auto layout = [&](std::size_t index) -> const Layout& {
+      return *operands.input<Layout>(kOwnInputs + index - 1);
+    };
+    const AttentionProblem::Live live = {layout(counted).shape.end()[counted <= 2 ? -2 : -1],
+                                         last_strides(layout(1)), last_strides(layout(2)),
+                                         last_strides(layout(3)), last_strides(layout(4))};
+    std::array<const void*, kOwnInputs + 1> own = {};
+    std::copy_n(operands.inputs, kOwnInputs, own.begin());
+    own.back() = &live;
+    attend({own.data(), operands.outputs, operands.workspace});
+  };
+  binder.launch(std::move(kernel), std::move(inputs), {y});
 }
 
 void bind_attention(Binder& binder) {
@@ -52,21 +135,31 @@ void bind_attention(Binder& binder) {
   const std::int64_t key_heads =
       std::max(heads_in(binder.input(1).shape), heads_in(binder.input(2).shape));
   const std::int64_t queries = shape.end()[-2];
-  const std::int64_t keys = binder.input(2).shape.end()[-2];
+  const std::int64_t all_keys = binder.input(2).shape.end()[-2];
+  const std::size_t first_mask = binder.has_input(3) ? 3 : 4;
+  const bool cuts_keys = settings.cut == Cut::Keys && binder.input(first_mask).rank() > 0;
+  const std::int64_t keys =
+      cuts_keys ? std::min(all_keys, columns_of(binder.input(first_mask))) : all_keys;
   const std::int64_t depth = binder.input(0).shape.back();
   const DType cache_type = cache_type_of(binder);
+  const auto is_open = [&](std::size_t index) {
+    return std::ranges::count(kKeyedInputs, index) > 0 &&
+           binder.open().is_open(binder.node().input(index));
+  };
   const auto features = [&](std::size_t index, const Extents& matrices) {
+    if (is_open(index)) return binder.input(index);
     return as_heads(binder, binder.input(index), index == 0 ? DType::Float32 : cache_type, batch,
                     matrices, Columns::Distinct);
   };
   const auto mask = [&](std::size_t index, DType dtype) {
     if (!binder.has_input(index)) return View{};
-    return as_heads(binder, binder.input(index), dtype, batch, {heads, queries, keys},
-                    Columns::MayRepeat);
+    if (is_open(index)) return binder.input(index);
+    return as_heads(binder, binder.input(index), dtype, batch,
+                    {heads, queries, columns_of(binder.input(index))}, Columns::MayRepeat);
   };
   const View q = features(0, {heads, queries, depth});
-  const View k = features(1, {key_heads, keys, depth});
-  const View v = features(2, {key_heads, keys, shape.back()});
+  const View k = features(1, {key_heads, all_keys, depth});
+  const View v = features(2, {key_heads, all_keys, shape.back()});
   const View bias = mask(3, DType::Float32);
   const View keep = mask(4, DType::Bool);
   const View starts = mask(5, DType::Int64);
@@ -86,26 +179,33 @@ void bind_attention(Binder& binder) {
                                     .value_depth = shape.back(),
                                     .scale = settings.scale.value_or(1 / root),
                                     .q_strides = q.strides,
-                                    .k_strides = k.strides,
-                                    .v_strides = v.strides,
+                                    .k_strides = is_open(1) ? strides_of(k) : k.strides,
+                                    .v_strides = is_open(2) ? strides_of(v) : v.strides,
                                     .y_strides = y.strides,
-                                    .bias_strides = bias.strides,
-                                    .keep_strides = keep.strides,
-                                    .start_strides = starts.strides,
-                                    .end_strides = ends.strides,
+                                    .bias_strides = strides_of(bias),
+                                    .keep_strides = strides_of(keep),
+                                    .start_strides = strides_of(starts),
+                                    .end_strides = strides_of(ends),
                                     .softcap = settings.softcap,
                                     .hidden = settings.hidden,
                                     .undefined_weights = settings.undefined_weights,
-                                    .sink_strides = sinks.strides,
+                                    .sink_strides = strides_of(sinks),
                                     .cache_type = cache_type};
-  binder.launch(problem, {q, k, v, bias, keep, starts, ends, sinks}, {y});
+  std::vector<View> inputs = {q, k, v, bias, keep, starts, ends, sinks};
+  if (std::ranges::any_of(kKeyedInputs, is_open)) {
+    const Cut cut = settings.cut == Cut::Keys && !cuts_keys ? Cut::Nothing : settings.cut;
+    launch_for_any_length(binder, problem, std::move(inputs), y, cut, cuts_keys ? first_mask : 1);
+  } else {
+    binder.launch(problem, std::move(inputs), {y});
+  }
   binder.set_output(0, y);
 }
 
 }  // namespace
 
 void implement_attention_operators(ImplementationTable& table) {
-  table[std::string(kAttentionOp)] = {bind_attention};
+  table[std::string(kAttentionOp)] = {
+      .bind = bind_attention, .open_use = attention_use, .bind_open = bind_attention};
 }
 
 }  // namespace minirt

@@ -1,0 +1,213 @@
+// Plans that serve every length of a cache.
+
+#include <functional>
+
+#include "minirt/cache.h"
+#include "tests/runtime/support.h"
+
+namespace minirt::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+constexpr std::int64_t kBatch = 2;
+
+struct Spelling {
+  std::string name;
+  /// Makes y, keys and values of x, mask, past_keys and past_values.
+  std::string body;
+  /// Whether not even its masks need a new plan.
+  bool allocates_nothing = false;
+};
+
+const std::string kHeads = R"(
+    target = Constant <value_ints = [0, 0, 2, 8]> ()
+    split = Reshape(x, target)
+    heads = Transpose <perm = [0, 2, 1, 3]> (split))";
+const std::string kBools = R"(
+    truths = Cast <to = 9> (mask)
+    middle = Constant <value_ints = [1, 2]> ()
+    keep = Unsqueeze(truths, middle))";
+const std::string kConcats = kHeads + kBools + R"(
+    keys = Concat <axis = 2> (past_keys, heads)
+    fresh = Neg(heads)
+    values = Concat <axis = -2> (past_values, fresh)
+    turned = Transpose <perm = [0, 1, 3, 2]> (keys)
+    scores = MatMul(heads, turned)
+    zero = Constant <value_float = 0.0> ()
+    low = Constant <value_float = -1e30> ())";
+const std::string kWeighted = R"(
+    masked = Add(scores, bias)
+    weights = Softmax(masked)
+    y = MatMul(weights, values))";
+
+const std::vector<Spelling> kSpellings = {{"GroupQueryAttention", R"(
+       one = Constant <value_ints = [1]> ()
+       count = ReduceSum <keepdims = 0> (mask, one)
+       last = Sub(count, one)
+       last32 = Cast <to = 6> (last)
+       total = Shape <start = 1> (mask)
+       total32 = Cast <to = 6> (total)
+       y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 2>
+           (x, x, x, past_keys, past_values, last32, total32))",
+                                           true},
+                                          {"MultiHeadAttention", R"(
+       y, keys, values = com.microsoft.MultiHeadAttention <num_heads = 2, unidirectional = 1>
+           (x, x, x, "", "", "", past_keys, past_values))",
+                                           true},
+                                          {"Attention", kBools + R"(
+       y, keys, values = Attention <q_num_heads = 2, kv_num_heads = 2, is_causal = 1>
+           (x, x, x, keep, past_keys, past_values))"},
+                                          {"Concat",
+                                           kConcats + " bias = Where(keep, zero, low)" + kWeighted},
+                                          {"ConcatWithACutMask", kConcats + R"(
+       start = Constant <value_ints = [0]> ()
+       axis = Constant <value_ints = [3]> ()
+       end = Shape <start = 2, end = 3> (keys)
+       cut = Slice(keep, start, end, axis)
+       bias = Where(cut, zero, low))" + kWeighted}};
+
+Model load_decoder(const std::string& body, const LoadOptions& options = {}) {
+  const std::string text = format(
+      R"(<ir_version: 10, opset_import: ["": 24, "com.microsoft": 1]> g (float[b, s, 16] x,
+         int64[b, t] mask, float[b, 2, n, 8] past_keys, float[b, 2, n, 8] past_values, bool[1] go)
+         => (y, keys, values) {{ {} }})",
+      body);
+  return Model::load_from_memory(std::as_bytes(std::span(text)), options);
+}
+
+/// The second sequence has one token fewer, once there is a past.
+TensorMap step_inputs(std::int64_t past, std::int64_t fresh) {
+  Tensor mask = Tensor::zeros(DType::Int64, {kBatch, past + fresh});
+  std::ranges::fill(mask.mutable_data<std::int64_t>(), 1);
+  if (past > 1) mask.mutable_data<std::int64_t>()[past + fresh] = 0;
+  return {{"x", ramp({kBatch, fresh, 16}, 0.3F / static_cast<float>(3 + past))},
+          {"mask", mask},
+          {"go", Tensor::copy_of({true}, {1})}};
+}
+
+void expect_close(const Tensor& found, const Tensor& expected) {
+  ASSERT_EQ(found.shape(), expected.shape());
+  EXPECT_THAT(values_of(found),
+              ::testing::Pointwise(::testing::FloatNear(2e-4F), values_of(expected)));
+}
+
+/// `model` is fed its outputs back, and also run in place. `plain` makes a plan for each length.
+void expect_like_plain_runs(const Model& model, const std::function<Model()>& plain) {
+  std::vector<Cache> caches = make_caches(model, 270, kBatch);
+  TensorMap last = {{"keys", ramp({kBatch, 2, 0, 8})}, {"values", ramp({kBatch, 2, 0, 8})}};
+  std::int64_t length = 0;
+  for (const std::int64_t fresh : {1, 1, 1, 1, 3, 3, 244, 1, 1, 1, 1}) {
+    SCOPED_TRACE(length);
+    TensorMap inputs = step_inputs(std::exchange(length, length + fresh), fresh);
+    const Tensor in_place = run_with_caches(model, inputs, caches)["y"];
+    inputs.set("past_keys", last["keys"]);
+    inputs.set("past_values", last["values"]);
+    const TensorMap expected = plain().run(inputs);
+    last = model.run(inputs);
+    expect_close(last["y"], expected["y"]);
+    EXPECT_TRUE(same_bits(in_place, last["y"]));
+    for (const auto& [index, name] : {std::pair(0, "keys"), std::pair(1, "values")}) {
+      EXPECT_TRUE(same_bits(last[name], expected[name]));
+      EXPECT_TRUE(same_bits(caches[index].buffer.with_room(2, length).clone(), expected[name]));
+    }
+  }
+}
+
+class OpenAxesTest : public ::testing::TestWithParam<Spelling> {};
+
+TEST_P(OpenAxesTest, EachLengthGivesWhatANewModelGives) {
+  const std::string& body = GetParam().body;
+  expect_like_plain_runs(load_decoder(body),
+                         [&] { return load_decoder(body, {.optimize = false}); });
+}
+
+TEST_P(OpenAxesTest, TheLayersAreBoundOnce) {
+  const Model model = load_decoder(GetParam().body, {.threads = 1});
+  const std::vector<Cache> caches = make_caches(model, 100, kBatch);
+  TensorMap outputs = {{"keys", caches[0].buffer.with_room(2, 0)},
+                       {"values", caches[1].buffer.with_room(2, 0)},
+                       {"y", {}}};
+  std::vector<std::int64_t> counts;
+  for (const std::int64_t fresh : {5, 1, 1, 1, 1}) {
+    TensorMap inputs = step_inputs(outputs["keys"].shape()[2], fresh);
+    inputs.set("past_keys", outputs["keys"]);
+    inputs.set("past_values", outputs["values"]);
+    if (counts.size() < 2) outputs.set("y", {});
+    const std::int64_t before = Allocations::made;
+    model.run_into(inputs, outputs);
+    counts.push_back(Allocations::made - before);
+  }
+  EXPECT_LT(counts.back(), GetParam().allocates_nothing ? 1 : counts[1] * 3 / 4);
+}
+
+TEST_P(OpenAxesTest, PastsOfDifferentLengthsAreRefusedAlsoByAPlanThatIsReused) {
+  const Model model = load_decoder(GetParam().body);
+  TensorMap inputs = step_inputs(5, 1);
+  inputs.set("past_keys", ramp({kBatch, 2, 5, 8}));
+  inputs.set("past_values", ramp({kBatch, 2, 5, 8}));
+  model.run(inputs);
+  inputs.set("past_values", ramp({kBatch, 2, 9, 8}));
+  EXPECT_THROW(model.run(inputs), Error);
+}
+
+TEST_P(OpenAxesTest, CachesGrowInPlaceWithinAnIf) {
+  const std::string body = format(
+      R"(y, keys, values = If(go) <then_branch = a () => (float y, float keys, float values) {{ {} }},
+           else_branch = b () => (float p, float q, float r) {{ p = Neg(x) q = Neg(x) r = Neg(x) }}>)",
+      GetParam().body);
+  const Model model = load_decoder(body);
+  expect_like_plain_runs(model, [&] { return load_decoder(GetParam().body); });
+  std::vector<Cache> caches = make_caches(model, 3, kBatch);
+  const Tensor before = Tensor::zeros(DType::Float32, caches[0].buffer.shape());
+  caches[0].buffer = before.clone();
+  expect_error(ErrorKind::InvalidInput, "it has room for 3, and needs 4",
+               [&] { run_with_caches(model, step_inputs(0, 4), caches); });
+  EXPECT_EQ(caches[0].length, 0);
+  EXPECT_TRUE(same_bits(caches[0].buffer, before));
+}
+
+INSTANTIATE_TEST_SUITE_P(Spellings, OpenAxesTest, ::testing::ValuesIn(kSpellings),
+                         [](const auto& test) { return test.param.name; });
+
+TEST(OpenAxes, AMaskOfAnotherLengthIsRefusedAlsoByAPlanThatIsReused) {
+  const Model model = load_decoder(kSpellings[3].body);
+  TensorMap inputs = step_inputs(5, 1);
+  inputs.set("past_keys", ramp({kBatch, 2, 5, 8}));
+  inputs.set("past_values", ramp({kBatch, 2, 5, 8}));
+  model.run(inputs);
+  for (const std::int64_t past : {4, 6}) {
+    inputs.set("mask", step_inputs(past, 1)["mask"]);
+    EXPECT_THROW(model.run(inputs), Error);
+  }
+}
+
+TEST(OpenAxes, ADensePresentMayLieOverItsPast) {
+  const Model model = load_decoder(kSpellings[3].body);
+  for (const std::int64_t past : {5, 6}) {
+    TensorMap inputs = step_inputs(past, 1);
+    Tensor memory = ramp({kBatch, 2, past + 1, 8}, 0.01F);
+    inputs.set("past_keys", Tensor::view(memory.data<float>().data(), {kBatch, 2, past, 8}));
+    inputs.set("past_values", ramp({kBatch, 2, past, 8}));
+    const TensorMap expected = model.run(inputs);
+    TensorMap outputs = {{"y", {}}, {"keys", memory}};
+    model.run_into(inputs, outputs);
+    EXPECT_TRUE(same_bits(outputs["y"], expected["y"]));
+    EXPECT_TRUE(same_bits(memory, expected["keys"]));
+  }
+}
+
+TEST(OpenAxes, PairsAreFoundInTheGraph) {
+  const Model model = load_decoder(kSpellings[0].body);
+  const std::vector<CachePair> pairs = cache_pairs(model);
+  ASSERT_EQ(pairs.size(), 2);
+  EXPECT_EQ(pairs[1].input, "past_values");
+  EXPECT_EQ(pairs[1].output, "values");
+  EXPECT_EQ(pairs[1].axis, 2);
+  EXPECT_THAT(make_caches(model, 7, 3)[0].buffer.shape(), ElementsAre(3, 2, 7, 8));
+  expect_error(ErrorKind::Unsupported, "has no cache",
+               [] { make_caches(load("(float[n] x) => (float y) { y = Identity(x) }"), 7); });
+}
+
+}  // namespace
+}  // namespace minirt::testing
