@@ -185,8 +185,14 @@ void add_running_commands(CLI::App& app, Arguments& arguments) {
   bench.option("--seconds", "X", arguments.seconds, "Time runs for this long (default: 3)")
       ->check(number_check(false))
       ->excludes(runs);
+  bench
+      .option("--decode", "N", arguments.decode,
+              "Time a decoder's tokens after a prompt of N, with caches that grow in place")
+      ->check(CLI::Range(1, 1 << 30))
+      ->excludes("--input");
   bench.examples(
       "  minirt bench model.onnx --dim batch=8 --threads 4\n"
+      "  minirt bench decoder.onnx --decode 128\n"
       "  minirt bench model.onnx --runs 100 --profile");
 
   Command test(app, arguments, "test", "Run test cases laid out as ONNX's are", test_command);

@@ -38,6 +38,8 @@ struct Arguments {
   std::filesystem::path trace;
   std::optional<std::int64_t> runs;
   double seconds = 3;
+  /// The length of the prompt.
+  std::optional<std::int64_t> decode;
 
   // test
   std::vector<std::filesystem::path> folders;

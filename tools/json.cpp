@@ -212,6 +212,10 @@ void print_json(const RunReport& report, const Timings& timings) {
                  {"p90_ms", milliseconds(timings.p90)},
                  {"p99_ms", milliseconds(timings.p99)},
                  {"peak_rss_mb", timings.peak_rss_bytes / (1 << 20)}};
+  if (timings.rates) {
+    object["prefill_tokens_per_s"] = timings.rates->prefill;
+    object["decode_tokens_per_s"] = timings.rates->decode;
+  }
   add_run_report(report, object);
   emit(object);
 }

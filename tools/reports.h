@@ -29,6 +29,12 @@ struct RunReport {
   std::optional<Profile> profile;
 };
 
+/// In tokens a second, over all sequences.
+struct TokenRates {
+  double prefill;
+  double decode;
+};
+
 struct Timings {
   std::int64_t runs = 0;
   Seconds fastest{};
@@ -36,6 +42,7 @@ struct Timings {
   Seconds p90{};
   Seconds p99{};
   double peak_rss_bytes = 0;
+  std::optional<TokenRates> rates = {};
 };
 
 struct CaseFailure {

@@ -2,19 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "minirt/model.h"
 #include "tools/commands.h"
 #include "tools/common/console.h"
 #include "tools/common/files.h"
 #include "tools/common/text.h"
+#include "tools/decoding.h"
 #include "tools/inputs.h"
 #include "tools/json.h"
 
 namespace minirt::tools {
 namespace {
 
-/// A model that has been loaded and run once.
+/// A loaded model, with the inputs and outputs of its latest run.
 struct Session {
   Model model;
   TensorMap inputs;
@@ -22,20 +24,24 @@ struct Session {
   RunReport report;
 };
 
-Session load_and_run(const Arguments& arguments, const RunOptions& options) {
-  RunReport report;
+Session load(const Arguments& arguments) {
   const Stopwatch loading;
-  Model model = Model::load(arguments.model, arguments.load);
-  report.load = loading.elapsed();
-  report.threads = model.threads();
-  TensorMap inputs = gather_inputs(model, arguments);
+  Session session = {Model::load(arguments.model, arguments.load), {}, {}, {}};
+  session.report.load = loading.elapsed();
+  session.report.threads = session.model.threads();
+  return session;
+}
+
+Session load_and_run(const Arguments& arguments, const RunOptions& options) {
+  Session session = load(arguments);
+  session.inputs = gather_inputs(session.model, arguments);
   try {
     const Stopwatch running;
-    TensorMap outputs = model.run(inputs, options);
-    report.first_run = running.elapsed();
-    return {std::move(model), std::move(inputs), std::move(outputs), report};
+    session.outputs = session.model.run(session.inputs, options);
+    session.report.first_run = running.elapsed();
+    return session;
   } catch (const Error& error) {
-    const bool may_blame_guesses = arguments.inputs.given.empty() && !inputs.empty();
+    const bool may_blame_guesses = arguments.inputs.given.empty() && !session.inputs.empty();
     if (error.kind() != ErrorKind::RunFailed || !may_blame_guesses) throw;
     fail(error.kind(), "{}. The inputs were made up; try --dim, --shape or --input", error.what());
   }
@@ -55,37 +61,26 @@ void print_report(const RunReport& report, std::string_view run_label) {
   if (report.comparison) print_comparison(*report.comparison);
 }
 
-/// Runs a session's model again and again, into outputs that are allocated once.
+/// Runs a session's model again and again.
 class Repeater {
  public:
-  explicit Repeater(Session& session) : session_(session) {
-    for (auto& [name, tensor] : session.outputs) {
-      const DType dtype = tensor.dtype();
-      const Shape shape = tensor.shape();
-      const bool has_fixed_size =
-          tensor.has_value() && dtype != DType::String && dtype != DType::Sequence;
-      tensor = {};  // First, so that two copies never count towards the peak.
-      if (has_fixed_size) {
-        tensor = Tensor::uninitialized(dtype, shape);
-      } else {
-        replaced_.push_back(&tensor);
-      }
-    }
-  }
+  using Run = std::function<TensorMap(const RunOptions&)>;
+
+  Repeater(Session& session, Run run) : outputs_(&session.outputs), run_(std::move(run)) {}
 
   /// Returns the mean time of one run.
   Seconds run(std::int64_t count, const RunOptions& options) {
     const Stopwatch stopwatch;
     for (std::int64_t done = 0; done < count; ++done) {
-      for (Tensor* tensor : replaced_) *tensor = {};
-      session_.model.run_into(session_.inputs, session_.outputs, options);
+      *outputs_ = {};  // First, so that two copies never count towards the peak.
+      *outputs_ = run_(options);
     }
     return stopwatch.elapsed() / static_cast<double>(count);
   }
 
  private:
-  Session& session_;
-  std::vector<Tensor*> replaced_;
+  TensorMap* outputs_;
+  Run run_;
 };
 
 /// Warms the caches and the threads. Returns the fastest time that it saw.
@@ -151,6 +146,34 @@ Profile typical_profile(Repeater& repeater, const Arguments& arguments) {
   return trials[trials.size() / 2].second;
 }
 
+/// Times the prompt, a few times if that is quick, and then the tokens after it.
+Timings time_decoding(Session& session, Profile& profile, const Arguments& arguments) {
+  constexpr int kMostPrompts = 3;
+  Decoding decoding(session.model, arguments);
+  Repeater prompts(session, std::bind_front(&Decoding::run_prompt, &decoding));
+  Seconds fastest = session.report.first_run = prompts.run(1, arguments.run_options());
+  const bool is_quick = fastest.count() < arguments.seconds;
+  for (int count = 1; is_quick && count < kMostPrompts; ++count) {
+    fastest = std::min(fastest, prompts.run(1, arguments.run_options()));
+  }
+  Repeater tokens(session, std::bind_front(&Decoding::run_token, &decoding));
+  Timings timings = time_runs(tokens, arguments);
+  const auto batch = static_cast<double>(decoding.batch());
+  timings.rates = {batch * static_cast<double>(arguments.decode.value()) / fastest.count(),
+                   batch / timings.median.count()};
+  profile = typical_profile(tokens, arguments);
+  return timings;
+}
+
+Timings time_whole_runs(Session& session, Profile& profile, const Arguments& arguments) {
+  Repeater repeater(session, [&](const RunOptions& options) {
+    return session.model.run(session.inputs, options);
+  });
+  const Timings timings = time_runs(repeater, arguments);
+  profile = typical_profile(repeater, arguments);
+  return timings;
+}
+
 }  // namespace
 
 ExitCode run_command(const Arguments& arguments) {
@@ -172,10 +195,12 @@ ExitCode run_command(const Arguments& arguments) {
 }
 
 ExitCode bench_command(const Arguments& arguments) {
-  Session session = load_and_run(arguments, arguments.run_options());
-  Repeater repeater(session);
-  const Timings timings = time_runs(repeater, arguments);
-  finish(session, typical_profile(repeater, arguments), arguments);
+  Session session =
+      arguments.decode ? load(arguments) : load_and_run(arguments, arguments.run_options());
+  Profile profile;
+  const Timings timings =
+      (arguments.decode ? time_decoding : time_whole_runs)(session, profile, arguments);
+  finish(session, std::move(profile), arguments);
 
   if (arguments.json) {
     print_json(session.report, timings);
@@ -184,6 +209,10 @@ ExitCode bench_command(const Arguments& arguments) {
     print("Median {} over {} (fastest {}, p90 {}, p99 {}). Peak memory {}.",
           time_text(timings.median), counted(timings.runs, "run"), time_text(timings.fastest),
           time_text(timings.p90), time_text(timings.p99), size_text(timings.peak_rss_bytes));
+    if (timings.rates) {
+      print("Tokens a second: {:.1f} for the prompt, and {:.1f} after it.", timings.rates->prefill,
+            timings.rates->decode);
+    }
   }
   return exit_code_for(session.report.comparison);
 }
