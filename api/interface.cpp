@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory_resource>
 
 #include "core/format.h"
 #include "core/storage.h"
@@ -83,6 +84,28 @@ void check_input(const Tensor& tensor, const ValueInfo& info) {
     fail(ErrorKind::InvalidInput, "the input '{}' has a rank beyond the limit of {}", info.name,
          kMaxRank);
   }
+}
+
+void require_separate_buffers(const TensorMap& outputs) {
+  struct Buffer {
+    AddressRange range;
+    const std::string* name;
+  };
+  // On the stack for the caches of any decoder, since a repeated run allocates only its outputs.
+  alignas(Buffer) std::byte stack[256 * sizeof(Buffer)];
+  std::pmr::monotonic_buffer_resource memory(stack, sizeof stack);
+  std::pmr::vector<Buffer> buffers(&memory);
+  for (const auto& [name, tensor] : outputs) {
+    if (!tensor.has_value()) continue;
+    buffers.reserve(outputs.size());
+    const AddressRange range = address_range(tensor);
+    if (range.begin < range.end) buffers.push_back({range, &name});
+  }
+  std::ranges::sort(buffers, {}, [](const Buffer& buffer) { return buffer.range.begin; });
+  const auto first = std::ranges::adjacent_find(buffers, &AddressRange::overlaps, &Buffer::range);
+  if (first == buffers.end()) return;
+  fail(ErrorKind::InvalidInput, "the buffer for the output '{}' overlaps that of another",
+       *std::max(first[0].name, first[1].name));
 }
 
 }  // namespace
@@ -172,15 +195,9 @@ void Interface::match_outputs(TensorMap& given, std::vector<Tensor*>& ordered) c
         find_position(name, guess++, outputs_, output_positions_, "output");
     if (ordered[position] != nullptr)
       fail(ErrorKind::InvalidInput, "the output '{}' is given twice", name);
-    const auto overlaps_buffer = [own = address_range(tensor)](const Tensor* other) {
-      return other != nullptr && address_range(*other).overlaps(own);
-    };
-    if (tensor.has_value() && std::ranges::any_of(ordered, overlaps_buffer)) {
-      fail(ErrorKind::InvalidInput, "the buffer for the output '{}' overlaps that of another",
-           name);
-    }
     ordered[position] = &tensor;
   }
+  require_separate_buffers(given);
 }
 
 }  // namespace minirt

@@ -13,13 +13,26 @@ if(NOT nanobind_FOUND)
   find_package(nanobind CONFIG REQUIRED PATHS ${MINIRT_DEPS_DIR}/nanobind/nanobind/cmake)
 endif()
 
-nanobind_add_module(minirt_python NB_SUPPRESS_WARNINGS core.cpp)
+# A module that is built with NumPy 2's headers works with NumPy 1 too.
+set(MINIRT_NUMPY_INCLUDE_DIR "" CACHE PATH "What numpy.get_include() gives, in NumPy 2")
+set(numpy_headers ${MINIRT_NUMPY_INCLUDE_DIR})
+if(NOT numpy_headers)
+  minirt_pip_unpack(numpy numpy==2.2.6 --python-version=3.11 --only-binary=:all:)
+  set(numpy_headers ${MINIRT_DEPS_DIR}/numpy/numpy/_core/include)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(minirt_python NB_SUPPRESS_WARNINGS ${sources})
 minirt_configure_target(minirt_python)
+minirt_compile_by_folder(minirt_python)
+target_include_directories(minirt_python PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(minirt_python SYSTEM PRIVATE ${numpy_headers})
 target_link_libraries(minirt_python PRIVATE minirt)
 set_target_properties(minirt_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/minirt)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} minirt/*.py)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     minirt/*.py minirt/METADATA minirt/*.txt)
 foreach(source IN LISTS sources)
   configure_file(${source} ${source} COPYONLY)
 endforeach()

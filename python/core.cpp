@@ -1,153 +1,67 @@
-// minirt._core: the C++ API, thinly. What is particular to NumPy and ONNX Runtime is in Python.
+// minirt._core: the C++ API, thinly. What is particular to ONNX Runtime is in Python.
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <atomic>
-#include <csignal>
-
 #include "minirt/minirt.h"
+#include "python/arrays.h"
+#include "python/session.h"
+#include "python/unlocked.h"
+#include "python/values.h"
 
-namespace nb = nanobind;
-using namespace nb::literals;
-
-namespace minirt {
+namespace minirt::python {
 namespace {
 
-using InputBytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using BufferBytes = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using OutputBytes = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
+using namespace nb::literals;
 
-template <typename Bytes>
-Tensor view_bytes(int dtype, Shape shape, const Bytes& bytes) {
-  Tensor tensor = Tensor::view(static_cast<DType>(dtype), bytes.data(), std::move(shape));
-  if (tensor.dtype() == DType::String || tensor.byte_size() != bytes.size()) {
-    throw Error(ErrorKind::InvalidArgument, "the bytes do not match the type and the shape");
-  }
-  return tensor;
+template <typename Load>
+Session load_unlocked(Load load) {
+  std::optional<Model> model;
+  call_unlocked(nullptr, [&](const std::stop_token&) { model = load(); });
+  return Session(model.value());
 }
 
-OutputBytes bytes_of(const Tensor& tensor) {
-  auto owner = std::make_unique<Tensor>(tensor);
-  void* elements = nullptr;
-  try {
-    elements = owner->mutable_raw_data();
-  } catch (const Error&) {  // An item of a sequence may share a weight's memory.
-    *owner = tensor.clone();
-    elements = owner->mutable_raw_data();
-  }
-  const auto destroy = [](void* held) noexcept { delete static_cast<Tensor*>(held); };
-  return {elements, {tensor.byte_size()}, nb::capsule(owner.release(), destroy)};
+Session load(const std::filesystem::path& path, const LoadOptions& options) {
+  return load_unlocked([&] { return Model::load(path, options); });
 }
 
-std::vector<std::string> strings_of(const Tensor& tensor) {
-  std::vector<std::string> strings(tensor.size());
-  for (std::int64_t index = 0; index < tensor.size(); ++index) {
-    strings[index] = tensor.string_at(index);
-  }
-  return strings;
-}
-
-/// While one exists, Ctrl-C requests a stop and then reaches Python's handler as usual. Only the
-/// main thread makes one.
-class InterruptScope {
- public:
-  explicit InterruptScope(std::stop_source& stop) {
-    stop_ = &stop;
-    sigaction(SIGINT, nullptr, &outer_);
-    struct sigaction action = outer_;
-    action.sa_handler = handle;
-    sigaction(SIGINT, &action, nullptr);
-  }
-  ~InterruptScope() {
-    sigaction(SIGINT, &outer_, nullptr);
-    stop_ = nullptr;
-    while (running_handlers_ > 0) {  // One on another thread may still hold the source.
-    }
-  }
-  InterruptScope(const InterruptScope&) = delete;
-  InterruptScope& operator=(const InterruptScope&) = delete;
-
- private:
-  static void handle(int /*signal*/) {
-    ++running_handlers_;
-    // The library only polls its token, so this runs no callback and just sets a flag.
-    if (std::stop_source* stop = stop_) stop->request_stop();
-    PyErr_SetInterrupt();
-    --running_handlers_;
-  }
-
-  static inline std::atomic<std::stop_source*> stop_;
-  static inline std::atomic<int> running_handlers_;
-  struct sigaction outer_ = {};
-};
-
-std::vector<Tensor> run(const Model& model,
-                        const std::vector<std::pair<std::string, Tensor>>& named_inputs,
-                        const std::vector<std::string>& output_names,
-                        const std::vector<Tensor>& buffers, const std::stop_source* cancellation,
-                        bool is_interruptible) {
-  TensorMap inputs;
-  TensorMap outputs;
-  for (const auto& [name, tensor] : named_inputs) inputs.set(name, tensor);
-  for (const std::string& name : output_names) outputs.set(name, {});
-  for (std::size_t index = 0; index < buffers.size(); ++index)
-    outputs.set(output_names.at(index), buffers[index]);
-
-  std::stop_source stop;
-  const std::stop_callback forward(
-      cancellation != nullptr ? cancellation->get_token() : std::stop_token(),
-      [&] { stop.request_stop(); });
-  try {
-    std::optional<InterruptScope> interrupts;
-    if (is_interruptible) interrupts.emplace(stop);
-    const nb::gil_scoped_release unlocked;
-    model.run_into(inputs, outputs, {.stop = stop.get_token()});
-  } catch (const Error&) {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    throw;
-  }
-  std::vector<Tensor> results;
-  results.reserve(output_names.size());
-  for (const std::string& name : output_names) results.push_back(outputs[name]);
-  return results;
-}
-
-Model load(const std::filesystem::path& path, const LoadOptions& options) {
-  const nb::gil_scoped_release unlocked;
-  return Model::load(path, options);
-}
-
-Model load_from_memory(const nb::bytes& bytes, const LoadOptions& options) {
+Session load_from_memory(const nb::bytes& bytes, const LoadOptions& options) {
   const std::span contents(static_cast<const std::byte*>(bytes.data()), bytes.size());
-  const nb::gil_scoped_release unlocked;
-  return Model::load_from_memory(contents, options);
+  return load_unlocked([&] { return Model::load_from_memory(contents, options); });
+}
+
+void write_optimized(const std::filesystem::path& path, const std::filesystem::path& target,
+                     const LoadOptions& options) {
+  call_unlocked(nullptr,
+                [&](const std::stop_token&) { optimize_model(path, target, {.load = options}); });
+}
+
+void bind_arrays(nb::module_& module) {
+  module.def("element_type", [](nb::handle type) { return static_cast<int>(element_type(type)); });
+  module.def("numpy_type", [](int number) { return numpy_type(static_cast<DType>(number)); });
+  module.def("as_array", [](nb::handle value) { return as_array(value, DType::Undefined); });
+  module.def("array_at", [](std::uintptr_t address, nb::handle type, const Shape& shape) {
+    return array_at(address, element_type(type), shape);
+  });
+  module.def("to_dlpack", to_dlpack);
 }
 
 void bind_values(nb::module_& module) {
-  nb::class_<Tensor>(module, "Tensor")
-      .def(nb::init<>())
-      .def_static("view", view_bytes<InputBytes>, "dtype"_a, "shape"_a, "bytes"_a.noconvert(),
-                  nb::keep_alive<0, 3>())
-      .def_static("writable_view", view_bytes<BufferBytes>, "dtype"_a, "shape"_a,
-                  "bytes"_a.noconvert(), nb::keep_alive<0, 3>())
-      .def("with_room", &Tensor::with_room, nb::keep_alive<0, 1>())
-      .def_static("from_strings", Tensor::strings)
-      .def_static("from_items", Tensor::sequence, nb::keep_alive<0, 1>())
-      .def_prop_ro("dtype", [](const Tensor& tensor) { return static_cast<int>(tensor.dtype()); })
-      .def_prop_ro("shape", [](const Tensor& tensor) { return tensor.shape(); })
-      .def("bytes", bytes_of)
-      .def("strings", strings_of)
-      .def("items", [](const Tensor& tensor) {
-        return std::vector<Tensor>(tensor.items().begin(), tensor.items().end());
-      });
+  const auto construct = [](Value* value, nb::object contents, std::optional<std::size_t> room_axis,
+                            std::int64_t length) {
+    const Value* wrapped = as_value(contents);
+    new (value) Value(wrapped ? *wrapped : Value{std::move(contents), room_axis, length});
+  };
+  nb::class_<Value>(module, "Value")
+      .def("__init__", construct, "value"_a.none(), "room_axis"_a = nb::none(), "length"_a = 0)
+      .def_ro("_value", &Value::contents)
+      .def_ro("_room_axis", &Value::room_axis)
+      .def_ro("_length", &Value::length);
   nb::class_<Dimension>(module, "Dimension")
       .def_ro("extent", &Dimension::extent)
       .def_ro("name", &Dimension::name);
@@ -157,10 +71,11 @@ void bind_values(nb::module_& module) {
       .def_ro("shape", &ValueInfo::shape)
       .def_ro("is_sequence", &ValueInfo::is_sequence)
       .def_ro("is_optional", &ValueInfo::is_optional)
-      .def_ro("labels", &ValueInfo::labels);
+      .def_prop_ro("label_dtype",
+                   [](const ValueInfo& info) { return static_cast<int>(info.labels.dtype()); });
 }
 
-void bind_model(nb::module_& module) {
+void bind_options(nb::module_& module) {
   nb::class_<std::stop_source>(module, "Cancellation")
       .def(nb::init<>())
       .def("request", [](std::stop_source& source) { source.request_stop(); })
@@ -171,9 +86,20 @@ void bind_model(nb::module_& module) {
       .def_rw("threads", &LoadOptions::threads)
       .def_rw("device", &LoadOptions::device)
       .def_rw("optimize", &LoadOptions::optimize)
+      .def_rw("external_data_folder", &LoadOptions::external_data_folder)
       .def_rw("allow_newer_opsets", &LoadOptions::allow_newer_opsets)
       .def_rw("flush_denormals", &LoadOptions::flush_denormals)
       .def_rw("allow_tf32", &LoadOptions::allow_tf32);
+  nb::class_<StepProfile>(module, "StepProfile")
+      .def_ro("op", &StepProfile::op)
+      .def_ro("kernel", &StepProfile::kernel)
+      .def_ro("nodes", &StepProfile::nodes)
+      .def_ro("thread", &StepProfile::thread)
+      .def_prop_ro("start", [](const StepProfile& step) { return step.start.count(); })
+      .def_prop_ro("duration", [](const StepProfile& step) { return step.duration.count(); });
+}
+
+void bind_session(nb::module_& module) {
   nb::class_<ModelDescription>(module, "ModelDescription")
       .def_ro("producer_name", &ModelDescription::producer_name)
       .def_ro("domain", &ModelDescription::domain)
@@ -181,51 +107,71 @@ void bind_model(nb::module_& module) {
       .def_ro("doc_string", &ModelDescription::doc_string)
       .def_ro("graph_name", &ModelDescription::graph_name)
       .def_ro("graph_doc_string", &ModelDescription::graph_doc_string);
-  nb::class_<Model>(module, "Model")
+  nb::class_<Session>(module, "Session")
       .def_static("load", load)
       .def_static("load_from_memory", load_from_memory)
-      .def("inputs", [](const Model& model) { return model.inputs(); })
-      .def("overridable_inputs", [](const Model& model) { return model.overridable_inputs(); })
-      .def("threads", &Model::threads)
-      .def("outputs", [](const Model& model) { return model.outputs(); })
-      .def("metadata", [](const Model& model) { return model.metadata(); })
-      .def("description", [](const Model& model) { return model.description(); })
-      .def("run", run, "inputs"_a, "output_names"_a, "buffers"_a, "cancellation"_a.none(),
-           "is_interruptible"_a);
+      .def("inputs", [](const Session& session) { return session.model().inputs(); })
+      .def("overridable_inputs",
+           [](const Session& session) { return session.model().overridable_inputs(); })
+      .def("outputs", [](const Session& session) { return session.model().outputs(); })
+      .def("threads", [](const Session& session) { return session.model().threads(); })
+      .def("metadata", [](const Session& session) { return session.model().metadata(); })
+      .def("description", [](const Session& session) { return session.model().description(); })
+      .def("run", &Session::run, "names"_a.none(), "feed"_a, "cancellation"_a.none(),
+           "steps"_a.none())
+      .def("run_into", &Session::run_into, "targets"_a, "feed"_a, "cancellation"_a.none(),
+           "steps"_a.none());
+  module.def("write_optimized", write_optimized);
 }
 
-/// Raises the class of the module that matches an Error's kind.
+const char* class_for(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::InvalidArgument:
+    case ErrorKind::InvalidInput: return "InvalidArgument";
+    case ErrorKind::InvalidModel: return "InvalidModel";
+    case ErrorKind::Unsupported: return "Unsupported";
+    case ErrorKind::DeviceUnavailable: return "DeviceUnavailable";
+    default: return "Fail";
+  }
+}
+
 void translate_error(const std::exception_ptr& thrown, void* module) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const ErrorKind kind = error.kind();
-    const char* name = "Error";
-    if (kind == ErrorKind::InvalidArgument || kind == ErrorKind::InvalidInput)
-      name = "InvalidArgument";
-    if (kind == ErrorKind::DeviceUnavailable) name = "DeviceUnavailable";
-    PyErr_SetString(nb::handle(static_cast<PyObject*>(module)).attr(name).ptr(), error.what());
+    const nb::handle owner = static_cast<PyObject*>(module);
+    PyErr_SetString(owner.attr(class_for(error.kind())).ptr(), error.what());
   }
 }
 
 void bind_errors(nb::module_& module) {
-  const auto add = [&](const std::string& name, nb::handle base) {
+  const auto add = [&](const std::string& name, nb::handle bases) {
     const std::string qualified = "minirt._core." + name;
-    module.attr(name.c_str()) =
-        nb::steal(PyErr_NewException(qualified.c_str(), base.ptr(), nullptr));
+    nb::object type = nb::steal(PyErr_NewException(qualified.c_str(), bases.ptr(), nullptr));
+    module.attr(name.c_str()) = type;
+    return type;
   };
-  add("Error", PyExc_RuntimeError);
-  add("InvalidArgument", module.attr("Error"));
-  add("DeviceUnavailable", module.attr("Error"));
+  const nb::object error = add("Error", PyExc_RuntimeError);
+  // ONNX Runtime raises a ValueError for some of these, such as a missing input.
+  add("InvalidArgument", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  const nb::object fail = add("Fail", error);
+  for (const char* name : {"InvalidModel", "NoSuchFile", "Unsupported", "DeviceUnavailable"}) {
+    add(name, fail);
+  }
   nb::register_exception_translator(translate_error, module.ptr());
 }
 
 }  // namespace
-}  // namespace minirt
+}  // namespace minirt::python
 
 NB_MODULE(_core, module) {
+  using namespace minirt::python;
+  nb::set_leak_warnings(false);  // A daemon thread or a global may hold a session to the end.
+  import_numpy();
   module.def("version", minirt::version);
-  minirt::bind_errors(module);
-  minirt::bind_values(module);
-  minirt::bind_model(module);
+  bind_errors(module);
+  bind_arrays(module);
+  bind_values(module);
+  bind_options(module);
+  bind_session(module);
 }

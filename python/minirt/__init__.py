@@ -2,70 +2,105 @@
 
 from __future__ import annotations
 
-import functools
+import importlib
 import sys
+from pathlib import Path
 
 from . import _core
-from ._binding import IOBinding, OrtValue
+from ._binding import IOBinding, OrtValue, copy_tensors
 from ._core import Error, InvalidArgument
-from ._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
-from ._session import CPU, CUDA, InferenceSession, ModelMetadata, NodeArg
+from ._descriptions import ModelMetadata, NodeArg
+from ._devices import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtEpDevice,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    OrtMemoryInfo,
+    OrtMemType,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    get_ep_devices,
+)
+from ._environment import (
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_build_info,
+    has_collective_ops,
+    preload_dlls,
+    print_debug_info,
+    set_default_logger_callback,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+)
+from ._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from ._session import InferenceSession
 
 __all__ = [
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_ep_devices",
+    "has_collective_ops",
+    "preload_dlls",
+    "print_debug_info",
     "register_as_onnxruntime",
+    "set_default_logger_callback",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
 ]
 __version__ = _core.version()
-
-_TINY_MODEL = b'<ir_version: 8, opset_import: ["": 17]> g (float x) => (float y) { y = Abs(x) }'
-
-
-@functools.cache
-def _has_cuda() -> bool:
-    options = _core.LoadOptions()
-    options.device, options.threads = "cuda", 1
-    try:
-        _core.Model.load_from_memory(_TINY_MODEL, options)
-    except _core.DeviceUnavailable:
-        return False
-    return True
-
-
-def get_available_providers() -> list[str]:
-    """Name the providers that work on this machine."""
-    return [CUDA, CPU] if _has_cuda() else [CPU]
-
-
-def get_device() -> str:
-    """Return "GPU" if one is available, and else "CPU"."""
-    return "GPU" if _has_cuda() else "CPU"
-
-
-def set_default_logger_severity(severity: int) -> None:
-    """Accept ONNX Runtime's setting. minirt prints nothing at any level."""
-
-
-def disable_telemetry_events() -> None:
-    """Accept ONNX Runtime's setting. minirt has no telemetry."""
 
 
 def register_as_onnxruntime() -> None:
     """Make `import onnxruntime` give minirt, for libraries that import that name themselves."""
-    if sys.modules.setdefault("onnxruntime", sys.modules[__name__]).__name__ != __name__:
+    if (module := sys.modules.get("onnxruntime")) is not None:
+        if getattr(module, "InferenceSession", None) is InferenceSession:
+            return
         raise ImportError("onnxruntime is imported already; call register_as_onnxruntime first")
-    # This is where libraries find ONNX Runtime's exceptions.
-    sys.modules["onnxruntime.capi.onnxruntime_pybind11_state"] = _core
+    sys.path.insert(0, str(Path(__file__).absolute().parent / "dropin"))
+    try:
+        importlib.import_module("onnxruntime")
+    finally:
+        # It stays for importlib.metadata and spawned children. Programs expect their own first.
+        sys.path.insert(1, sys.path.pop(0))

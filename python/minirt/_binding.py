@@ -2,65 +2,84 @@
 
 from __future__ import annotations
 
-import ctypes
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ._core import InvalidArgument, Tensor, ValueInfo
-from ._values import NARROW_INTEGERS, NUMBERS, STRING, TYPES, from_tensor, to_tensor
+from . import _core
+from ._core import InvalidArgument
+from ._descriptions import TYPE_NAMES
+from ._devices import OrtDevice, OrtMemoryInfo, require_cpu
+
+DLPACK_CPU = (1, 0)
+# ONNX Runtime packs these several to a byte, and NumPy does not.
+PACKED_TYPES = (21, 22, 23, 25, 26, 27, 28)
 
 
-def require_cpu(device_type: str) -> None:
-    """Refuse a value on a GPU."""
-    if device_type != "cpu":
-        raise InvalidArgument(f"in Python, values must be on the 'cpu', not on '{device_type}'")
-
-
-def numpy_type(element_type: Any) -> np.dtype[Any]:
-    """Accept NumPy's type, or ONNX's number for it."""
-    if isinstance(element_type, int) and element_type not in TYPES:
-        raise InvalidArgument(f"there is no element type {element_type}")
-    known = TYPES[element_type][1] if isinstance(element_type, int) else element_type
-    dtype: np.dtype[Any] = np.dtype(known)
-    return dtype
-
-
-class OrtValue:
+class OrtValue(_core.Value):
     """An array that can be bound as an input, as an output, or as both."""
 
-    def __init__(self, value: Any, room_axis: int | None = None, length: int = 0) -> None:
-        """Share the value's memory. With `room_axis`, only `length` entries of it are in use."""
-        self._value = value
-        self._room_axis = room_axis
-        self._length = length
+    __slots__ = ("__weakref__",)
 
     @classmethod
     def ortvalue_from_numpy(
-        cls, array: np.ndarray[Any, Any], device_type: str = "cpu", device_id: int = 0
+        cls,
+        array: np.ndarray[Any, Any],
+        device_type: str | OrtDevice = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
     ) -> OrtValue:
         """Share an array's memory, so that a run which writes the value changes the array."""
         require_cpu(device_type)
         return cls(np.asarray(array))
 
     @classmethod
-    def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    def ortvalue_from_numpy_with_onnx_type(
+        cls, data: np.ndarray[Any, Any], onnx_element_type: int
     ) -> OrtValue:
-        """Make a value of zeros."""
-        require_cpu(device_type)
-        return cls(np.zeros(shape, numpy_type(element_type)))
+        """Share an array's memory as another type of the same size, as uint16 for bfloat16."""
+        dtype = _core.numpy_type(onnx_element_type)
+        if data.dtype != dtype and (
+            onnx_element_type in PACKED_TYPES or data.itemsize != dtype.itemsize
+        ):
+            raise InvalidArgument(f"{data.dtype} cannot be read as {dtype}; convert it with astype")
+        return cls(data.view(dtype))
 
     @classmethod
-    def _at_address(cls, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
-        dtype = numpy_type(element_type)
-        size = math.prod(shape) * dtype.itemsize
-        if dtype.hasobject or min(shape, default=0) < 0 or (size and not address):
-            raise InvalidArgument(f"there can be no {dtype} {tuple(shape)} at address {address}")
-        memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
-        return cls(np.ndarray(tuple(shape), dtype, memoryview(memory)))
+    def ortvalue_from_shape_and_type(
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str | OrtDevice = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
+    ) -> OrtValue:
+        """Make a value of zeros, of NumPy's type or of ONNX's number for it."""
+        require_cpu(memory_info.name if memory_info else device_type)
+        is_number = isinstance(element_type, int)
+        return cls(np.zeros(shape, _core.numpy_type(element_type) if is_number else element_type))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, is_bool_tensor: bool = False) -> OrtValue:
+        """Share the memory of a DLPack capsule, or of what gives one, such as PyTorch's tensors."""
+        array = _core.as_array(data)
+        return cls(array.view(np.bool_) if is_bool_tensor else array)
+
+    def __dlpack__(self, *, stream: Any = None) -> Any:
+        return _core.to_dlpack(self.numpy())
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+    to_dlpack = __dlpack__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return (np.array if copy else np.asarray)(self.numpy(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._value, self._room_axis, self._length)
 
     def with_room(self, axis: int, length: int = 0) -> OrtValue:
         """Return the first entries along an axis, which as an output can grow into the rest."""
@@ -90,11 +109,17 @@ class OrtValue:
 
     def element_type(self) -> int:
         """Return ONNX's number for the elements' type."""
-        return NUMBERS[self._value.dtype]
+        array = self._value[0] if self.is_tensor_sequence() and self._value else self._value
+        return _core.element_type(array.dtype) if isinstance(array, np.ndarray) else 0
 
     def data_type(self) -> str:
         """Spell the type as ONNX Runtime does."""
-        return f"tensor({TYPES[self.element_type()][0]})"
+        text = f"tensor({TYPE_NAMES[self.element_type()]})"
+        return f"seq({text})" if self.is_tensor_sequence() else text
+
+    def tensor_size_in_bytes(self) -> int:
+        """Count the bytes that are in use."""
+        return int(self.numpy().nbytes)
 
     def data_ptr(self) -> int:
         """Return the address of the first element."""
@@ -112,22 +137,30 @@ class OrtValue:
         """Tell whether it is an array."""
         return isinstance(self._value, np.ndarray)
 
-    def _narrowed(self, whole: Tensor) -> Tensor:
-        return whole if self._room_axis is None else whole.with_room(self._room_axis, self._length)
+    def is_tensor_sequence(self) -> bool:
+        """Tell whether it is a list of arrays."""
+        return isinstance(self._value, list)
 
-    def _as_input(self, info: ValueInfo) -> Tensor:
-        return self._narrowed(to_tensor(self._value, info))
+    def is_sparse_tensor(self) -> bool:
+        """Tell whether it is sparse, which no value is."""
+        return False
 
-    def _as_buffer(self, name: str) -> Tensor:
-        array = self._value
-        number = NUMBERS.get(array.dtype, STRING) if self.is_tensor() else STRING
-        if number == STRING or number in NARROW_INTEGERS or not array.flags.carray:
-            raise InvalidArgument(
-                f"the buffer for the output '{name}' must be a writable, aligned, C-contiguous "
-                "array of numbers of at least 8 bits"
-            )
-        elements = array.reshape(-1).view(np.uint8)
-        return self._narrowed(Tensor.writable_view(number, array.shape, elements))
+    # ONNX Runtime's is a wrapper, and packages reach for what is inside.
+    def _get_c_value(self) -> OrtValue:
+        return self
+
+    _ortvalue = property(_get_c_value)
+
+
+def as_values(results: list[Any]) -> list[OrtValue]:
+    """Wrap the results of a run."""
+    return [result if isinstance(result, OrtValue) else OrtValue(result) for result in results]
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: Any = None) -> None:
+    """Overwrite each value of `dst` with its counterpart."""
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)
 
 
 class IOBinding:
@@ -135,17 +168,21 @@ class IOBinding:
 
     def __init__(self, session: object = None) -> None:
         """Start with nothing bound."""
-        self._inputs: dict[str, OrtValue] = {}
-        self._outputs: dict[str, OrtValue | None] = {}
-        self._results: list[OrtValue] | None = None
+        self._inputs: dict[str, Any] = {}
+        self._outputs: dict[str, _core.Value | None] = {}
+        self._results: list[Any] | None = None
 
-    def bind_cpu_input(self, name: str, array: Any) -> None:
+    @property
+    def _iobinding(self) -> IOBinding:
+        return self
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         """Have each run read an array as it is then."""
-        self._inputs[name] = OrtValue(array)
+        self._inputs[name] = arr_on_cpu
 
-    def bind_ortvalue_input(self, name: str, value: OrtValue) -> None:
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         """Have each run read a value as it is then."""
-        self._inputs[name] = value
+        self._inputs[name] = ortvalue
 
     def bind_input(
         self,
@@ -158,16 +195,16 @@ class IOBinding:
     ) -> None:
         """Have each run read memory that the caller keeps alive."""
         require_cpu(device_type)
-        self._inputs[name] = OrtValue._at_address(element_type, shape, buffer_ptr)
+        self._inputs[name] = _core.array_at(buffer_ptr, element_type, shape)
 
-    def bind_ortvalue_output(self, name: str, value: OrtValue) -> None:
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         """Have each run write an output into a value, which may be an input too."""
-        self._outputs[name] = value
+        self._outputs[name] = ortvalue
 
     def bind_output(
         self,
         name: str,
-        device_type: str = "cpu",
+        device_type: str | OrtDevice = "cpu",
         device_id: int = 0,
         element_type: Any = None,
         shape: Sequence[int] | None = None,
@@ -180,7 +217,7 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise InvalidArgument(f"the buffer for the output '{name}' needs a type and a shape")
         else:
-            self._outputs[name] = OrtValue._at_address(element_type, shape, buffer_ptr)
+            self._outputs[name] = OrtValue(_core.array_at(buffer_ptr, element_type, shape))
 
     def clear_binding_inputs(self) -> None:
         """Forget the inputs."""
@@ -198,25 +235,12 @@ class IOBinding:
         """Return at once: a run's outputs are ready when it returns."""
 
     def get_outputs(self) -> list[OrtValue]:
-        """Return the latest run's outputs, in the order in which they were bound."""
-        if self._results is None:
-            raise InvalidArgument("there are no outputs before a run with this binding")
-        return list(self._results)
+        """Return the latest run's outputs in the order of binding, or before one what is bound."""
+        return as_values(self._results or list(self._outputs.values()))
+
+    get_outputs_as_ortvaluevector = get_outputs
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         """Return copies of the latest run's outputs."""
         values = [value.numpy() for value in self.get_outputs()]
         return [None if value is None else value.copy() for value in values]
-
-    def _buffers(self) -> list[Tensor]:
-        return [
-            Tensor() if value is None else value._as_buffer(name)
-            for name, value in self._outputs.items()
-        ]
-
-    def _receive(self, tensors: list[Tensor]) -> None:
-        self._results = []
-        for value, tensor in zip(self._outputs.values(), tensors, strict=True):
-            if value is not None and value._room_axis is not None:
-                value._length = tensor.shape[value._room_axis]
-            self._results.append(value or OrtValue(from_tensor(tensor)))

@@ -1,24 +1,22 @@
-"""ONNX Runtime's options. Hints on tuning are accepted; any other that we lack is an error."""
+"""ONNX Runtime's options. Those that only tune it are accepted, to no effect."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from typing import Any
 
-from ._core import Cancellation
+from ._core import Cancellation, InvalidArgument, Unsupported
+from ._devices import CUDA, OrtEpDevice, OrtExecutionProviderDevicePolicy, get_available_providers
 
-# The configuration entries that change only speed, memory or logging, by how their keys start.
-HINTS = (
-    "session.intra_op",
-    "session.inter_op",
-    "session.disable_prepacking",
-    "session.dynamic_block_base",
-    "session.force_spinning_stop",
-    "session.use_env_allocators",
-    "session.use_device_allocator_for_initializers",
-    "memory.",
-)
 FLUSH_DENORMALS = "session.set_denormal_as_zero"
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+# The entries that ask for a file which only ONNX Runtime can write.
+REFUSED_ENTRIES = (("ep.context_enable", "1"), ("session.save_model_format", "ORT"))
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -38,60 +36,108 @@ class ExecutionMode(IntEnum):
     ORT_PARALLEL = 1
 
 
-@dataclass(slots=True)
-class _Hints:
-    """What both kinds of options accept, to no effect."""
+class ExecutionOrder(IntEnum):
+    """A hint: minirt itself orders the steps."""
+
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@dataclass(slots=True, eq=False)
+class _Options:
+    """What both kinds of options have."""
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict)
 
-    def _add_entry(self, key: str, value: str) -> None:
-        """Accept an entry that cannot change results."""
-        if not key.startswith(HINTS):
-            raise ValueError(f"minirt does not honour '{key}', which may change results")
-        self._entries[key] = value
-
     def _get_entry(self, key: str) -> str:
         """Return an entry that was added."""
+        if key not in self._entries:
+            raise InvalidArgument(f"the options have no entry '{key}'")
         return self._entries[key]
 
 
 @dataclass(slots=True)
-class SessionOptions(_Hints):
-    """How to load a model. Only the first two members and the last have an effect."""
+class SessionOptions(_Options):
+    """How to load a model."""
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    # Hints.
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    # These take effect again.
     allow_newer_opsets: bool = False
+    use_per_session_threads: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str | os.PathLike[str] = ""
 
-    get_session_config_entry = _Hints._get_entry
+    _providers: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    get_session_config_entry = _Options._get_entry
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Accept a hint, or "1" for the entry that has denormal floats flushed to zero."""
-        if key != FLUSH_DENORMALS:
-            self._add_entry(key, value)
-        elif value in ("0", "1"):
-            self._entries[key] = value
-        else:
-            raise ValueError(f"'{key}' is '0' or '1', not {value!r}")
+        """Add an entry. Most tune ONNX Runtime, or let it approximate, and have no effect here."""
+        if key == FLUSH_DENORMALS and value not in ("0", "1"):
+            raise InvalidArgument(f"'{key}' is '0' or '1', not {value!r}")
+        if (key, value) in REFUSED_ENTRIES:
+            raise InvalidArgument(f"minirt writes only ONNX, so '{key}' cannot be {value!r}")
+        self._entries[key] = value
+
+    def add_provider(self, provider_name: str, provider_options: Mapping[str, Any]) -> None:
+        """Add a provider, for a session that is given none itself."""
+        self._providers[provider_name] = dict(provider_options)
+
+    def add_provider_for_devices(
+        self, ep_devices: Sequence[OrtEpDevice], provider_options: Mapping[str, Any]
+    ) -> None:
+        """Add the providers of some of get_ep_devices()."""
+        for device in ep_devices:
+            self.add_provider(device.ep_name, provider_options)
+
+    def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
+        """Add the GPU, if there is one and the policy prefers it."""
+        policies = OrtExecutionProviderDevicePolicy
+        wants_gpu = policy in (policies.PREFER_GPU, policies.MAX_PERFORMANCE)
+        if wants_gpu and CUDA in get_available_providers():
+            self.add_provider(CUDA, {})
+
+    def has_providers(self) -> bool:
+        """Tell whether any provider was added."""
+        return bool(self._providers)
+
+    def register_custom_ops_library(self, library_path: str) -> None:
+        """Refuse a library, which would be written for ONNX Runtime's insides."""
+        raise Unsupported(f"minirt cannot load ONNX Runtime's custom operators: {library_path}")
+
+    def _snapshot(self) -> SessionOptions:
+        """Return a copy that later calls do not change. It shares any weights."""
+        values = {member.name: getattr(self, member.name) for member in fields(SessionOptions)}
+        tables = {name: copy.copy(table) for name, table in values.items() if type(table) is dict}
+        return SessionOptions(**values | tables)
 
 
-@dataclass(slots=True)
-class RunOptions(_Hints):
+@dataclass(slots=True, eq=False)
+class RunOptions(_Options):
     """A way to stop runs from another thread."""
 
+    only_execute_path_to_fetches: bool = False
     _cancellation: Cancellation = field(default_factory=Cancellation)
 
-    add_run_config_entry = _Hints._add_entry
-    get_run_config_entry = _Hints._get_entry
+    get_run_config_entry = _Options._get_entry
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        """Accept a hint."""
+        self._entries[key] = value
 
     @property
     def terminate(self) -> bool:

@@ -2,76 +2,51 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import os
-import signal
-import threading
+import sys
+import time
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from . import _core
-from ._binding import IOBinding, OrtValue
-from ._options import FLUSH_DENORMALS, GraphOptimizationLevel, RunOptions, SessionOptions
-from ._values import TYPES, from_tensor, to_tensor
+from . import _core, _loading
+from ._binding import IOBinding, OrtValue, as_values
+from ._descriptions import ModelMetadata, NodeArg, describe, metadata_of
+from ._devices import CPU, CUDA, OrtMemoryInfo
+from ._loading import Provider
+from ._options import RunOptions, SessionOptions
+from ._profiling import Profile
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-Provider = str | tuple[str, Mapping[str, Any]]
-
-# The first process to load a model for several threads. A child of it has none of them.
-_threads_owner: int | None = None
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or an output, in ONNX Runtime's spelling."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
+# A child of a fork has none of its parent's threads.
+_forks = 0
+_forks_at_first_threads: int | None = None
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
-    """What the model's file says about itself."""
-
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+    _background.cache_clear()
 
 
-def class_labels(model: _core.Model) -> dict[str, list[Any]]:
-    """Return the labels of each output of ZipMap, which minirt keeps as a tensor of scores."""
-    found = {info.name: from_tensor(info.labels) for info in model.outputs()}
-    return {name: labels.tolist() for name, labels in found.items() if labels is not None}
+os.register_at_fork(after_in_child=_count_fork)
 
 
-def describe(info: _core.ValueInfo, labels: list[Any] | None = None) -> NodeArg:
-    """Spell a value's type and shape as ONNX Runtime does."""
-    if labels:
-        key = "int64" if isinstance(labels[0], int) else "string"
-        return NodeArg(info.name, f"seq(map({key},tensor(float)))", [])
-    text = f"tensor({TYPES[info.dtype][0]})" if info.dtype in TYPES else "tensor(undefined)"
-    shape = [axis.name or None if axis.extent is None else axis.extent for axis in info.shape or []]
-    if info.is_sequence:
-        text, shape = f"seq({text})", []
-    return NodeArg(info.name, f"optional({text})" if info.is_optional else text, shape)
+@functools.cache
+def _background() -> Executor:
+    from concurrent.futures import ThreadPoolExecutor
 
-
-def ctrl_c_would_raise() -> bool:
-    """Tell whether Ctrl-C would end this thread's work in Python, so that it may end a run too."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    return ThreadPoolExecutor(max(2, len(os.sched_getaffinity(0))), "minirt")
 
 
 class InferenceSession:
-    """A loaded model. Any number of threads may run it at once."""
+    """A loaded model. Any number of threads may run it at once.
+
+    Packages read some of ONNX Runtime's private members, so those have the same names here.
+    """
 
     def __init__(
         self,
@@ -79,116 +54,187 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **hints: Any,
     ) -> None:
         """Load a model for the first of the providers that is available, or else for the CPU."""
-        is_bytes = isinstance(path_or_bytes, bytes)
-        self._source = path_or_bytes if is_bytes else Path(os.fsdecode(path_or_bytes)).absolute()
-        self._options = copy.deepcopy(sess_options or SessionOptions())
-        self._providers = [
-            (provider, provider_options[index] if provider_options else {})
-            if isinstance(provider, str)
-            else provider
-            for index, provider in enumerate(providers or [])
-        ]
-        self._load()
-        self._note_process()
-        feedable = [*self._model.inputs(), *self._model.overridable_inputs()]
-        self._inputs = {info.name: info for info in feedable}
-        self._outputs = {info.name: info for info in self._model.outputs()}
-        self._labels = class_labels(self._model)
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fsdecode(path_or_bytes)
+        self._model_source: _loading.Source = (
+            path_or_bytes
+            if isinstance(path_or_bytes, bytes)
+            else Path(os.fsdecode(path_or_bytes)).absolute()
+        )
+        self._sess_options = options = (sess_options or SessionOptions())._snapshot()
+        profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
+        start = time.perf_counter()
+        self._load_model(_loading.by_name(providers, provider_options) or options._providers)
+        if options.optimized_model_filepath:
+            _loading.write_optimized(self._model_source, options)
+        self._profiling = profile
+        self._profiling_start_time_ns = profile.start_ns if profile else 0
+        if profile:
+            profile.add_phase("session_initialization", start)
+            self._write_profile = weakref.finalize(self, profile.write)
 
-    def _load(self) -> None:
-        options = _core.LoadOptions()
-        options.threads = self._options.intra_op_num_threads
-        level = self._options.graph_optimization_level
-        options.optimize = level != GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.allow_newer_opsets = self._options.allow_newer_opsets
-        options.flush_denormals = self._options._entries.get(FLUSH_DENORMALS) == "1"
+    def _load_model(self, providers: _loading.Providers) -> None:
+        self._use_model(
+            *_loading.load(self._model_source, self._sess_options, providers), providers
+        )
 
-        for provider, settings in [*self._providers, (CPU, {})]:
-            if provider not in (CPU, CUDA):
-                warnings.warn(f"minirt has no {provider}, so it is skipped", stacklevel=3)
-                continue
-            options.device = f"cuda:{settings.get('device_id', 0)}" if provider == CUDA else "cpu"
-            options.allow_tf32 = str(settings.get("use_tf32", 0)) in ("1", "True")
-            try:
-                if isinstance(self._source, bytes):
-                    self._model = _core.Model.load_from_memory(self._source, options)
-                else:
-                    self._model = _core.Model.load(Path(self._source), options)
-            except _core.DeviceUnavailable as error:
-                warnings.warn(f"{provider} is skipped: {error}", stacklevel=3)
-            else:
-                self._provider = provider
-                return
+    def _use_model(self, model: _core.Session, provider: str, asked: _loading.Providers) -> None:
+        self._native = model
+        self._providers_asked = asked
+        self._providers = [CUDA, CPU] if provider == CUDA else [CPU]
+        self._provider_options = {name: dict(asked.get(name, {})) for name in self._providers}
+        self._inputs_meta = [describe(info) for info in model.inputs()]
+        self._outputs_meta = [describe(info) for info in model.outputs()]
+        self._overridable_initializers = [describe(info) for info in model.overridable_inputs()]
+        self._note_forks()
 
-    def _note_process(self) -> None:
-        global _threads_owner
-        self._process = os.getpid()
-        if self._model.threads() > 1:
-            _threads_owner = self._process
-        elif self._options.intra_op_num_threads != 1 and _threads_owner not in (None, os.getpid()):
-            warnings.warn("minirt uses one thread after a fork; spawn keeps them all", stacklevel=3)
+    def _note_forks(self) -> None:
+        global _forks_at_first_threads
+        self._forks_seen = _forks
+        wants_one = self._sess_options.intra_op_num_threads == 1
+        if self._native.threads() > 1:
+            _forks_at_first_threads = _forks
+        elif not wants_one and _forks_at_first_threads not in (None, _forks):
+            warnings.warn("minirt uses one thread after a fork; spawn keeps them all", stacklevel=4)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._source, self._options, self._providers)
+        return type(self), (
+            self._model_source,
+            self._sess_options,
+            list(self._providers_asked.items()),
+        )
+
+    @property
+    def _sess(self) -> InferenceSession:
+        return self
 
     def get_inputs(self) -> list[NodeArg]:
         """Describe the inputs that must be fed."""
-        return [describe(info) for info in self._model.inputs()]
+        return list(self._inputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """Describe the inputs that have a default."""
-        return [describe(info) for info in self._model.overridable_inputs()]
+        return list(self._overridable_initializers)
 
     def get_outputs(self) -> list[NodeArg]:
         """Describe the outputs."""
-        return [describe(info, self._labels.get(name)) for name, info in self._outputs.items()]
+        return list(self._outputs_meta)
 
     def get_modelmeta(self) -> ModelMetadata:
         """Return the model's metadata."""
-        about = self._model.description()
-        return ModelMetadata(
-            producer_name=about.producer_name,
-            graph_name=about.graph_name,
-            domain=about.domain,
-            description=about.doc_string,
-            graph_description=about.graph_doc_string,
-            version=about.version,
-            custom_metadata_map=self._model.metadata(),
-        )
+        return metadata_of(self._native)
+
+    _model_meta = property(get_modelmeta)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        """Say where each input is to lie: in the host's memory."""
+        return [OrtMemoryInfo() for _ in self._inputs_meta]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        """Say where each output will lie: in the host's memory."""
+        return [OrtMemoryInfo() for _ in self._outputs_meta]
 
     def get_providers(self) -> list[str]:
         """Name the providers in use."""
-        return [CUDA, CPU] if self._provider == CUDA else [CPU]
+        return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, Any]]:
         """Return the options that were given for each provider in use."""
-        return {name: dict(dict(self._providers).get(name, {})) for name in self.get_providers()}
+        return {name: dict(options) for name, options in self._provider_options.items()}
 
     def get_session_options(self) -> SessionOptions:
         """Return the options that the model was loaded with."""
-        return copy.deepcopy(self._options)
+        return self._sess_options._snapshot()
 
-    def _run(
+    def set_providers(
         self,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Change the providers. Unless the model stays on the CPU, it is loaded again."""
+        asked = _loading.by_name(providers, provider_options)
+        if self._providers == [CPU] and next(iter(asked), CPU) == CPU:
+            self._use_model(self._native, CPU, asked)
+        else:
+            self._load_model(asked)
+
+    def disable_fallback(self) -> None:
+        """Accept the setting. A run that fails is never tried again on another provider."""
+
+    def enable_fallback(self) -> None:
+        """Accept the setting, as disable_fallback does."""
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Accept hints for a provider."""
+
+    def get_profiling_start_time_ns(self) -> int:
+        """Return the time that the profile's events count from, or 0 if there is no profile."""
+        return self._profiling_start_time_ns
+
+    def end_profiling(self) -> str:
+        """Write the profile and return its file's name, which is empty if there is no profile."""
+        profile, self._profiling = self._profiling, None
+        return (profile and self._write_profile()) or ""
+
+    def _compute(
+        self,
+        method: Callable[..., list[Any]],
+        outputs: Any,
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+    ) -> list[Any]:
+        if self._forks_seen != _forks:
+            self._note_forks()
+        cancellation = None if options is None else options._cancellation
+        if (profile := self._profiling) is None:
+            return method(outputs, feed, cancellation, None)
+        run = functools.partial(method, outputs, feed, cancellation)
+        return profile.time_run(self._providers[0], run)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        names: list[str],
-        buffers: list[_core.Tensor],
-        run_options: RunOptions | None,
-    ) -> list[_core.Tensor]:
-        if self._process != os.getpid():
-            self._note_process()
-        inputs = []
-        for name, value in input_feed.items():
-            if name not in self._inputs:
-                known = ", ".join(self._inputs)
-                message = f"the model has no input '{name}'; its inputs are: {known}"
-                raise _core.InvalidArgument(message)
-            convert = OrtValue._as_input if isinstance(value, OrtValue) else to_tensor
-            inputs.append((name, convert(value, self._inputs[name])))
-        cancellation = run_options._cancellation if run_options else None
-        return self._model.run(inputs, names, buffers, cancellation, ctrl_c_would_raise())
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """Compute the named outputs, or all of them, without holding the GIL."""
+        return self._compute(self._native.run, output_names, input_feed, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """Compute the named outputs, or all of them, as new values."""
+        run = self._native.run
+        return as_values(self._compute(run, output_names, input_dict_ort_values, run_options))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Return at once. Another thread then calls `callback(outputs, user_data, error)`."""
+        names, feed = list(output_names or ()), dict(input_feed)
+
+        def work() -> None:
+            try:
+                results, message = self._compute(self._native.run, names, feed, run_options), ""
+            except Exception as error:
+                results, message = [], str(error) or repr(error)
+            try:
+                callback(results, user_data, message)
+            except Exception as error:
+                sys.excepthook(type(error), error, error.__traceback__)
+
+        _background().submit(work)
 
     def io_binding(self) -> IOBinding:
         """Return an empty binding, for run_with_iobinding."""
@@ -198,23 +244,17 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         """Compute the bound outputs. Those that are bound to values are written into them."""
-        names = list(iobinding._outputs)
-        if not names:
-            raise _core.InvalidArgument("no output is bound")
-        iobinding._receive(self._run(iobinding._inputs, names, iobinding._buffers(), run_options))
+        iobinding._results = self._compute(
+            self._native.run_into, iobinding._outputs, iobinding._inputs, run_options
+        )
 
-    def run(
+    def create_ortvalue_from_shape_and_type(
         self,
-        output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Any],
-        run_options: RunOptions | None = None,
-    ) -> list[Any]:
-        """Compute the named outputs, or all of them, without holding the GIL."""
-        names = list(output_names or self._outputs)
-        tensors = self._run(input_feed, names, [], run_options)
-        results = [from_tensor(tensor) for tensor in tensors]
-        for index, name in enumerate(names):
-            if labels := self._labels.get(name):
-                rows = results[index].reshape(-1, len(labels)).tolist()
-                results[index] = [dict(zip(labels, row, strict=True)) for row in rows]
-        return results
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        """Make a value of zeros."""
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)

@@ -8,7 +8,7 @@ from typing import Any
 from onnx.backend.base import Backend, BackendRep
 
 from . import InferenceSession, get_available_providers
-from ._session import CPU, CUDA
+from ._devices import CPU, CUDA
 
 
 def _provider(device: str) -> tuple[str, dict[str, str]]:
@@ -41,10 +41,11 @@ class MinirtBackend(Backend):  # type: ignore[misc]
 
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **_: Any) -> MinirtRep:
-        """Load a ModelProto."""
+        """Load a ModelProto, a path or bytes."""
         if not cls.supports_device(device):
             raise ValueError(f"the device {device} is not available")
-        return MinirtRep(InferenceSession(model.SerializeToString(), None, [_provider(device)]))
+        source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+        return MinirtRep(InferenceSession(source, None, [_provider(device)]))
 
 
 supports_device = MinirtBackend.supports_device

@@ -44,4 +44,4 @@ if __name__ == "__main__":
 
         minirt.register_as_onnxruntime()
     np.save(output, globals()[library]())
-    assert sys.modules["onnxruntime"].__name__ == runtime
+    assert sys.modules["onnxruntime"].InferenceSession.__module__.startswith(runtime)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import tracemalloc
 import unittest
 import warnings
 from pathlib import Path
@@ -19,7 +20,7 @@ import onnx
 import onnx.backend.test
 import onnxruntime
 import pytest
-from minirt import _values, backend
+from minirt import backend
 
 from bench.harness import ROOT
 
@@ -75,10 +76,14 @@ def test_every_form_of_an_input_gives_the_same_result():
 
 
 def test_a_contiguous_array_is_not_copied():
-    array = X.copy()
-    tensor = _values.array_to_tensor(array, ort.InferenceSession(NEGATE)._inputs["x"])
-    array += 1
-    np.testing.assert_array_equal(_values.from_tensor(tensor), X + 1)
+    session, array = ort.InferenceSession(NEGATE), np.ones((100_000, 3), np.float32)
+    peaks = []
+    for x in (array, array[::-1]):
+        tracemalloc.start()  # It sees what NumPy allocates.
+        assert session.run(["z"], {"x": x}) == [array.size]
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert 100 * peaks[0] < array.nbytes <= peaks[1]
 
 
 def test_outputs_come_as_asked_and_belong_to_the_caller():
@@ -133,10 +138,10 @@ def test_hints_are_accepted_and_other_options_refused():
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     assert ort.InferenceSession(NEGATE, options).run(["z"], {"x": X}) == [15]
-    with pytest.raises(ValueError, match="gelu"):
-        options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
+    with pytest.raises(ValueError, match="writes only ONNX"):
+        options.add_session_config_entry("session.save_model_format", "ORT")
     with pytest.raises(AttributeError):
-        options.optimized_model_filepath = "never_written.onnx"
+        options.intra_op_threads = 1
 
 
 def test_unavailable_providers_are_skipped_with_a_warning():
@@ -186,8 +191,8 @@ def test_a_session_survives_pickling_and_forking():
 
 def test_it_stands_in_for_onnxruntime_only_if_that_is_not_loaded():
     script = "import minirt; minirt.register_as_onnxruntime()\n"
-    script += "import onnxruntime; print(onnxruntime.__name__)"
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=FOLDER) == b"minirt\n"
+    script += "import onnxruntime; assert onnxruntime.InferenceSession is minirt.InferenceSession"
+    subprocess.check_call([sys.executable, "-c", script], cwd=FOLDER)
     with pytest.raises(ImportError):
         ort.register_as_onnxruntime()
 

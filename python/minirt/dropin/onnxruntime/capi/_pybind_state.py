@@ -1,0 +1,4 @@
+"""ONNX Runtime's other name for its extension module."""
+
+from .onnxruntime_pybind11_state import *  # noqa: F403
+from .onnxruntime_pybind11_state import __getattr__  # noqa: F401

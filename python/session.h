@@ -1,0 +1,65 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <stop_token>
+#include <vector>
+
+#include "minirt/model.h"
+#include "python/values.h"
+
+namespace minirt::python {
+
+/// A model that takes and gives Python's values.
+class Session {
+ public:
+  explicit Session(Model model);
+
+  const Model& model() const { return model_; }
+
+  /// `feed` maps names to values. The tensors last as long as `borrower`.
+  TensorMap inputs_from(nb::handle feed, Borrower& borrower) const;
+  const ValueInfo& output_named(nb::handle name) const;
+
+  /// Computes the named outputs, or all if there is no name. `cancellation` may be null, and
+  /// `steps` is None or a list that gains a StepProfile for each step.
+  nb::list run(nb::handle names, nb::handle feed, const std::stop_source* cancellation,
+               nb::handle steps) const;
+  /// As run, for a dict from names to None or to a Value. That is written, and given as the result.
+  nb::list run_into(const nb::dict& targets, nb::handle feed, const std::stop_source* cancellation,
+                    nb::handle steps) const;
+
+ private:
+  /// Finds values by Python's strings, which know their own hashes.
+  class Names {
+   public:
+    explicit Names(const char* kind) : kind_(kind) {}
+
+    void add(const std::vector<ValueInfo>& values);
+    const ValueInfo& operator[](nb::handle name) const;
+
+   private:
+    const char* kind_;
+    nb::dict positions_;
+    std::vector<const ValueInfo*> values_;
+  };
+
+  /// An output that the caller wants, and the Value that it goes into, if any.
+  struct Request {
+    const ValueInfo* info;
+    nb::object target = {};
+  };
+
+  nb::list compute(const std::vector<Request>& requests, nb::handle feed,
+                   const std::stop_source* cancellation, nb::handle steps) const;
+
+  Model model_;
+  Names inputs_{"input"};
+  Names outputs_{"output"};
+  /// Left by the latest run, without their tensors, so that the next need not allocate the names.
+  /// The GIL guards them.
+  mutable TensorMap spare_inputs_;
+  mutable TensorMap spare_outputs_;
+};
+
+}  // namespace minirt::python
