@@ -88,7 +88,7 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
       team_threads_(team_threads(options)),
       flush_denormals_(options.flush_denormals),
       max_memory_(options.max_memory),
-      blocks_(std::make_shared<BlockPool>(most_idle_bytes(options))) {
+      blocks_(std::make_shared<BlockPool>(most_idle_bytes(options), threads_ > 1)) {
   if (const Device* device = open_device(options.device, options.allow_tf32)) {
     device_ = std::make_shared<DeviceContext>(*device, options.device);
     rules.backend.product_type = [device](DType stored) { return device->product_type(stored); };

@@ -65,7 +65,8 @@ struct BlockPool::Sweeper {
   std::promise<void> stop;
 };
 
-BlockPool::BlockPool(std::size_t most_idle_bytes) : most_idle_bytes_(most_idle_bytes) {}
+BlockPool::BlockPool(std::size_t most_idle_bytes, bool may_start_thread)
+    : most_idle_bytes_(most_idle_bytes), may_start_thread_(may_start_thread) {}
 
 BlockPool::~BlockPool() {
   if (!sweeper_) return;
@@ -112,6 +113,9 @@ void BlockPool::give_back(Loan& loan) noexcept {
   const std::size_t bytes = loan.front().block.size();
   poison(loan.front().block.data(), bytes);
   loan.front().was_idle_at_last_sweep = false;
+  if (!may_start_thread_ && bytes > kAlwaysIdle && takes_pages(bytes)) {
+    os::offer_pages(loan.front().block.data(), bytes);
+  }
   std::list<Entry> freed;
   const std::scoped_lock lock(mutex_);
   lent_bytes_ -= bytes;
@@ -119,7 +123,7 @@ void BlockPool::give_back(Loan& loan) noexcept {
   idle_bytes_ += bytes;
   idle_.splice(idle_.begin(), loan);
   shrink_to(most_idle_bytes_, freed);
-  if (idle_bytes_ <= kAlwaysIdle) return;
+  if (idle_bytes_ <= kAlwaysIdle || !may_start_thread_) return;
   try {
     start_sweeper();
   } catch (const std::exception&) {

@@ -43,7 +43,9 @@ class BlockPool {
   /// A list of one, so that giving it back allocates nothing.
   using Loan = std::list<Entry>;
 
-  explicit BlockPool(std::size_t most_idle_bytes);
+  /// Without a thread to watch the time, idle memory goes back with later runs, or when the system
+  /// runs short.
+  BlockPool(std::size_t most_idle_bytes, bool may_start_thread);
   ~BlockPool();
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
@@ -65,6 +67,7 @@ class BlockPool {
   bool sweep();
 
   const std::size_t most_idle_bytes_;
+  const bool may_start_thread_;
   os::ForkSafeMutex mutex_;
   /// The most recently freed first.
   std::list<Entry> idle_;

@@ -138,6 +138,10 @@ void discard_pages(const void* start, std::size_t bytes) {
   madvise(first, bytes / page_size() * page_size(), MADV_DONTNEED);
 }
 
+void offer_pages(void* pages, std::size_t bytes) {
+  madvise(pages, bytes / kHugePage * kHugePage, MADV_FREE);
+}
+
 void* find_in_module(const char* file, const char* symbol) {
   void* const module = dlopen(file, RTLD_NOW | RTLD_LOCAL);
   void* const address = module != nullptr ? dlsym(module, symbol) : nullptr;

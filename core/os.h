@@ -29,6 +29,9 @@ void* allocate_pages(std::size_t bytes);
 void free_pages(void* pages, std::size_t bytes);
 /// Gives back the whole pages within a stretch of allocated memory that will not be read again.
 void discard_pages(const void* start, std::size_t bytes);
+/// Lets the system take whole pages if it runs short, until they are next written. Their contents
+/// may be lost.
+void offer_pages(void* pages, std::size_t bytes);
 
 /// A symbol of a shared library, which stays loaded. The usual search applies, and libminirt's run
 /// path holds its own folder. Throws ErrorKind::DeviceUnavailable.

@@ -15,7 +15,7 @@ constexpr std::size_t kMebibyte = std::size_t{1} << 20;
 
 class BlockPoolTest : public testing::Test {
  protected:
-  std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>(64 * kMebibyte);
+  std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>(64 * kMebibyte, true);
   PoolScope scope_{&pool_};
 };
 
