@@ -1,5 +1,8 @@
 #include "minirt/cache.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "api/model_impl.h"
 #include "core/format.h"
 #include "core/guard.h"
@@ -56,8 +59,9 @@ Tensor part_in_use(const Cache& cache, std::optional<std::int64_t> stated_axis) 
   return cache.buffer.with_room(axis, cache.length);
 }
 
+/// Without `outputs`, all the others are returned.
 TensorMap run_in_place(const Model::Impl& model, const TensorMap& inputs, std::span<Cache> caches,
-                       const RunOptions& options) {
+                       const TensorMap* outputs, const RunOptions& options) {
   // A cache that has a default is an input only of the variant that it is fed to.
   if (Overrides* overrides = model.overrides()) {
     TensorMap fed = inputs;
@@ -65,14 +69,17 @@ TensorMap run_in_place(const Model::Impl& model, const TensorMap& inputs, std::s
     if (overrides->any_in(fed)) {
       RunOptions rest = options;
       const Overrides::Variant variant = overrides->variant_for(fed, rest, model.resident_bytes());
-      return run_in_place(*variant, inputs, caches, rest);
+      return run_in_place(*variant, inputs, caches, outputs, rest);
     }
   }
-  std::vector<TensorMap::Entry> sources(inputs.begin(), inputs.end());
-  sources.reserve(sources.size() + caches.size());
-  TensorMap results = model.interface().empty_outputs();
-  std::vector<Cache*> cache_of(results.size());
-  for (Cache& cache : caches) {
+  const std::vector<ValueInfo>& declared = model.interface().outputs();
+  std::vector<TensorMap::Entry> sources;
+  std::vector<TensorMap::Entry> targets;
+  sources.reserve(inputs.size() + caches.size());
+  targets.reserve(declared.size());
+  sources.assign(inputs.begin(), inputs.end());
+  std::vector<bool> is_cache(declared.size());
+  for (const Cache& cache : caches) {
     const std::optional<Successor>& successor =
         model.successors()[model.interface().input_position(cache.input)];
     if (!successor) {
@@ -82,23 +89,24 @@ TensorMap run_in_place(const Model::Impl& model, const TensorMap& inputs, std::s
            cache.input);
     }
     sources.push_back({cache.input, part_in_use(cache, successor->axis)});
-    results.begin()[static_cast<std::ptrdiff_t>(successor->output)].tensor = sources.back().tensor;
-    cache_of[successor->output] = &cache;
+    targets.push_back({declared[successor->output].name, sources.back().tensor});
+    is_cache[successor->output] = true;
   }
+  for (std::size_t index = 0; outputs == nullptr && index < declared.size(); ++index) {
+    if (!is_cache[index]) targets.push_back({declared[index].name, {}});
+  }
+  if (outputs != nullptr) targets.insert(targets.end(), outputs->begin(), outputs->end());
   std::vector<TensorMap::Entry> others;
-  others.reserve(results.size());  // Nothing may fail once the caches have changed.
+  others.reserve(targets.size() - caches.size());  // Nothing may fail once the caches have changed.
+  TensorMap results(std::move(targets));
   model.run(TensorMap(std::move(sources)), results, options);
 
-  auto cache = cache_of.begin();
-  for (TensorMap::Entry& result : results) {
-    const std::optional<Tensor::Room> room = result.tensor.room();
-    if (*cache == nullptr) {
-      others.push_back(std::move(result));
-    } else if (room) {
-      (*cache)->length = result.tensor.shape()[room->axis];
-    }
-    ++cache;
+  auto result = results.begin();
+  for (Cache& cache : caches) {
+    const Tensor& present = result++->tensor;
+    if (const auto room = present.room()) cache.length = present.shape()[room->axis];
   }
+  std::move(result, results.end(), std::back_inserter(others));
   return TensorMap(std::move(others));
 }
 
@@ -137,9 +145,31 @@ std::vector<Cache> make_caches(const Model& model, std::int64_t capacity, std::i
   });
 }
 
+std::int64_t cache_length(std::span<const Cache> caches) noexcept {
+  std::int64_t length = 0;
+  for (const Cache& cache : caches) length = std::max(length, cache.length);
+  return length;
+}
+
+void truncate_caches(std::span<Cache> caches, std::int64_t length) {
+  if (length < 0 || length > cache_length(caches)) {
+    fail(ErrorKind::InvalidArgument, "caches of {} cannot be cut to {}", cache_length(caches),
+         length);
+  }
+  for (Cache& cache : caches) cache.length = std::min(cache.length, length);
+}
+
 TensorMap run_with_caches(const Model& model, const TensorMap& inputs, std::span<Cache> caches,
                           const RunOptions& options) {
-  return guard_memory([&] { return run_in_place(model.impl(), inputs, caches, options); });
+  return guard_memory([&] { return run_in_place(model.impl(), inputs, caches, nullptr, options); });
+}
+
+void run_with_caches(const Model& model, const TensorMap& inputs, std::span<Cache> caches,
+                     TensorMap& outputs, const RunOptions& options) {
+  TensorMap results =
+      guard_memory([&] { return run_in_place(model.impl(), inputs, caches, &outputs, options); });
+  auto result = results.begin();
+  for (TensorMap::Entry& output : outputs) output.tensor = std::move(result++->tensor);
 }
 
 }  // namespace minirt

@@ -42,10 +42,19 @@ MINIRT_API std::vector<CachePair> cache_pairs(const Model& model);
 MINIRT_API std::vector<Cache> make_caches(const Model& model, std::int64_t capacity,
                                           std::int64_t batch = 1);
 
+/// The positions in use, of the longest.
+MINIRT_API std::int64_t cache_length(std::span<const Cache> caches) noexcept;
+/// Goes back to a length, which must be no more than that.
+MINIRT_API void truncate_caches(std::span<Cache> caches, std::int64_t length);
+
 /// As Model::run, where `caches` stand for some inputs and for the outputs that Concats or Scatters
 /// make of them. It returns the other outputs. It finds each pair, and passes the buffer as both to
 /// Model::run_into. An input that has no such output gives ErrorKind::Unsupported.
 MINIRT_API TensorMap run_with_caches(const Model& model, const TensorMap& inputs,
                                      std::span<Cache> caches, const RunOptions& options = {});
+/// Likewise, as Model::run_into, for those of the other outputs that `outputs` names.
+MINIRT_API void run_with_caches(const Model& model, const TensorMap& inputs,
+                                std::span<Cache> caches, TensorMap& outputs,
+                                const RunOptions& options);
 
 }  // namespace minirt
