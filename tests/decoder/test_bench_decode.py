@@ -1,0 +1,25 @@
+"""`bench --decode`."""
+
+import json
+
+import onnx
+import pytest
+from decoder import Decoder
+
+from bench.harness import ROOT
+
+
+@pytest.mark.parametrize("fused", [False, True], ids=["spelled-out", "GroupQueryAttention"])
+def test_it_finds_the_caches_and_extends_them_in_place(minirt, fused):
+    onnx.save(Decoder(four_bit=True, fused=fused).model(), "model.onnx")
+    arguments = ["bench", "model.onnx", "--decode", 90, "--runs", 70, "--dim", "batch=2"]
+    report = json.loads(minirt(*arguments, "--profile", "--json").stdout)
+    assert report["runs"] == 70
+    assert report["decode_tokens_per_s"] == pytest.approx(2e3 / report["median_ms"])
+    assert report["prefill_tokens_per_s"] >= 0.999 * 2 * 90e3 / report["first_run_ms"]
+    assert [row["kernel"] for row in report["profile"]].count("append") == 4
+
+
+def test_a_model_with_no_cache_is_refused(minirt):
+    result = minirt("bench", ROOT / "models/digits/digits.onnx", "--decode", 8, code=3)
+    assert "has no cache" in result.stderr
