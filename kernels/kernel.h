@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string_view>
+#include <vector>
 
 namespace minirt {
 
@@ -38,6 +40,9 @@ struct Kernel {
   double bytes = 0;
   /// How many threads it can keep busy.
   std::int64_t tasks = 1;
+  /// For each thread of the team, the weights that it will most likely begin with. It fetches them
+  /// while it waits for the steps before to end.
+  std::vector<std::span<const std::byte>> first_reads = {};
 };
 
 }  // namespace minirt

@@ -1,5 +1,6 @@
 #include "runtime/run/scheduler.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <optional>
@@ -66,9 +67,17 @@ void run_side_by_side(const Plan& plan, const std::uintptr_t* bases, RunState& r
 void execute(const Plan& plan, const std::uintptr_t* bases, RunState& run) {
   if (plan.is_side_by_side) return run_side_by_side(plan, bases, run);
   const bool has_limits = current_limits() != nullptr;
-  for (const Step& step : plan.steps) {
+  const auto has_weights = [](const Step& step) { return !step.kernel.first_reads.empty(); };
+  const cpu::Foresight foresight;
+  const auto end = plan.steps.end();
+  for (auto step = plan.steps.begin(), foreseen = step; step != end; ++step) {
     if (has_limits) check_interrupt();
-    run_step(plan, step, bases, run.profiler);
+    if (step == foreseen) {
+      foreseen = std::find_if(step + 1, end, has_weights);
+      cpu::Foresight::expect(foreseen != end ? cpu::UpcomingReads(foreseen->kernel.first_reads)
+                                             : cpu::UpcomingReads());
+    }
+    run_step(plan, *step, bases, run.profiler);
   }
 }
 

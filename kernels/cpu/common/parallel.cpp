@@ -67,6 +67,7 @@ struct Assignment {
   /// Only for the caller of a team with its own arena, while it is in no loop or task graph.
   std::optional<Crew>* standing_crew = nullptr;
   Clock::time_point end_of_turn = Clock::time_point::max();
+  UpcomingReads upcoming_reads = {};
 };
 
 thread_local Assignment current;
@@ -160,6 +161,36 @@ class alignas(kAlignment) Share {
   std::atomic<Range> left_;
 };
 
+/// A thread's wait for another.
+class Wait {
+ public:
+  Wait() = default;
+  explicit Wait(std::span<const std::byte> upcoming) : upcoming_(upcoming) {}
+
+  std::int64_t rounds() const { return rounds_; }
+
+  /// Fetches a little of the upcoming memory, as long as there is any. Then it spins, and at last
+  /// lets other threads have the core between its looks.
+  void pass_a_moment() {
+    constexpr std::size_t kPiece = 8 * kAlignment;
+    constexpr std::int64_t kSpins = 512;
+    if (upcoming_.size() >= kPiece) {
+      for (std::size_t at = 0; at < kPiece; at += kAlignment) {
+        __builtin_prefetch(&upcoming_[at], 0, 2);
+      }
+      upcoming_ = upcoming_.subspan(kPiece);
+    } else if (rounds_++ < kSpins) {
+      hwy::Pause();
+    } else {
+      std::this_thread::yield();
+    }
+  }
+
+ private:
+  std::span<const std::byte> upcoming_;
+  std::int64_t rounds_ = 0;
+};
+
 /// One call of parallel_for.
 class Loop {
  public:
@@ -171,23 +202,26 @@ class Loop {
   }
 
   /// Does tasks until none is left to claim, one has failed, or `goes_on` says no after one.
+  /// Returns the wait that follows.
   template <typename GoesOn>
-  void take_part(GoesOn goes_on) noexcept {
+  Wait take_part(GoesOn goes_on) noexcept {
+    const std::int64_t own = thread_index();
+    const Wait wait = own < std::ssize(upcoming_reads_) ? Wait(upcoming_reads_[own]) : Wait();
     try {
       step_aside_from(core_);
       const LimitScope limits(limits_);
-      const std::int64_t own = thread_index();
       for (std::int64_t distance = 0; distance < share_count_; ++distance) {
         Share& share = shares_[(own + distance) % share_count_];
         for (std::int64_t task = 0; !has_failed_ && (task = share.take(distance == 0)) >= 0;) {
           body_(task);
           check_interrupt();
-          if (!goes_on()) return;
+          if (!goes_on()) return wait;
         }
       }
     } catch (...) {
       if (!has_failed_.exchange(true)) error_ = std::current_exception();
     }
+    return wait;
   }
 
   void rethrow_any_error() const {
@@ -199,17 +233,11 @@ class Loop {
   FunctionRef<void(std::int64_t)> body_;
   const Limits* limits_ = current_limits();
   int core_ = core_to_avoid();
+  UpcomingReads upcoming_reads_ = current.upcoming_reads;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr error_;
   std::array<Share, kMostShares> shares_;
 };
-
-/// Spins at first, and then lets other threads have the core between its looks.
-void wait_a_moment(std::int64_t round) {
-  constexpr std::int64_t kSpins = 512;
-  if (round < kSpins) return hwy::Pause();
-  std::this_thread::yield();
-}
 
 /// Workers that help one thread with its loops. They wait for its next loop where they are, which
 /// is several times quicker than going back to oneTBB and being sent again.
@@ -231,12 +259,12 @@ class Crew {
       hired_ += missing;
       send_for(missing);
     }
-    loop.take_part([&] {
+    Wait wait = loop.take_part([&] {
       if (vacancies_.load(std::memory_order_relaxed) > 0) send_for(vacancies_.exchange(0));
       return true;
     });
     open_ticket_ = 0;
-    for (std::int64_t round = 0; working_ != 0; ++round) wait_a_moment(round);
+    while (working_ != 0) wait.pass_a_moment();
     loop.rethrow_any_error();
   }
 
@@ -263,16 +291,15 @@ class Crew {
   void serve() {
     std::uint64_t served = 0;
     const auto has_work = [&](std::uint64_t ticket) { return ticket != 0 && ticket != served; };
-    for (std::int64_t idle = 0; !is_dismissed_; ++idle) {
+    for (Wait wait; !is_dismissed_;) {
       if (const std::uint64_t ticket = open_ticket_; has_work(ticket)) {
         ++working_;
-        if (open_ticket_ == ticket) loop_->take_part([] { return !is_turn_over(); });
+        wait = open_ticket_ == ticket ? loop_->take_part([] { return !is_turn_over(); }) : Wait();
         --working_;
         if (is_turn_over()) return hand_over();
         served = ticket;
-        idle = 0;
-      } else if (idle < patience_) {
-        wait_a_moment(idle);
+      } else if (wait.rounds() < patience_) {
+        wait.pass_a_moment();
       } else {
         --hired_;
         if (!has_work(open_ticket_)) return;
@@ -379,6 +406,10 @@ void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body) {
   constexpr std::int64_t kPatience = 2048;  // About a millisecond.
   if (!*standing) standing->emplace(kPatience);
   (*standing)->run(loop, threads - 1);
+}
+
+void Foresight::expect(UpcomingReads reads) {
+  current.upcoming_reads = reads;
 }
 
 void run_task_graph(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_t, Spawn)> body) {

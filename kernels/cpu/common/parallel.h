@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "core/function_ref.h"
 
@@ -43,6 +44,24 @@ int thread_index();
 /// what the step before wrote. The run's deadline is checked between tasks, so each should take
 /// between some 10 microseconds and a few milliseconds.
 void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> body);
+
+/// Some memory for each thread of the team.
+using UpcomingReads = std::span<const std::span<const std::byte>>;
+
+/// While it lives, a thread that is done with its part in one of this thread's loops spends its
+/// wait on fetching memory into its cache. Memory is the limit for a product of one row, and would
+/// otherwise idle at every barrier and during every small step.
+class Foresight {
+ public:
+  Foresight() = default;
+  ~Foresight() { expect({}); }
+  Foresight(const Foresight&) = delete;
+  Foresight& operator=(const Foresight&) = delete;
+
+  /// What each thread is to fetch from now on. The list must outlive its use, but what it points to
+  /// need not.
+  static void expect(UpcomingReads reads);
+};
 
 /// Hands a task to the team.
 using Spawn = FunctionRef<void(std::int32_t)>;
