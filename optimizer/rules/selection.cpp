@@ -7,6 +7,8 @@
 
 #include "graph/ops/elementwise.h"
 #include "graph/ops/products/matrix.h"
+#include "graph/ops/products/weights.h"
+#include "graph/ops/quantization.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 
@@ -53,7 +55,17 @@ std::optional<RowSelection> match_row_selection(const Node& node) {
 }
 
 bool is_product(const Node& node) {
-  return node.op == "MatMul" || node.op == kFusedMatMulOp;
+  return node.op == "MatMul" || node.op == kFusedMatMulOp || node.op == kIntegerMatMulOp;
+}
+
+/// Whether it multiplies the rows of its first input by one constant matrix, and does no more.
+bool is_plain_row_product(const Node& node) {
+  if (!is_product(node) || node.attributes.has("epilogue") || node.attributes.flag("transA")) {
+    return false;
+  }
+  const Value* matrix = node.input(1);
+  return (matrix->is_constant() || produced_by(matrix, kWeightsOp) != nullptr) &&
+         weight_input(node).has_value();
 }
 
 /// Whether each row of the result comes from the same row of the inputs alone.
@@ -69,16 +81,11 @@ bool keeps_rows_apart(const Node& node, const RowSelection& selection) {
              selection.extent_in(*input) == Dim(1);
     });
   }
-  if (!are_constant(node, 1) || selection.extent_in(*node.input(0)) != selection.extent)
-    return false;
-  if (is_product(node)) {
-    // A transposed product needs matrices, and a selection could leave a vector.
-    const bool stays_matrix = node.op == "MatMul" || node.input(0)->type.shape->size() > 2;
-    return node.inputs.size() == 2 && node.input(1)->type.shape->size() == 2 && stays_matrix &&
-           !node.attributes.flag("transA");
-  }
-  if (node.op != "LayerNormalization" && node.op != "RMSNormalization") return false;
-  return node.attributes.integer("axis") == -1 &&
+  const bool is_norm = node.op == "LayerNormalization" || node.op == "RMSNormalization";
+  if (!is_norm && !is_plain_row_product(node)) return false;
+  if (selection.extent_in(*node.input(0)) != selection.extent) return false;
+  if (!is_norm) return true;
+  return are_constant(node, 1) && node.attributes.integer("axis") == -1 &&
          std::ranges::all_of(node.inputs | std::views::drop(1), lacks_axis);
 }
 
