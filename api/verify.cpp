@@ -70,6 +70,7 @@ Verification verify(FunctionRef<ModelGraph()> import, const TensorMap& inputs,
   // Rounded activations would turn the least difference into a whole step.
   LoadOptions exact = options;
   exact.exact_activations = true;
+  exact.allow_bfloat16 = false;
   const auto run_with = [&](std::optional<std::size_t> stop_after, Inspection* log) {
     OptimizerOptions limited = rules;
     limited.stop_after = stop_after;

@@ -23,8 +23,10 @@ ProcessorFeatures ask_processor() {
   if (!has_second_page) return features;
   __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
   features.avx_vnni = (eax & bit_AVXVNNI) != 0;
+  features.bfloat16_dots = (eax & bit_AVX512BF16) != 0;
 #elif defined(__aarch64__)
   features.neon_dots = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  features.bfloat16_dots = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #endif
   return features;
 }

@@ -8,6 +8,8 @@ struct ProcessorFeatures {
   bool avx_vnni = false;
   bool avx512_vnni = false;
   bool neon_dots = false;
+  /// Dot products of bfloat16, for the vectors of AVX-512 or of NEON.
+  bool bfloat16_dots = false;
 };
 
 /// A test may take some away, and so reach the kernels of other processors.

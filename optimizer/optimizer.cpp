@@ -58,8 +58,9 @@ class Driver {
     model_.main_graph = &graph;
     run_phase(graph, Phase::Portable);
     if (!options_.portable_only) {
-      for (const Phase phase : {Phase::Formats, Phase::Specializing, Phase::Precision,
-                                Phase::ElementwiseFusion, Phase::EpilogueFusion}) {
+      for (const Phase phase :
+           {Phase::Formats, Phase::Specializing, Phase::Precision, Phase::ElementwiseFusion,
+            Phase::EpilogueFusion, Phase::ProductFusion}) {
         run_phase(graph, phase);
       }
     }
@@ -149,13 +150,19 @@ class Driver {
     if (options_.log != nullptr && !outcome.reason.empty())
       refusals_[{node.id, rule.name}] = outcome.reason;
 
+    std::vector<Node*> replaced = {&node};
+    std::vector<Value*> outputs = node.outputs;
+    for (const Node* sibling : outcome.siblings) {
+      replaced.push_back(&nodes[sibling->index]);
+      outputs.insert(outputs.end(), sibling->outputs.begin(), sibling->outputs.end());
+    }
     Rewrite rewrite;
-    for (std::size_t index = 0; index < outcome.replacements.size() && index < node.outputs.size();
+    for (std::size_t index = 0; index < outcome.replacements.size() && index < outputs.size();
          ++index) {
       Value* value = outcome.replacements[index];
       if (value == nullptr) continue;
       const bool is_new = value->producer != nullptr && value->producer->index >= first_new;
-      stand_in(graph, *node.outputs[index], *value, is_new);
+      stand_in(graph, *outputs[index], *value, is_new);
       if (options_.log != nullptr) rewrite.results.push_back(value->label());
     }
     // Backwards, so that what the rule built in vain is gone before its inputs are looked at.
@@ -169,13 +176,15 @@ class Driver {
     }
     if (outcome.replacements.empty()) return false;
 
-    require(node.is_unused(), "{}: the rule {} left an output out", node.description(), rule.name);
+    require(std::ranges::all_of(replaced, &Node::is_unused), "{}: the rule {} left an output out",
+            node.description(), rule.name);
     worklist.insert(worklist.end(), added.begin(), added.end());
     std::ranges::reverse(added);
     rewrite.detail = std::move(outcome.detail);
     log_message(LogLevel::Debug, "rewrite {}: {} at '{}'", rewrite_count_ + 1, rule.name,
                 node.name);
-    record(rule, graph, remove_with_feeders(graph, node, rewrite), added, std::move(rewrite));
+    std::vector<NodeId> removed = remove_with_feeders(graph, std::move(replaced), rewrite);
+    record(rule, graph, std::move(removed), added, std::move(rewrite));
     return true;
   }
 
@@ -199,10 +208,11 @@ class Driver {
     graph.replace_uses(&old_value, &new_value);
   }
 
-  /// Removes a node, and all that only it needed.
-  std::vector<NodeId> remove_with_feeders(Graph& graph, Node& root, Rewrite& rewrite) const {
+  /// Removes some nodes, and all that only they needed.
+  std::vector<NodeId> remove_with_feeders(Graph& graph, std::vector<Node*> pending,
+                                          Rewrite& rewrite) const {
     std::vector<NodeId> removed;
-    std::vector<Node*> pending = {&root};
+    std::ranges::reverse(pending);
     while (!pending.empty()) {
       Node& node = *pending.back();
       pending.pop_back();

@@ -22,6 +22,7 @@ const std::vector<Rule>& all_rules() {
     add_precision_rules(rules);
     add_winograd_rules(rules);
     add_fusion_rules(rules);
+    add_joint_rules(rules);
     return rules;
   }();
   return all;

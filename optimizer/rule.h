@@ -17,6 +17,8 @@ struct Outcome {
   std::string detail;
   /// Why it declined.
   std::string_view reason;
+  /// Other nodes that are replaced too. The values for their outputs follow the node's own.
+  std::vector<const Node*> siblings = {};
 };
 
 inline Outcome replace_with(Value* value, std::string detail = {}) {
@@ -49,6 +51,7 @@ enum class Phase {
   Precision,
   ElementwiseFusion,
   EpilogueFusion,
+  ProductFusion,
 };
 
 struct Rule {
@@ -74,6 +77,7 @@ void add_cleanup_rules(std::vector<Rule>& rules);
 void add_control_flow_rules(std::vector<Rule>& rules);
 void add_folding_rules(std::vector<Rule>& rules);
 void add_fusion_rules(std::vector<Rule>& rules);
+void add_joint_rules(std::vector<Rule>& rules);
 void add_lowering_rules(std::vector<Rule>& rules);
 void add_matrix_rules(std::vector<Rule>& rules);
 void add_precision_rules(std::vector<Rule>& rules);

@@ -103,6 +103,8 @@ class Command {
         ->check(number_check(false));
     option("--device", "cpu|cuda[:N]", load.device, "Where to run");
     flag("--tf32", load.allow_tf32, "Let a GPU round the factors of float32 products to 11 bits");
+    flag("--bfloat16", load.allow_bfloat16,
+         "Let the CPU round the factors of float products to bfloat16");
     flag("--flush-denormals", load.flush_denormals, "Let the CPU take denormal floats for zero");
     flag("--exact-activations", load.exact_activations,
          "Round no activations, whatever the model allows");

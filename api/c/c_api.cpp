@@ -239,6 +239,8 @@ minirt_status minirt_load_options_set_number(minirt_load_options* options, const
       target.flush_denormals = value != 0;
     } else if (key == "exact_activations") {
       target.exact_activations = value != 0;
+    } else if (key == "allow_bfloat16") {
+      target.allow_bfloat16 = value != 0;
     } else if (key == "use_callers_arena") {
       target.use_callers_arena = value != 0;
     } else if (key == "timeout") {
@@ -248,7 +250,7 @@ minirt_status minirt_load_options_set_number(minirt_load_options* options, const
     } else {
       fail_on_option(key,
                      "threads, optimize, allow_tf32, allow_newer_opsets, use_callers_arena, "
-                     "flush_denormals, exact_activations, timeout and max_memory");
+                     "flush_denormals, exact_activations, allow_bfloat16, timeout and max_memory");
     }
   });
 }

@@ -72,6 +72,8 @@ struct Weights {
   std::int64_t block = 1;
   /// The model lets a product round its other factor to 8 bits, with a scale for each block.
   bool allows_rounded_input = false;
+  /// The user lets a product round both its factors to bfloat16.
+  bool allows_bfloat16 = false;
 
   /// A tensor's own elements, whose type must have a format. A transposed matrix has an input in
   /// each row.

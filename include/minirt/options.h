@@ -47,6 +47,9 @@ struct LoadOptions {
   /// Multiplies quantized weights by float32 activations even where the model allows rounding those
   /// to 8 bits, as MatMulNBits does with an `accuracy_level` of 4.
   bool exact_activations = false;
+  /// Lets a CPU that has instructions for it round both factors of matrix products and convolutions
+  /// with constant float weights to bfloat16, which has 8 bits. Sums stay float32.
+  bool allow_bfloat16 = false;
 };
 
 /// One execution of one kernel.

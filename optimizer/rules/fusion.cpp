@@ -1,79 +1,18 @@
 // Rules that make one pass over memory of several.
 
 #include <algorithm>
-#include <bit>
 
 #include "graph/ops/elementwise.h"
 #include "graph/ops/products/convolution.h"
 #include "graph/ops/products/matrix.h"
 #include "graph/ops/quantization.h"
+#include "optimizer/chain.h"
 #include "optimizer/lowerings/quantization.h"
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 
 namespace minirt {
 namespace {
-
-/// A program, with the values that it takes.
-struct Chain {
-  MapProgram program;
-  std::vector<Value*> inputs;
-};
-
-std::optional<Chain> chain_of(const Node& node) {
-  if (!is_elementwise(node)) return {};
-  std::vector<Value*> inputs = node.inputs;
-  std::erase(inputs, nullptr);
-  std::vector<DType> types;
-  for (const Value* input : inputs) {
-    // A Clip's bound may have more axes than its result, which a broadcast would not allow for.
-    if (node.op == "Clip" && input != inputs[0] && input->type.shape != Dims{}) return {};
-    types.push_back(input->type.dtype);
-  }
-  std::optional<MapProgram> program = elementwise_program(node, std::move(types));
-  if (!program) return {};
-  return Chain{std::move(*program), std::move(inputs)};
-}
-
-/// Finds a value, or else a constant that is the same number, to save a program's inputs.
-auto find_input(const std::vector<Value*>& inputs, const Value* value) {
-  const auto bits = [](const Value* input) -> std::optional<std::uint32_t> {
-    if (!input->is_constant() || input->type.dtype != DType::Float32 || input->type.shape != Dims{})
-      return {};
-    return std::bit_cast<std::uint32_t>(input->constant().data<float>().front());
-  };
-  return std::ranges::find_if(inputs, [&](const Value* input) {
-    return input == value || (bits(value) && bits(value) == bits(input));
-  });
-}
-
-/// Appends a chain's instructions to `whole`, which has all its inputs but `inner`: that one is the
-/// result of the instructions so far.
-void append(Chain& whole, const Chain& part, const Value* inner) {
-  const std::size_t first_result = whole.inputs.size() + whole.program.instructions.size();
-  for (MapInstruction instruction : part.program.instructions) {
-    for (int index = 0; index < map_op_info(instruction.op).operand_count; ++index) {
-      std::uint8_t& operand = instruction.operands[index];
-      if (operand >= part.inputs.size()) {
-        operand = first_result + operand - part.inputs.size();
-      } else if (part.inputs[operand] == inner) {
-        operand = first_result - 1;
-      } else {
-        operand = find_input(whole.inputs, part.inputs[operand]) - whole.inputs.cbegin();
-      }
-    }
-    whole.program.instructions.push_back(instruction);
-  }
-}
-
-/// Adds those of the values that it does not have yet, but for `inner`.
-void add_inputs(Chain& whole, const std::vector<Value*>& values, const Value* inner) {
-  for (Value* value : values) {
-    if (value == inner || find_input(whole.inputs, value) != whole.inputs.end()) continue;
-    whole.inputs.push_back(value);
-    whole.program.input_types.push_back(value->type.dtype);
-  }
-}
 
 /// Why a value cannot be computed within its reader, if it cannot.
 std::string_view obstacle(const Value* value, const Node& reader) {
@@ -103,14 +42,14 @@ Outcome fuse_elementwise(Rewriter& rewriter, const Node& node) {
     const std::optional<Chain> first = reason.empty() ? chain_of(*inner->producer) : std::nullopt;
     if (!first) continue;
     Chain whole;
-    add_inputs(whole, first->inputs, inner);
-    add_inputs(whole, second->inputs, inner);
+    whole.add_inputs(first->inputs, inner);
+    whole.add_inputs(second->inputs, inner);
     if (std::ranges::count_if(whole.inputs, is_integer_product) > 1) {
       reason = "each integer product is best requantized in its own epilogue";
       continue;
     }
-    append(whole, *first, inner);
-    append(whole, *second, inner);
+    whole.append(*first, inner);
+    whole.append(*second, inner);
     if (whole.inputs.size() <= MapProgram::kMaxInputs &&
         whole.program.instructions.size() <= MapProgram::kMaxInstructions) {
       return replace_with(
@@ -140,10 +79,7 @@ Outcome fuse_epilogue(Rewriter& rewriter, const Node& node) {
     reason = is_float ? obstacle(result, node) : "an epilogue takes and gives only float32";
     if (!reason.empty()) continue;
 
-    Chain epilogue;
-    add_inputs(epilogue, {result}, nullptr);
-    add_inputs(epilogue, chain->inputs, nullptr);
-    append(epilogue, *chain, nullptr);
+    const Chain epilogue = starting_with(result, *chain);
     std::vector<Value*> inputs = product->inputs;
     inputs.resize((is_conv ? 3 : 2) + (is_integer ? 1 : 0));
     inputs.insert(inputs.end(), epilogue.inputs.begin() + 1, epilogue.inputs.end());

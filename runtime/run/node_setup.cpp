@@ -1,5 +1,6 @@
 #include "runtime/run/node_setup.h"
 
+#include "core/processor.h"
 #include "graph/ops/products/weights.h"
 #include "runtime/bind/binder.h"
 #include "runtime/device/context.h"
@@ -18,6 +19,11 @@ std::any NodeSetup::prepare(const Implementation& implementation) {
   return state;
 }
 
+bool NodeSetup::uses_bfloat16() const {
+  return compilation_->allow_bfloat16 && compilation_->device == nullptr &&
+         processor_features().bfloat16_dots;
+}
+
 PackedSlot NodeSetup::pack(std::size_t input, Weights weights, const WeightUse& use,
                            WeightStore::Rearrange rearrange) {
   const DeviceContext* device = compilation_->device;
@@ -28,6 +34,7 @@ PackedSlot NodeSetup::pack(std::size_t input, Weights weights, const WeightUse& 
   graph_->set_input(*node_, input, placeholder);
   if (value.producer != nullptr && value.producer->is_unused()) graph_->remove(*value.producer);
   if (compilation_->exact_activations) weights.allows_rounded_input = false;
+  weights.allows_bfloat16 = uses_bfloat16();
   return compilation_->weights.request(std::move(weights), use, rearrange);
 }
 

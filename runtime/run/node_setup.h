@@ -18,6 +18,7 @@ struct Compilation {
   /// Of all the weights in the file.
   std::size_t weight_bytes = 0;
   bool exact_activations = false;
+  bool allow_bfloat16 = false;
   std::size_t program_count = 0;
   /// The first program packs them, once it is compiled with all its subgraphs.
   WeightStore weights;
@@ -31,6 +32,8 @@ class NodeSetup {
 
   const Node& node() const { return *node_; }
   Graph& graph() const { return *graph_; }
+  /// Whether the products' weights may be rounded to bfloat16 as they are packed.
+  bool uses_bfloat16() const;
 
   /// The node's state. Weights that it has not packed are dense constants afterwards. Either way,
   /// their own node is removed once nothing reads it.

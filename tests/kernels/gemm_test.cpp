@@ -91,9 +91,10 @@ void check_product(std::mt19937& random, DType type, const Extents& batch, std::
       weights.codes.input_stride = problem.b.row;
       problem.packed_b = cpu::pack(weights, {});
     }
-    const Tensor c = Tensor::uninitialized(type, {std::ssize(expected)});
+    const DType result = type == DType::Int16 ? DType::Int32 : type;
+    const Tensor c = Tensor::uninitialized(result, {std::ssize(expected)});
     run_kernel(cpu::prepare(problem), inputs, {c});
-    expect_close(c, expected, type == DType::Float32 ? 5e-7 * static_cast<double>(k + 8) : 1e-12);
+    expect_close(c, expected, (type == DType::Float32 ? 5e-7 : 1e-15) * static_cast<double>(k + 8));
   });
 }
 
@@ -133,10 +134,29 @@ TEST(Gemm, ProductsOfManyBlocks) {
 TEST(Gemm, OtherElementTypes) {
   std::mt19937 random(4);
   for (const DType type :
-       {DType::Float64, DType::Int32, DType::Int64, DType::UInt32, DType::UInt64}) {
-    for (int round = 0; round < 6; ++round) {
-      check_product(random, type, {2}, pick(random, 1, 30), pick(random, 1, 150),
-                    pick(random, 0, 60), false);
+       {DType::Float64, DType::Int16, DType::Int32, DType::Int64, DType::UInt32, DType::UInt64}) {
+    for (int round = 0; round < 24; ++round) {
+      check_product(random, type, {2}, pick(random, 1, round % 2 == 0 ? 7 : 30),
+                    pick(random, 1, round % 3 == 0 ? 4 : 150), pick(random, 0, 60), false);
+    }
+    for (int round = 0; round < 3; ++round) {
+      check_product(random, type, {}, 2, 290, 531, false);
+      check_product(random, type, {}, 9, 140, 300, false);
+    }
+  }
+}
+
+TEST(Gemm, ThinAndDeepProducts) {
+  std::mt19937 random(5);
+  const std::vector<Extents> shapes = {{4, 4, 9001},  {1, 1, 40001}, {1, 130, 700}, {130, 1, 700},
+                                       {17, 9, 2600}, {301, 2, 131}, {301, 3, 3},   {11, 90, 135}};
+  for (const Extents& shape : shapes) {
+    for (int round = 0; round < 8; ++round) {
+      check_product(random, DType::Float32, {round % 2 + 1}, shape[0], shape[1], shape[2],
+                    round < 2);
+    }
+    for (const DType type : {DType::Float64, DType::Int16, DType::Int64}) {
+      check_product(random, type, {2}, shape[0], shape[1], shape[2], false);
     }
   }
 }

@@ -325,7 +325,7 @@ TEST(Rules, SelectRowsEarly) {
   const std::string scalar = "first = Constant <value_int = 0> () ";
   fires("select-rows-early",
         {{kCube, layer + scalar + "y = Gather <axis = 1> (s, first)",
-          "Gather minirt::MatMul LayerNormalization minirt::MatMul"},
+          "Gather minirt::MatMul minirt::JointProducts"},
          {kCube, layer + "y = Gather <axis = 0> (s, last)"},
          {kCube, layer + "y = Slice(s, last, far, i1)"},
          {kCube, layer + "y = Slice(s, last, before, i1, last)"},
@@ -365,6 +365,42 @@ TEST(Rules, Fusion) {
   declines("fuse-epilogue",
            {{kRows, "p = MatMul(x, matrix) y = Relu(p)", "", "p"},
             {kRows, "p = MatMul(x, matrix) y = Less(p, x)"}},
+           kForRunning);
+}
+
+TEST(Rules, MergeSiblingProducts) {
+  const std::string two = "p = MatMul(x, matrix) q = Gemm <transB = 1, alpha = 2.0> (x, matrix) ";
+  const std::string joint = "minirt::JointProducts";
+  fires("merge-sibling-products",
+        {{kRows, two + "y = Add(q, row)", joint, "p"},
+         {kRows, two + "a = Sigmoid(p) y = Mul(a, q)", joint},
+         {kRows, two + "a = Add(p, x) y = Sub(a, q)", joint, "a"},
+         {"float[n, 4] x, float[n, 4] z", two + "a = Mul(p, z) y = Mul(a, q)"}},
+        kForRunning);
+  declines("merge-sibling-products",
+           {{kRows, two + "a = Softmax(p) y = Mul(a, q)"},
+            {"float[4, 4] x", "p = MatMul(x, matrix) y = Gemm <transA = 1> (x, matrix)", "", "p"},
+            {"float[4, 4] x", "p = MatMul(x, matrix) y = MatMul(matrix, x)", "", "p"},
+            {"float[4, 4] x", "p = MatMul(x, matrix) y = MatMul(x, x)", "", "p"}},
+           kForRunning);
+}
+
+TEST(Rules, FusePrologue) {
+  const std::string norm = "n = LayerNormalization(x, row, shift) ";
+  const std::string joint = "minirt::JointProducts";
+  fires("fuse-prologue",
+        {{kCube, norm + "y = MatMul(n, matrix)", joint},
+         {kCube, "n = RMSNormalization(x, row) p = MatMul(n, matrix) y = Add(p, x)", joint},
+         {kRows, norm + "a = Tanh(n) b = Sub(shift, a) y = MatMul(b, matrix)", joint},
+         {"float[20, n, 4] x", norm + "a = Tanh(n) y = MatMul(a, matrix)", joint},
+         {kRows, norm + "p = MatMul(n, matrix) y = Gemm <transB = 1> (n, matrix)", joint, "p"}},
+        kForRunning);
+  declines("fuse-prologue",
+           {{kCube, norm + "p = MatMul(n, matrix) y = Add(p, n)"},
+            {kCube, norm + "a = Mul(n, x) y = MatMul(a, matrix)"},
+            {kCube, "n, mean = LayerNormalization(x, row) y = MatMul(n, matrix)", "", "mean"},
+            {kCube, "n = LayerNormalization <axis = 1> (x, row) y = MatMul(n, matrix)"},
+            {kRows, "n = LayerNormalization(x, x) y = MatMul(n, matrix)"}},
            kForRunning);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/operator.h"
+#include "graph/ops/products/joint.h"
 
 namespace minirt {
 namespace {
@@ -74,6 +75,7 @@ void define_matrix_operators(OperatorTable& table) {
   table["MatMul"] = table[std::string(kFusedMatMulOp)] = {matmul_rule};
   table["Gemm"] = {gemm_rule};
   table["Det"] = {determinant_rule};
+  define_joint_products(table);
 }
 
 }  // namespace minirt

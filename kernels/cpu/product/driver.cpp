@@ -14,9 +14,9 @@ namespace {
 using Method = ProductDriver::Method;
 
 constexpr std::int64_t kMostDepth = 1024;
-/// A large b that is read in place is walked along this many rows at once, which is about as many
-/// streams as the hardware prefetches.
-constexpr std::int64_t kStreamedDepth = 16;
+/// A b that is packed as it is used comes in strips this shallow, and so wide enough for the
+/// hardware to prefetch their rows.
+constexpr std::int64_t kPackingDepth = 256;
 /// With this many rows, decoding takes a few percent of a block's time.
 constexpr std::int64_t kAmpleDecodedRows = 128;
 /// With few rows, weights of fewer bytes are not worth a further task for each thread.
@@ -41,6 +41,7 @@ std::int64_t rounded_bytes(const CodeLayout& layout, std::int64_t rows) {
 
 Method method_for(const Panels& panels, std::int64_t rows) {
   if (panels.integer_kernels != nullptr) return Method::Bytes;
+  if (panels.bfloat16_kernels != nullptr) return Method::Bfloat16;
   if (panels.codec == nullptr) return Method::Packed;
   if (panels.rounded_kernels != nullptr) return Method::Rounding;
   return rows <= kFewRows ? Method::FewRows : Method::Decoding;
@@ -71,9 +72,7 @@ void ProductDriver::plan_floats() {
   // The second-level cache holds a slice of a, the panel in use and the one being fetched.
   const std::int64_t room = cache_floats(2);
   std::int64_t most_depth = std::clamp<std::int64_t>(room / 8 / width, 64, kMostDepth);
-  if (method_ == Method::InPlace && k * tiling_.shape.n > cache_floats(1)) {
-    most_depth = kStreamedDepth;
-  }
+  if (method_ == Method::Packing) most_depth = std::min(most_depth, kPackingDepth);
   if ((method_ == Method::Packed && tiling_.shape.m <= 2) || reads_whole_rows()) most_depth = k;
   if (method_ == Method::Decoding) {
     // What is decoded should not leave the first-level cache before it is used.
@@ -81,7 +80,8 @@ void ProductDriver::plan_floats() {
     tiling_.ample_rows = kAmpleDecodedRows;
   }
   slice_depth_ = std::min(k, round_up(divide_up(k, divide_up(k, most_depth)), kFloatsPerLine));
-  strip_width_ = std::max<std::int64_t>(cache_floats(1) / 2 / (slice_depth_ * width), 1) * width;
+  const std::int64_t strip_room = method_ == Method::Packing ? room / 4 : cache_floats(1) / 2;
+  strip_width_ = std::max<std::int64_t>(strip_room / (slice_depth_ * width), 1) * width;
   tiling_.most_rows = std::clamp(room * 5 / 8 / slice_depth_, 4 * kTileRows, 64 * kTileRows);
 }
 
@@ -167,8 +167,10 @@ void ProductDriver::multiply_floats(const Factors& factors, const Block& block,
                                       output.from(block.row, block.column));
   }
   const std::int64_t gathered_stride = spread_stride(slice_depth_);
-  const std::int64_t a_room = factors.gather_a != nullptr ? block.rows * gathered_stride : 0;
-  const bool reads_panels = method_ == Method::Packed;
+  const bool rounds_a = method_ == Method::Bfloat16;
+  const std::int64_t a_room =
+      factors.gather_a != nullptr || rounds_a ? block.rows * gathered_stride : 0;
+  const bool reads_panels = method_ == Method::Packed || rounds_a;
   const std::int64_t b_room = reads_panels ? 0 : slice_depth_ * strip_width_ + Panels::kDecodeSlack;
   float* scratch = nullptr;
   if (a_room + b_room != 0) {
@@ -187,6 +189,11 @@ void ProductDriver::multiply_floats(const Factors& factors, const Block& block,
       (*factors.gather_a)({block.row, block.rows, step, product.depth}, scratch, gathered_stride);
     } else {
       product.a = a.from(block.row, step);
+    }
+    if (rounds_a) {
+      panels_->bfloat16_kernels->round_rows(product.a, block.rows, product.depth, scratch,
+                                            gathered_stride);
+      product.a = {scratch, gathered_stride, 1};
     }
     multiply_slice(factors, block, output, step, product, scratch + a_room);
   }
@@ -216,10 +223,14 @@ void ProductDriver::multiply_slice(const Factors& factors, const Block& block, T
       panels_->decode(factors.group, column, product.columns, first_step, product.depth,
                       packing_room);
       foresee(factors, block, column, first_step, product);
-    } else if (method_ == Method::InPlace && (product.columns & (kernels_->lanes - 1)) == 0) {
-      product.b = factors.b.from(first_step, column).data;
-      product.b_row_stride = factors.b.row_stride;
-      product.panel_depth = 0;
+    } else if (method_ == Method::Bfloat16) {
+      product.b =
+          reinterpret_cast<const float*>(panels_->at(factors.group, column / panels_->width));
+      product.panel_depth = k;
+      product.first_step = first_step;
+      foresee(factors, block, column, first_step, product);
+      panels_->bfloat16_kernels->multiply(product);
+      continue;
     } else {
       pack_panels(*kernels_, factors.b.from(first_step, column), product.depth, product.columns,
                   packing_room);

@@ -53,8 +53,6 @@ class ProductDriver {
     Packed,
     /// It is packed piece by piece, just before each is used.
     Packing,
-    /// Its rows are contiguous, and are read where they are.
-    InPlace,
     /// Its columns and the rows of a are contiguous.
     Dots,
     /// As codes, which are decoded piece by piece into the cache.
@@ -63,6 +61,8 @@ class ProductDriver {
     FewRows,
     /// As integer codes, which are multiplied by the rows of a once those are rounded to bytes.
     Rounding,
+    /// As panels of bfloat16, to which a is rounded too.
+    Bfloat16,
     /// As bytes, which are multiplied exactly by the bytes of a.
     Bytes,
   };
@@ -75,6 +75,8 @@ class ProductDriver {
   bool reads_whole_rows() const {
     return method_ == Method::FewRows || method_ == Method::Rounding;
   }
+  /// Whether the rows of a may have any strides.
+  bool reads_any_rows() const { return !reads_whole_rows() && method_ != Method::Bfloat16; }
   const Tiling& tiling() const { return tiling_; }
   /// Null unless it was given them.
   const Panels* panels() const { return panels_.get(); }

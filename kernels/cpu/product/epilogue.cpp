@@ -137,6 +137,10 @@ SplitEpilogue::SplitEpilogue(const std::optional<Epilogue>& epilogue, Tiles tile
     const auto element_size = static_cast<std::int64_t>(dtype_size(program.input_types[index + 1]));
     operands_.push_back({epilogue->strides[index], element_size});
   }
+  if (tiles == Tiles::None) {
+    rest_.emplace(program);
+    return;
+  }
   const ChainMatcher matcher(*epilogue);
   const auto last_input = static_cast<int>(program.input_types.size()) - 1;
   const auto length = static_cast<int>(program.instructions.size());

@@ -28,6 +28,8 @@ class SplitEpilogue {
     /// They take a whole program, as requantization is, or else nothing. Those at a matrix's edge
     /// never do, so the rest is the whole program too.
     Integers,
+    /// They take nothing.
+    None,
   };
 
   using Steps = std::array<TileStep, MapProgram::kMaxInstructions>;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/weights/weights.h"
+#include "kernels/cpu/product/bfloat16_tile.h"
 #include "kernels/cpu/product/codecs.h"
 #include "kernels/cpu/product/gemm_integer_tile.h"
 #include "kernels/cpu/product/gemm_tile.h"
@@ -43,7 +44,7 @@ struct FilterShape {
 
 /// Each group is a matrix with a column for each output, and a row for each tap and input, in that
 /// order. It is cut into panels, which hold floats as TileProduct describes them, codes as
-/// CodeLayout does, or bytes as IntegerProduct does.
+/// CodeLayout does, pairs as Bfloat16Kernels does, or bytes as IntegerProduct does.
 struct Panels final : PackedWeights {
   explicit Panels(const FilterShape& filters) : shape(filters) {}
 
@@ -52,6 +53,9 @@ struct Panels final : PackedWeights {
   }
   const float* floats(std::int64_t group) const {
     return reinterpret_cast<const float*>(at(group, 0));
+  }
+  bool holds_floats() const {
+    return codec == nullptr && integer_kernels == nullptr && bfloat16_kernels == nullptr;
   }
   std::int64_t per_group() const { return divide_up(shape.outputs, width); }
 
@@ -79,6 +83,9 @@ struct Panels final : PackedWeights {
   CodeLayout layout;
   /// Set as well, if products round their rows to bytes.
   const RoundedKernels* rounded_kernels = nullptr;
+
+  /// Set for pairs of bfloat16.
+  const Bfloat16Kernels* bfloat16_kernels = nullptr;
 
   /// Set for bytes.
   const IntegerKernels* integer_kernels = nullptr;

@@ -31,54 +31,64 @@ std::any pack_integer_product(NodeSetup& setup) {
   return packed;
 }
 
-/// Sets the output to `multiply(x, options)`. `wide` holds the sums that floats do not.
+/// Gives `multiply(x, options)`. `wide` is the type of the factors where floats are not: products
+/// of int16 give int32, and are the CPU's fastest unless weights are packed.
 template <typename Multiply>
-void bind_integer_product(Binder& binder, std::size_t zero_index, std::int64_t depth, DType wide,
-                          Multiply multiply) {
-  const View& x = binder.input(0);
-  const View& zero = binder.input(zero_index);
-  ProductOptions options = product_options(binder, zero_index + 1);
-  if (options.is_in_bytes()) {
-    options.zero = zero;
-    options.sum_type = binder.attributes().dtype("to");
-    return binder.set_output(0, multiply(x, options));
-  }
-  const DType dtype = depth <= kMostExactFloatDepth ? DType::Float32 : wide;
+View integer_product(Operations& operations, const View& x, ProductOptions options,
+                     std::int64_t depth, DType wide, Multiply multiply) {
+  if (options.is_in_bytes()) return multiply(x, options);
+  const bool prefers_floats = options.packed || operations.has_device() || wide != DType::Int16;
+  const DType dtype = prefers_floats && depth <= kMostExactFloatDepth ? DType::Float32 : wide;
+  options.sum_type = dtype == DType::Int16 ? DType::Int32 : dtype;
   const MapProgram centering = {
-      {x.dtype, zero.dtype},
+      {x.dtype, options.zero.dtype},
       {{MapOp::Cast, dtype, {0}}, {MapOp::Cast, dtype, {1}}, {MapOp::Sub, dtype, {2, 3}}}};
-  const View centered = binder.map(centering, {x, zero});
-  if (options.epilogue == nullptr) return binder.set_output(0, multiply(centered, options));
+  const View centered = operations.map(centering, {x, options.zero});
+  if (options.epilogue == nullptr) return multiply(centered, options);
   if (dtype != DType::Float32) {
-    const View sums = binder.converted(multiply(centered, {}), DType::Float32);
-    return binder.set_output(0, run_epilogue(binder, options, sums));
+    const View sums = multiply(centered, {.sum_type = options.sum_type});
+    return run_epilogue(operations, options, operations.converted(sums, DType::Float32));
   }
   // Products of floats give only floats, so the output makes the last conversion.
   MapProgram epilogue = *options.epilogue;
   epilogue.instructions.back().type = DType::Float32;
   options.epilogue = &epilogue;
-  binder.set_output(0, multiply(centered, options));
+  return multiply(centered, options);
+}
+
+ProductOptions integer_options(const Binder& binder, std::size_t zero_index) {
+  ProductOptions options = product_options(binder, zero_index + 1);
+  options.zero = binder.input(zero_index);
+  options.sum_type = binder.attributes().dtype("to");
+  return options;
 }
 
 void bind_integer_matmul(Binder& binder) {
-  bind_integer_product(binder, 2, binder.input(0).shape.back(), DType::Int32,
-                       [&](const View& a, const ProductOptions& options) {
-                         return matmul(binder, a, binder.input(1), options);
-                       });
+  binder.set_output(
+      0, multiply_integers(binder, binder.input(0), binder.input(1), integer_options(binder, 2)));
 }
 
 void bind_integer_conv(Binder& binder) {
   const View& filters = binder.input(1);
   const auto window = window_over(binder.input(0), {filters.shape.begin() + 2, filters.shape.end()},
                                   binder.attributes());
-  bind_integer_product(binder, 3, element_count(std::span(filters.shape).subspan(1)),
-                       DType::Float64, [&](const View& x, const ProductOptions& options) {
-                         return convolve(binder, x, filters, {}, window,
-                                         binder.attributes().integer("group"), options);
-                       });
+  const auto multiply = [&](const View& x, const ProductOptions& options) {
+    return convolve(binder, x, filters, {}, window, binder.attributes().integer("group"), options);
+  };
+  const std::int64_t depth = element_count(std::span(filters.shape).subspan(1));
+  binder.set_output(0, integer_product(binder, binder.input(0), integer_options(binder, 3), depth,
+                                       DType::Float64, multiply));
 }
 
 }  // namespace
+
+View multiply_integers(Operations& operations, const View& a, const View& b,
+                       const ProductOptions& options) {
+  const auto multiply = [&](const View& x, const ProductOptions& own) {
+    return matmul(operations, x, b, own);
+  };
+  return integer_product(operations, a, options, a.shape.back(), DType::Int16, multiply);
+}
 
 void implement_integer_products(ImplementationTable& table) {
   table[std::string(kIntegerMatMulOp)] = {bind_integer_matmul, pack_integer_product};

@@ -30,34 +30,6 @@ MatrixStrides matrix_strides(const View& view, const Extents& batch) {
   return {{strides.begin(), strides.end() - 2}, view.strides[view.rank() - 2], view.strides.back()};
 }
 
-/// The epilogue as the kernel takes it, which adds its inputs to `operands`.
-std::optional<Epilogue> fit_epilogue(Operations& operations, const ProductOptions& options,
-                                     const Extents& result, const Extents& order,
-                                     std::int64_t columns, std::vector<View>& operands) {
-  const std::int64_t size = element_count(result);
-  if (options.epilogue == nullptr || size == 0) return {};
-  const Dims shape = to_dims(result);
-  Epilogue epilogue{*options.epilogue, {}};
-  std::vector<View> matrices;
-  for (const View& input : options.epilogue_inputs) {
-    if (broadcast_shapes(to_dims(input.shape), shape) != shape) return {};
-    const auto as_matrix = [&](const View& view) {
-      return view.broadcast_to(result).transposed(order).try_reshape({size / columns, columns});
-    };
-    std::optional<View> matrix = as_matrix(input);
-    const bool is_readable = matrix && matrix->strides[0] >= 0 &&
-                             (columns == 1 || matrix->strides[1] == 0 || matrix->strides[1] == 1);
-    if (!is_readable) {
-      if (input.size() != size) return {};
-      matrix = as_matrix(operations.arranged(input.broadcast_to(result), order));
-    }
-    epilogue.strides.push_back({matrix->strides[0], columns == 1 ? 0 : matrix->strides[1]});
-    matrices.push_back(std::move(*matrix));
-  }
-  operands.insert(operands.end(), matrices.begin(), matrices.end());
-  return epilogue;
-}
-
 std::any pack_matmul(NodeSetup& setup) {
   return pack_float_product(setup, 1);
 }
@@ -91,17 +63,51 @@ DType ProductOptions::factor_type(DType stored) const {
   return is_signed(stored) ? DType::Int8 : DType::UInt8;
 }
 
+ProductOptions product_options(const Attributes& attributes, Packed packed) {
+  return {.packed = std::move(packed),
+          .epilogue = std::get_if<MapProgram>(attributes.find("epilogue")),
+          .alpha = attributes.get_or("alpha", 1.0F),
+          .may_use_winograd = attributes.flag("winograd")};
+}
+
 ProductOptions product_options(const Binder& binder, std::size_t first_epilogue_input) {
-  return {packed_weights(binder), std::get_if<MapProgram>(binder.attributes().find("epilogue")),
-          binder.inputs(first_epilogue_input), binder.attributes().get_or("alpha", 1.0F),
-          binder.attributes().flag("winograd")};
+  ProductOptions options = product_options(binder.attributes(), packed_weights(binder));
+  options.epilogue_inputs = binder.inputs(first_epilogue_input);
+  return options;
+}
+
+std::optional<Epilogue> fit_epilogue(Operations& operations, const ProductOptions& options,
+                                     const Extents& result, const Extents& order,
+                                     std::int64_t columns, std::vector<View>& operands) {
+  const std::int64_t size = element_count(result);
+  if (options.epilogue == nullptr || size == 0) return {};
+  const Dims shape = to_dims(result);
+  Epilogue epilogue{*options.epilogue, {}};
+  std::vector<View> matrices;
+  for (const View& input : options.epilogue_inputs) {
+    if (broadcast_shapes(to_dims(input.shape), shape) != shape) return {};
+    const auto as_matrix = [&](const View& view) {
+      return view.broadcast_to(result).transposed(order).try_reshape({size / columns, columns});
+    };
+    std::optional<View> matrix = as_matrix(input);
+    const bool is_readable = matrix && matrix->strides[0] >= 0 &&
+                             (columns == 1 || matrix->strides[1] == 0 || matrix->strides[1] == 1);
+    if (!is_readable) {
+      if (input.size() != size) return {};
+      matrix = as_matrix(operations.arranged(input.broadcast_to(result), order));
+    }
+    epilogue.strides.push_back({matrix->strides[0], columns == 1 ? 0 : matrix->strides[1]});
+    matrices.push_back(std::move(*matrix));
+  }
+  operands.insert(operands.end(), matrices.begin(), matrices.end());
+  return epilogue;
 }
 
 template <typename Product>
 View launch_product(Operations& operations, Product problem, std::vector<View> operands,
                     const Extents& shape, const Extents& order, std::int64_t columns,
                     const ProductOptions& options) {
-  problem.result = options.is_in_bytes() ? options.sum_type : problem.type;
+  problem.result = options.sum_type.value_or(problem.type);
   if (options.is_in_bytes()) operands[1] = operations.converted(options.zero, problem.type);
   if (problem.result == DType::Float32) {
     problem.epilogue = fit_epilogue(operations, options, shape, order, columns, operands);
@@ -126,8 +132,8 @@ View matmul(Operations& operations, View a, View b, const ProductOptions& option
   const DType dtype = options.factor_type(a.dtype);
   const Extents result = to_extents(matmul_shape(to_dims(a.shape), to_dims(b.shape))).value();
   if (element_count(result) == 0) {
-    const DType sum_type = options.is_in_bytes() ? options.sum_type : dtype;
-    return run_epilogue(operations, options, operations.allocate(sum_type, result));
+    return run_epilogue(operations, options,
+                        operations.allocate(options.sum_type.value_or(dtype), result));
   }
   if (a.rank() == 1) a = operations.reshape(a, {1, a.shape[0]});
   if (b.rank() == 1) b = operations.reshape(b, {b.shape[0], 1});
@@ -156,6 +162,7 @@ View matmul(Operations& operations, View a, View b, const ProductOptions& option
 void implement_matrix_operators(ImplementationTable& table) {
   table["MatMul"] = table[std::string(kFusedMatMulOp)] = {bind_matmul, pack_matmul};
   table["Det"] = {bind_determinant};
+  implement_joint_products(table);
 }
 
 }  // namespace minirt

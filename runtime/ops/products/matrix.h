@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/bind/binder.h"
+#include "runtime/ops/table.h"
 #include "runtime/run/node_setup.h"
 
 namespace minirt {
@@ -17,20 +18,27 @@ struct ProductOptions {
   std::vector<View> epilogue_inputs = {};
   float alpha = 1;
   bool may_use_winograd = false;
-  /// For a product of bytes: the first factor's zero point, and the type that the sums become.
+  /// For a product of integers: the first factor's zero point, and the type that the sums become.
   View zero = {};
-  DType sum_type = DType::Undefined;
+  std::optional<DType> sum_type = {};
 
   bool is_in_bytes() const { return packed && packed->kind == WeightUse::Kind::ByteProduct; }
   /// The type in which the kernel takes a first factor.
   DType factor_type(DType stored) const;
 };
 
-/// From the node's attributes, and from what its packing left.
+ProductOptions product_options(const Attributes& attributes, Packed packed);
+/// From the node's attributes and inputs, and from what its packing left.
 ProductOptions product_options(const Binder& binder, std::size_t first_epilogue_input);
 
 /// Packs the weights of a product in float32, if they are constant.
 PackedSlot pack_float_product(NodeSetup& setup, std::int64_t groups);
+
+/// The options' epilogue as a kernel takes it, which adds its inputs to `operands`. Nothing if
+/// there is none, or if it must run on its own.
+std::optional<Epilogue> fit_epilogue(Operations& operations, const ProductOptions& options,
+                                     const Extents& result, const Extents& order,
+                                     std::int64_t columns, std::vector<View>& operands);
 
 /// Launches a GemmProblem or a ConvProblem with the options' epilogue. `order` lays the result's
 /// axes out as rows and then `columns`.
@@ -44,5 +52,11 @@ View run_epilogue(Operations& operations, const ProductOptions& options, const V
 
 /// NumPy's matmul. The result has the type that `a` is computed in.
 View matmul(Operations& operations, View a, View b, const ProductOptions& options = {});
+
+/// The same, exactly, for small integers less the options' zero point.
+View multiply_integers(Operations& operations, const View& a, const View& b,
+                       const ProductOptions& options);
+
+void implement_joint_products(ImplementationTable& table);
 
 }  // namespace minirt

@@ -14,7 +14,8 @@ void run_weights(EagerCall& call) {
 std::any pack_embedding(NodeSetup& setup) {
   const std::optional<Weights> table = weights_read_by(setup.node());
   if (!table) return {};
-  const bool is_tied = setup.node().attributes.flag("tied");
+  const bool is_rounded = setup.uses_bfloat16() && table->format->bits() >= 16;
+  const bool is_tied = setup.node().attributes.flag("tied") && !is_rounded;
   return setup.pack(0, *table, {is_tied ? WeightUse::Kind::Product : WeightUse::Kind::Lookup});
 }
 
