@@ -10,8 +10,6 @@
 namespace minirt::tools {
 namespace {
 
-constexpr std::int64_t kMostTokens = 32;
-
 /// A run with `count` new tokens after `past` others.
 struct DecodingStep {
   std::int64_t batch;
@@ -81,11 +79,11 @@ std::int64_t batch_of(const Model& model, const Arguments& arguments) {
 
 }  // namespace
 
-Decoding::Decoding(Model model, const Arguments& arguments)
+Decoding::Decoding(Model model, std::int64_t tokens, const Arguments& arguments)
     : model_(std::move(model)),
       prompt_length_(arguments.decode.value()),
       batch_(batch_of(model_, arguments)),
-      caches_(make_caches(model_, prompt_length_ + kMostTokens, batch_)) {
+      caches_(make_caches(model_, prompt_length_ + tokens, batch_)) {
   std::vector<ValueInfo> others;
   for (const ValueInfo& input : model_.inputs()) {
     if (std::ranges::count(caches_, input.name, &Cache::input) > 0) continue;
@@ -106,7 +104,7 @@ TensorMap Decoding::run_prompt(const RunOptions& options) {
 }
 
 TensorMap Decoding::run_token(const RunOptions& options) {
-  return run(length_ < prompt_length_ + kMostTokens ? length_ : prompt_length_, 1, options);
+  return run(length_, 1, options);
 }
 
 TensorMap Decoding::run(std::int64_t past, std::int64_t count, const RunOptions& options) {

@@ -12,11 +12,11 @@ namespace minirt::tools {
 /// that exporters give them.
 class Decoding {
  public:
-  Decoding(Model model, const Arguments& arguments);
+  /// There is room for `tokens` after the prompt.
+  Decoding(Model model, std::int64_t tokens, const Arguments& arguments);
 
   /// Starts again, with the prompt.
   TensorMap run_prompt(const RunOptions& options);
-  /// Adds a token. After a few dozen, it goes back to the end of the prompt.
   TensorMap run_token(const RunOptions& options);
 
   std::int64_t batch() const { return batch_; }

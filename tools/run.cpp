@@ -16,6 +16,8 @@
 namespace minirt::tools {
 namespace {
 
+constexpr int kProfiledRuns = 5;
+
 /// A loaded model, with the inputs and outputs of its latest run.
 struct Session {
   Model model;
@@ -104,24 +106,8 @@ double peak_rss_bytes() {
   return 0;
 }
 
-Timings time_runs(Repeater& repeater, const Arguments& arguments) {
-  // Reading the clock takes tens of nanoseconds, so the shortest runs are timed in batches.
-  constexpr Seconds kShortestSample(20e-6);
-  const Seconds estimate = std::max(warm_up(repeater, arguments), Seconds(1e-9));
-  const auto batch = static_cast<std::int64_t>(std::ceil(kShortestSample / estimate));
-  const RunOptions options = arguments.run_options();
-
-  Timings timings;
-  std::vector<Seconds> samples;
-  const Stopwatch stopwatch;
-  do {
-    const std::int64_t count =
-        arguments.runs ? std::min(batch, *arguments.runs - timings.runs) : batch;
-    samples.push_back(repeater.run(count, options));
-    timings.runs += count;
-  } while (arguments.runs ? timings.runs < *arguments.runs
-                          : stopwatch.elapsed().count() < arguments.seconds);
-
+Timings summarize(std::vector<Seconds> samples, std::int64_t runs) {
+  Timings timings = {runs};
   std::ranges::sort(samples);
   const auto percentile = [&](std::size_t percent) {
     return samples[(samples.size() * percent + 99) / 100 - 1];
@@ -134,9 +120,29 @@ Timings time_runs(Repeater& repeater, const Arguments& arguments) {
   return timings;
 }
 
+Timings time_runs(Repeater& repeater, const Arguments& arguments) {
+  // Reading the clock takes tens of nanoseconds, so the shortest runs are timed in batches.
+  constexpr Seconds kShortestSample(20e-6);
+  const Seconds estimate = std::max(warm_up(repeater, arguments), Seconds(1e-9));
+  const auto batch = static_cast<std::int64_t>(std::ceil(kShortestSample / estimate));
+  const RunOptions options = arguments.run_options();
+
+  std::int64_t runs = 0;
+  std::vector<Seconds> samples;
+  const Stopwatch stopwatch;
+  do {
+    const std::int64_t count = arguments.runs ? std::min(batch, *arguments.runs - runs) : batch;
+    samples.push_back(repeater.run(count, options));
+    runs += count;
+  } while (arguments.runs ? runs < *arguments.runs
+                          : stopwatch.elapsed().count() < arguments.seconds);
+
+  return summarize(std::move(samples), runs);
+}
+
 /// The profile of the middle one of a few runs, so that one interruption does not spoil it.
 Profile typical_profile(Repeater& repeater, const Arguments& arguments) {
-  std::vector<std::pair<Seconds, Profile>> trials(5);
+  std::vector<std::pair<Seconds, Profile>> trials(kProfiledRuns);
   for (auto& [time, profile] : trials) {
     const RunOptions options = profiling_options(arguments, profile);
     if (!options.profile) return {};
@@ -149,15 +155,20 @@ Profile typical_profile(Repeater& repeater, const Arguments& arguments) {
 /// Times the prompt, a few times if that is quick, and then the tokens after it.
 Timings time_decoding(Session& session, Profile& profile, const Arguments& arguments) {
   constexpr int kMostPrompts = 3;
-  Decoding decoding(session.model, arguments);
+  constexpr int kFirstTokens = 2;
+  const std::int64_t count = std::min<std::int64_t>(arguments.runs.value_or(32), 1 << 30);
+  Decoding decoding(session.model, kFirstTokens + count + kProfiledRuns, arguments);
   Repeater prompts(session, std::bind_front(&Decoding::run_prompt, &decoding));
   Seconds fastest = session.report.first_run = prompts.run(1, arguments.run_options());
   const bool is_quick = fastest.count() < arguments.seconds;
-  for (int count = 1; is_quick && count < kMostPrompts; ++count) {
+  for (int done = 1; is_quick && done < kMostPrompts; ++done) {
     fastest = std::min(fastest, prompts.run(1, arguments.run_options()));
   }
   Repeater tokens(session, std::bind_front(&Decoding::run_token, &decoding));
-  Timings timings = time_runs(tokens, arguments);
+  tokens.run(kFirstTokens, arguments.run_options());
+  std::vector<Seconds> samples;
+  while (std::ssize(samples) < count) samples.push_back(tokens.run(1, arguments.run_options()));
+  Timings timings = summarize(std::move(samples), count);
   const auto batch = static_cast<double>(decoding.batch());
   timings.rates = {batch * static_cast<double>(arguments.decode.value()) / fastest.count(),
                    batch / timings.median.count()};

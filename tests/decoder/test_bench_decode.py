@@ -12,9 +12,9 @@ from bench.harness import ROOT
 @pytest.mark.parametrize("fused", [False, True], ids=["spelled-out", "GroupQueryAttention"])
 def test_it_finds_the_caches_and_extends_them_in_place(minirt, fused):
     onnx.save(Decoder(four_bit=True, fused=fused).model(), "model.onnx")
-    arguments = ["bench", "model.onnx", "--decode", 90, "--runs", 70, "--dim", "batch=2"]
+    arguments = ["bench", "model.onnx", "--decode", 90, "--runs", 20, "--dim", "batch=2"]
     report = json.loads(minirt(*arguments, "--profile", "--json").stdout)
-    assert report["runs"] == 70
+    assert report["runs"] == 20
     assert report["decode_tokens_per_s"] == pytest.approx(2e3 / report["median_ms"])
     assert report["prefill_tokens_per_s"] >= 0.999 * 2 * 90e3 / report["first_run_ms"]
     assert [row["kernel"] for row in report["profile"]].count("append") == 4
