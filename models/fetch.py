@@ -1,7 +1,7 @@
 """Obtain real models by name from Hugging Face, exporting them to ONNX where needed.
 
-Each lands as NAME.onnx in models/downloads, or in $MINIRT_MODELS_DIR. Downloads need
-huggingface_hub; exports also need PyTorch, timm, transformers and onnxscript.
+Each lands as NAME.onnx, or as a folder NAME, in models/downloads or in $MINIRT_MODELS_DIR.
+Downloads need huggingface_hub; exports also need the packages of bench/requirements.txt.
 `make models ARGS="NAME..."` sets those up.
 """
 
@@ -313,7 +313,33 @@ def resnet50_int8(spelling: str) -> Writer:
     return write
 
 
+def smollm2_files() -> Path:
+    """Return the folder that has SmolLM2-135M-Instruct as its authors publish it."""
+    from huggingface_hub import snapshot_download
+
+    files = ["*.json", "*.safetensors", "merges.txt"]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+def smollm2(precision: str) -> Writer:
+    """Convert SmolLM2 with the builder of onnxruntime-genai, which adds its tokenizer."""
+
+    def write(path: Path) -> None:
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu"]
+        folders = ["-i", smollm2_files(), "-o", path, "-c", path.with_name("cache")]
+        subprocess.run([*builder, "-p", precision, *folders], check=True, stdout=sys.stderr)
+
+    return write
+
+
+# Each is a folder with a model.onnx and the files that go with it.
+FOLDERS = {
+    "smollm2-4-bit": smollm2("int4"),
+    "smollm2-float16": smollm2("fp16"),
+    "smollm2-float32": smollm2("fp32"),
+}
 MODELS: dict[str, Writer] = {
+    **FOLDERS,
     "minilm": download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-quantized": download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "minilm-float16": minilm_float16,
@@ -345,14 +371,14 @@ MODELS: dict[str, Writer] = {
 
 def obtain(name: str) -> Path:
     """Return the model's file, making it first if it is not there."""
-    path = DOWNLOADS / f"{name}.onnx"
+    path = DOWNLOADS / (name if name in FOLDERS else f"{name}.onnx")
     if not path.exists():
         print(f"Obtaining {name}", file=sys.stderr)
         DOWNLOADS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=DOWNLOADS) as folder:
             MODELS[name](unfinished := Path(folder) / path.name)
             unfinished.replace(path)
-    return path
+    return path / "model.onnx" if name in FOLDERS else path
 
 
 def main() -> None:
