@@ -69,7 +69,20 @@ bool fits_shape(const Shape& shape, const std::vector<Dimension>& expected) {
   });
 }
 
+void check_map(const Tensor& tensor, const ValueInfo& info) {
+  const auto parts = tensor.dtype() == DType::Sequence ? tensor.items() : std::span<const Tensor>();
+  if (parts.size() == 2 && parts[0].dtype() == info.key_dtype && parts[1].dtype() == info.dtype &&
+      parts[0].shape().size() == 1 && parts[1].shape() == parts[0].shape()) {
+    return;
+  }
+  fail(ErrorKind::InvalidInput,
+       "the input '{}' must be a {}: a sequence of its keys and its values, as two vectors of one "
+       "length",
+       info.name, type_text(info));
+}
+
 void check_input(const Tensor& tensor, const ValueInfo& info) {
+  if (info.is_map()) return check_map(tensor, info);
   if (!tensor.has_value() && info.is_optional) return;
   const auto has_dtype = [&](const Tensor& item) { return item.dtype() == info.dtype; };
   const bool fits =

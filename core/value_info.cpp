@@ -12,6 +12,7 @@ std::string type_text(const ValueInfo& info) try {
   };
   std::string text = info.is_optional ? "optional " : "";
   if (info.is_sequence) text += "sequence of ";
+  if (info.is_map()) text += format("map from {} to ", info.key_dtype);
   text += dtype_name(info.dtype);
   if (info.shape) text += " (" + join(*info.shape, ",", dimension_text) + ")";
   return text;

@@ -17,8 +17,10 @@ void apply_signature(const Signature& signature, ShapeContext& context) {
     const Parameter* parameter = signature.input(index);
     if (parameter == nullptr || !context.has_input(index)) continue;
     const ValueType& type = context.input(index);
-    require(type.is_tensor() || parameter->takes_containers, "input {} must be a tensor", index);
+    require(type.is_tensor() || (type.is_map() ? parameter->is_map : parameter->takes_containers),
+            "input {} must be a {}", index, parameter->is_map ? "map" : "tensor");
     if (type.dtype == DType::Undefined) continue;
+    require(type.is_map() || !parameter->is_map, "input {} must be a map", index);
     require(parameter->allows(type.dtype), "input {} cannot have the type {}", index, type.dtype);
     if (!parameter->type_variable) continue;
     DType& shared = bound[*parameter->type_variable];

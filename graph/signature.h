@@ -19,6 +19,8 @@ struct Parameter {
   std::optional<std::size_t> type_variable;
   /// It may be a sequence or an optional.
   bool takes_containers = false;
+  /// It is a map, whose values have one of the types.
+  bool is_map = false;
   bool is_variadic = false;
 
   bool allows(DType dtype) const { return (types >> (static_cast<int>(dtype) % 64) & 1) != 0; }

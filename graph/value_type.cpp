@@ -18,8 +18,10 @@ ValueType ValueType::of_shape(const Tensor& tensor) {
 }
 
 ValueType ValueType::from_info(const ValueInfo& info) {
-  ValueType type{
-      .dtype = info.dtype, .is_sequence = info.is_sequence, .is_optional = info.is_optional};
+  ValueType type{.dtype = info.dtype,
+                 .is_sequence = info.is_sequence,
+                 .is_optional = info.is_optional,
+                 .key_dtype = info.key_dtype};
   if (!info.shape || info.is_sequence) return type;
   type.shape.emplace();
   for (const Dimension& dimension : *info.shape) {
@@ -40,7 +42,7 @@ std::optional<Dims> ValueType::elements() const {
 }
 
 ValueInfo ValueType::to_info(std::string name) const {
-  ValueInfo info{std::move(name), dtype, {}, is_sequence, is_optional, {}};
+  ValueInfo info{std::move(name), dtype, {}, is_sequence, is_optional, {}, {}, key_dtype};
   if (!shape) return info;
   info.shape.emplace();
   for (const Dim& dim : *shape) {

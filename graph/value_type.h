@@ -24,13 +24,16 @@ struct ValueType {
   Tensor constant = {};
   bool is_sequence = false;
   bool is_optional = false;
+  /// Set for a map, whose values are of `dtype`.
+  DType key_dtype = DType::Undefined;
 
   static ValueType of_constant(Tensor tensor);
   /// The type and shape of a tensor, but not its elements.
   static ValueType of_shape(const Tensor& tensor);
   static ValueType from_info(const ValueInfo& info);
 
-  bool is_tensor() const { return !is_sequence && !is_optional; }
+  bool is_map() const { return key_dtype != DType::Undefined; }
+  bool is_tensor() const { return !is_sequence && !is_optional && !is_map(); }
   /// The elements, from the constant or from the contents.
   std::optional<Dims> elements() const;
   ValueInfo to_info(std::string name) const;

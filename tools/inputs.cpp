@@ -104,7 +104,7 @@ class GivenInputs {
   }
 
   void add_named(const ValueInfo& input, const std::string& value) {
-    const bool may_be_scalar = !input.is_sequence && !names_array_file(value);
+    const bool may_be_scalar = !input.is_sequence && !input.is_map() && !names_array_file(value);
     if (may_be_scalar) {
       if (const std::optional<Tensor> scalar = parse_scalar(value, input.dtype)) {
         store(input, scalar->reshaped(Shape(input.shape ? input.shape->size() : 0, 1)));

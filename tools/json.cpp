@@ -94,6 +94,7 @@ Json value_info_json(const ValueInfo& info) {
                {"shape", info.shape ? array_of(*info.shape, dimension_json) : Json()},
                {"sequence", info.is_sequence},
                {"optional", info.is_optional}};
+  if (info.is_map()) json["key_dtype"] = dtype_name(info.key_dtype);
   for (std::int64_t index = 0; index < info.labels.size(); ++index) {
     const bool is_text = info.labels.dtype() == DType::String;
     json["labels"].push_back(is_text ? Json(info.labels.string_at(index))

@@ -205,6 +205,12 @@ TensorMap make_up_inputs(const std::vector<ValueInfo>& declared, const Arguments
   double total_bytes = 0;
   std::vector<TensorMap::Entry> inputs;
   for (const ValueInfo& input : declared) {
+    if (input.is_map()) {
+      note("making up '{0}': an empty map. Give your own with -i {0}=FILE.pb", input.name);
+      inputs.push_back({input.name, Tensor::sequence({Tensor::zeros(input.key_dtype, {0}),
+                                                      Tensor::zeros(input.dtype, {0})})});
+      continue;
+    }
     const Shape shape = shapes.choose(input);
     auto bytes = static_cast<double>(input.dtype == DType::String ? sizeof(std::string)
                                                                   : dtype_size(input.dtype));

@@ -149,7 +149,35 @@ Proto parse_value(const WeightSource& source) {
   return proto;
 }
 
+Tensor import_map(const onnx::MapProto& proto, const ValueInfo& expected, WeightSource& weights) {
+  const Tensor keys = proto.key_type() == onnx::TensorProto::STRING
+                          ? attribute_tensor(std::vector<std::string>(proto.string_keys().begin(),
+                                                                      proto.string_keys().end()))
+                          : attribute_tensor(Extents(proto.keys().begin(), proto.keys().end()));
+  const Tensor items = import_sequence(proto.values(), weights);
+  const bool is_text = expected.dtype == DType::String;
+  std::vector<std::string> texts;
+  std::string bytes;
+  for (const Tensor& item : items.items()) {
+    require(item.size() == 1 && item.dtype() == expected.dtype,
+            "each of the map's values must be one {}", expected.dtype);
+    if (is_text) {
+      texts.push_back(item.string_at(0));
+    } else {
+      bytes.append(static_cast<const char*>(item.raw_data()), item.byte_size());
+    }
+  }
+  return Tensor::sequence(
+      {keys, is_text ? attribute_tensor(std::move(texts))
+                     : Tensor::view(expected.dtype, bytes.data(), {items.size()}).clone()});
+}
+
 TensorMap::Entry value_from(WeightSource& source, const ValueInfo& expected) {
+  if (expected.is_map()) {
+    const auto proto = parse_value<onnx::MapProto>(source);
+    require(proto.has_key_type() && proto.has_values(), "it is not a serialized map");
+    return {proto.name(), import_map(proto, expected, source)};
+  }
   if (expected.is_optional) {
     const auto proto = parse_value<onnx::OptionalProto>(source);
     if (proto.has_tensor_value())

@@ -80,6 +80,7 @@ Parameter describe(const onnx::OpSchema& schema, const onnx::OpSchema::FormalPar
     *proto.mutable_type() = onnx::Utils::DataTypeUtils::ToTypeProto(allowed);
     const ValueInfo info = import_value_info(proto);
     parameter.takes_containers |= info.is_sequence || info.is_optional;
+    parameter.is_map |= info.is_map();
     if (info.dtype != DType::Undefined) parameter.types |= 1ULL << static_cast<int>(info.dtype);
   }
   const auto& variables = schema.typeConstraintParams();

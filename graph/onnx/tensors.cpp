@@ -196,6 +196,15 @@ ValueInfo import_value_info(const onnx::ValueInfoProto& proto) {
   ValueInfo info;
   info.name = proto.name();
   const onnx::TypeProto* type = &proto.type();
+  if (type->has_map_type()) {
+    const auto keys = dtype_from_onnx(type->map_type().key_type());
+    const auto values = dtype_from_onnx(type->map_type().value_type().tensor_type().elem_type());
+    if (values && (keys == DType::String || keys == DType::Int64)) {
+      info.key_dtype = keys.value_or(DType::Undefined);
+      info.dtype = *values;
+    }
+    return info;
+  }
   info.is_optional = type->has_optional_type();
   if (info.is_optional) type = &type->optional_type().elem_type();
   info.is_sequence = type->has_sequence_type();
@@ -213,6 +222,10 @@ void export_type(const ValueInfo& info, onnx::TypeProto& proto) {
   onnx::TypeProto* type = &proto;
   if (info.is_optional) type = type->mutable_optional_type()->mutable_elem_type();
   if (info.is_sequence) type = type->mutable_sequence_type()->mutable_elem_type();
+  if (info.is_map()) {
+    type->mutable_map_type()->set_key_type(static_cast<int>(info.key_dtype));
+    type = type->mutable_map_type()->mutable_value_type();
+  }
   type->mutable_tensor_type()->set_elem_type(static_cast<int>(info.dtype));
   if (!info.shape) return;
   onnx::TensorShapeProto* shape = type->mutable_tensor_type()->mutable_shape();

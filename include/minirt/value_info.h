@@ -32,6 +32,11 @@ struct ValueInfo {
   /// For an output of ZipMap, which stays a tensor of scores: the label of each column, as strings
   /// or int64. Otherwise empty.
   Tensor labels = {};
+  /// For a map: the type of its keys, while `dtype` is that of its values. A map is passed as
+  /// `Tensor::sequence({keys, values})`, two vectors of one length.
+  DType key_dtype = DType::Undefined;
+
+  bool is_map() const noexcept { return key_dtype != DType::Undefined; }
 };
 
 /// The type as text, such as "float32 (batch,3,224,224)".
