@@ -9,6 +9,8 @@ namespace minirt {
 namespace {
 
 constexpr std::size_t kMostShown = 8;
+/// Longer lists, and tensors of more bytes, are told apart by their address.
+constexpr std::size_t kMostCompared = 1024;
 
 template <typename T>
 std::string list_text(const std::vector<T>& list) {
@@ -66,6 +68,7 @@ struct KeyOf {
   }
   template <typename T>
   std::string operator()(const std::vector<T>& list) const {
+    if (list.size() > kMostCompared) return format("@{}", static_cast<const void*>(list.data()));
     return join(list, ",", *this);
   }
   template <typename T>
@@ -136,7 +139,6 @@ std::string attribute_key(const AttributeValue& value) {
 }
 
 std::string tensor_key(const Tensor& tensor) {
-  constexpr std::size_t kMostCompared = 1024;
   std::string key = format("{}{}", tensor.dtype(), shape_text(tensor.shape()));
   if (tensor.byte_size() > kMostCompared) return format("{}@{}", key, tensor.raw_data());
   return key.append("=").append(static_cast<const char*>(tensor.raw_data()), tensor.byte_size());

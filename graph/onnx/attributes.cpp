@@ -35,9 +35,27 @@ struct AttributeWriter {
   }
 };
 
+/// Parses what parse_model has left in the source, so that only one long list is held twice.
+AttributeValue import_long_list(const Proto& start, WeightSource::Range rest,
+                                WeightSource& source) {
+  google::protobuf::Arena arena;
+  Proto& whole = *google::protobuf::Arena::Create<Proto>(&arena);
+  whole = start;
+  whole.clear_doc_string();
+  std::string bytes;
+  source.append(rest, bytes);
+  if (!whole.MergeFromString(bytes) || whole.name() != start.name() || whole.has_g() ||
+      whole.has_ref_attr_name()) {
+    fail(ErrorKind::InvalidModel, "the attribute '{}' is damaged", start.name());
+  }
+  return import_attribute(whole, source);
+}
+
 }  // namespace
 
 AttributeValue import_attribute(const Proto& proto, WeightSource& weights) {
+  if (const auto rest = WeightSource::referent(proto.doc_string()))
+    return import_long_list(proto, *rest, weights);
   switch (proto.type()) {
     case Proto::INT: return proto.i();
     case Proto::FLOAT: return proto.f();

@@ -46,13 +46,20 @@ std::optional<Message> field_message(Message parent, int field) {
   }
 }
 
+bool is_list_field(int field) {
+  return field == onnx::AttributeProto::kFloatsFieldNumber ||
+         field == onnx::AttributeProto::kIntsFieldNumber ||
+         field == onnx::AttributeProto::kStringsFieldNumber;
+}
+
 [[noreturn]] void refuse_damaged() {
   fail(ErrorKind::InvalidModel, "it is not an ONNX model, or it is damaged");
 }
 
 /// Copies a model with each large raw_data replaced by its place in the source, which spares
-/// protobuf's parser a copy of every weight. No field is added, dropped or moved, so the parser
-/// alone decides what their order and repetition mean.
+/// protobuf's parser a copy of every weight. No field is dropped or moved, so the parser alone
+/// decides what their order and repetition mean. An attribute that has a long list, as a forest's
+/// do, is left in the source from that list on, and its doc_string says where.
 class WeightCutter {
  public:
   explicit WeightCutter(const WeightSource& source) : source_(source) {}
@@ -66,6 +73,7 @@ class WeightCutter {
   using Range = WeightSource::Range;
 
   static constexpr std::size_t kLargeField = 256;
+  static constexpr std::size_t kLongList = 1 << 14;
   static constexpr std::size_t kLongestLength = 5;
   static constexpr std::size_t kWindow = 4096;
 
@@ -116,6 +124,7 @@ class WeightCutter {
   void copy_message(Range message, Message kind, int depth) {
     require_shallow(depth);
     const std::size_t end = message.offset + message.length;
+    bool has_name = false;
     int open_groups = 0;  // ONNX has none, so the fields within one are not ONNX's.
     for (std::size_t offset = message.offset; offset < end;) {
       const Head head = read_head(offset, end);
@@ -123,6 +132,15 @@ class WeightCutter {
       if (wire_type == WireFormatLite::WIRETYPE_START_GROUP) ++open_groups;
       if (wire_type == WireFormatLite::WIRETYPE_END_GROUP && --open_groups < 0) refuse_damaged();
       const int field = open_groups == 0 ? WireFormatLite::GetTagFieldNumber(head.tag) : 0;
+      if (kind == Message::Attribute) {
+        has_name |= field == onnx::AttributeProto::kNameFieldNumber;
+        if (has_name && is_list_field(field) && end - offset >= kLongList) {
+          onnx::AttributeProto rest;
+          rest.set_doc_string(WeightSource::reference({offset, end - offset}));
+          result_ += rest.SerializeAsString();
+          return;
+        }
+      }
       const std::optional<Message> child = field_message(kind, field);
       const Range payload = {offset + head.size, head.payload_size};
       if (payload.length > end - payload.offset) {

@@ -75,17 +75,21 @@ std::string WeightSource::reference(Range range) {
   return reference_mark() + std::string(reinterpret_cast<const char*>(&range), sizeof range);
 }
 
+std::optional<WeightSource::Range> WeightSource::referent(std::string_view field) {
+  const std::string& mark = reference_mark();
+  Range range;
+  if (field.size() != mark.size() + sizeof range || !field.starts_with(mark)) return {};
+  std::memcpy(&range, field.data() + mark.size(), sizeof range);
+  return range;
+}
+
 Tensor WeightSource::read_raw(std::string_view raw_data, DType dtype, const Shape& shape) const {
   check_interrupt();
-  Range range = {0, raw_data.size()};
-  const std::string& mark = reference_mark();
-  const bool is_reference =
-      raw_data.size() == mark.size() + sizeof range && raw_data.starts_with(mark);
-  if (is_reference) std::memcpy(&range, raw_data.data() + mark.size(), sizeof range);
-  require_bytes(range.length, byte_count(dtype, shape));
-  if (!is_reference) return Tensor::view(dtype, raw_data.data(), shape).clone();
+  const std::optional<Range> range = referent(raw_data);
+  require_bytes(range ? range->length : raw_data.size(), byte_count(dtype, shape));
+  if (!range) return Tensor::view(dtype, raw_data.data(), shape).clone();
   Tensor tensor = Tensor::uninitialized(dtype, shape);
-  read(range, tensor.mutable_raw_data());
+  read(*range, tensor.mutable_raw_data());
   return tensor;
 }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,8 +24,10 @@ class WeightSource {
     std::size_t length = 0;
   };
 
-  /// What stands in a raw_data for the bytes that were left in the model.
+  /// What stands in a field for the bytes that were left in the model.
   static std::string reference(Range range);
+  /// Nothing if the field is no such reference.
+  static std::optional<Range> referent(std::string_view field);
 
   WeightSource() = default;
   /// `folder` has the external data. Without one, that is refused.
