@@ -53,14 +53,14 @@ Values lower_skip_normalization(Builder& builder, const Node& node) {
           nullptr, nullptr, sum};
 }
 
-Values lower_embed_normalization(Builder& builder, const Node& node) {
-  const ContribCall call(builder, node, 9, 3, "epsilon mask_index_type");
-  Value* positions = call.optional(8) != nullptr ? call[8] : builder.positions(call[0], 1);
-  Value* sum =
-      call.plus(call.add("Gather", {call[2], call[0]}), call.add("Gather", {call[3], positions}));
-  if (call.optional(1) != nullptr || call.optional(4) != nullptr) {
-    sum = call.plus(sum, call.add("Gather", {call[4], call[1]}));
-  }
+/// `read(input, indices)` gives those rows of a table, or with no indices all of it, as floats.
+template <typename Read>
+Values embed_and_normalize(const ContribCall& call, Value* positions, Read read) {
+  Builder& builder = call.builder();
+  if (positions == nullptr) positions = builder.positions(call[0], 1);
+  Value* sum = call.plus(read(2, call[0]), read(3, positions));
+  if (call.optional(1) != nullptr || call.optional(4) != nullptr)
+    sum = call.plus(sum, read(4, call[1]));
   Value* lengths = nullptr;
   if (Value* mask = call.optional(7)) {
     Value* ones = builder.cast(call.add("Equal", {mask, call.number(1, mask)}), DType::Int32);
@@ -68,9 +68,29 @@ Values lower_embed_normalization(Builder& builder, const Node& node) {
   } else {
     lengths = call.add("Expand", {builder.scalar(0, DType::Int32), call.extent(call[0], 0)});
   }
-  return {call.add("LayerNormalization", {sum, call[5], call[6]},
+  return {call.add("LayerNormalization", {sum, read(5, nullptr), read(6, nullptr)},
                    {{"epsilon", call.real("epsilon", 1e-12F)}}),
           lengths, sum};
+}
+
+Value* rows_of(const ContribCall& call, std::size_t input, Value* indices) {
+  return indices != nullptr ? call.add("Gather", {call[input], indices}) : call[input];
+}
+
+Values lower_embed_normalization(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 9, 3, "epsilon mask_index_type");
+  return embed_and_normalize(call, call.optional(8), [&](std::size_t input, Value* indices) {
+    return rows_of(call, input, indices);
+  });
+}
+
+/// The five tables' scales follow the mask, and their zero points follow those.
+Values lower_quantized_embedding(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 18, 2, "epsilon mask_index_type");
+  return embed_and_normalize(call, nullptr, [&](std::size_t input, Value* indices) {
+    return call.add("DequantizeLinear",
+                    {rows_of(call, input, indices), call[input + 6], call[input + 11]});
+  });
 }
 
 Values lower_fused_matmul(Builder& builder, const Node& node) {
@@ -96,7 +116,9 @@ Value* activate(const ContribCall& call, Value* x, const std::vector<float>& par
       {"HardSigmoid", {"alpha", "beta"}},
       {"HardSwish", {}},
       {"LeakyRelu", {"alpha"}},
+      {"ParametricSoftplus", {"alpha", "beta"}},
       {"Relu", {}},
+      {"ScaledTanh", {"alpha", "beta"}},
       {"Selu", {"alpha", "gamma"}},
       {"Sigmoid", {}},
       {"Softplus", {}},
@@ -223,6 +245,10 @@ void add_microsoft_lowerings(LoweringTable& table) {
   table["com.microsoft::FusedMatMul"] = lower_fused_matmul;
   table["com.microsoft::FusedGemm"] = lower_fused_gemm;
   table["com.microsoft::FusedConv"] = lower_fused_conv;
+  table["com.microsoft::QEmbedLayerNormalization"] = lower_quantized_embedding;
+  table["com.microsoft::TransposeMatMul"] = lower_fused_matmul;
+  add_hybrid_decoder_lowerings(table);
+  add_retired_lowerings(table);
   add_microsoft_attention_lowerings(table);
   add_microsoft_quantized_lowerings(table);
 }

@@ -57,4 +57,7 @@ class ContribCall {
 /// Throws NotKnown.
 std::int64_t known_rank(const Value* value);
 
+void add_hybrid_decoder_lowerings(LoweringTable& table);
+void add_retired_lowerings(LoweringTable& table);
+
 }  // namespace minirt

@@ -49,7 +49,9 @@ constexpr auto kQLinearOperators = std::to_array<QLinearOperator>({
 /// Calls `compute` with the first input's channels on the second axis, wherever the node has them.
 template <typename Compute>
 Value* with_channels_second(const ContribCall& call, Values inputs, Compute compute) {
-  if (!call.node().attributes.flag("channels_last")) return compute(std::move(inputs));
+  const Node& node = call.node();
+  if (!node.attributes.flag("channels_last") && !node.op.starts_with("com.microsoft::Nhwc"))
+    return compute(std::move(inputs));
   Extents order = identity_permutation(known_rank(inputs[0]));
   require(order.size() >= 3, "the input has no spatial axis");
   std::rotate(order.begin() + 1, order.end() - 1, order.end());
@@ -94,6 +96,57 @@ Values lower_qlinear_conv_in_any_layout(Builder& builder, const Node& node) {
   return {with_channels_second(call, inputs, [&](Values moved) {
     return call.add("QLinearConv", std::move(moved), call.attributes_but({"channels_last"}));
   })};
+}
+
+Values lower_channels_last_max_pool(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 1, 1,
+                         "auto_pad ceil_mode dilations kernel_shape pads strides");
+  return {with_channels_second(call, {call[0]}, [&](Values moved) {
+    return call.add("MaxPool", std::move(moved), node.attributes);
+  })};
+}
+
+/// The weights are directions x inputs x gates, with parameters for each direction or each gate.
+Value* recurrent_weights(const ContribCall& call, std::size_t input, std::size_t scale) {
+  Builder& builder = call.builder();
+  const Values parts = {call[input], call[scale], call[scale + 1]};
+  require(known_rank(parts[0]) == 3, "input {} must have 3 axes", input);
+  if (!std::ranges::all_of(parts, &Value::is_constant)) {
+    const auto by_gate = [&](Value* parameter) {
+      return builder.reshape(builder.cast(parameter, DType::Float32), {0, -1, 1});
+    };
+    Value* codes = builder.transpose(builder.cast(parts[0], DType::Float32), {0, 2, 1});
+    return call.add("Mul", {call.add("Sub", {codes, by_gate(parts[2])}), by_gate(parts[1])});
+  }
+  // Folding would decline to make so large a constant, which the LSTM needs in order to pack it.
+  const Shape& shape = parts[0]->constant().shape();
+  const std::array arrays = {parts[0]->constant().cast(DType::Float32),
+                             parts[1]->constant().cast(DType::Float32),
+                             parts[2]->constant().cast(DType::Float32)};
+  const bool is_by_gate = arrays[1].shape() == Shape{shape[0], shape[2]};
+  require((is_by_gate || arrays[1].size() == shape[0]) && arrays[2].size() == arrays[1].size(),
+          "input {} needs a scale and a zero point for each direction, or for each gate", input);
+  const std::span codes = arrays[0].data<float>();
+  Tensor weights = Tensor::uninitialized(DType::Float32, {shape[0], shape[2], shape[1]});
+  float* next = weights.mutable_data<float>().data();
+  for (std::int64_t row = 0; weights.size() > 0 && row < shape[0] * shape[2]; ++row) {
+    const std::int64_t direction = row / shape[2];
+    const float factor = arrays[1].data<float>()[is_by_gate ? row : direction];
+    const float zero = arrays[2].data<float>()[is_by_gate ? row : direction];
+    for (std::int64_t at = 0; at < shape[1]; ++at)
+      *next++ = (codes[(direction * shape[1] + at) * shape[2] + row % shape[2]] - zero) * factor;
+  }
+  return builder.constant(weights);
+}
+
+/// Only the weights are quantized: the activations stay as exact as they are.
+Values lower_dynamic_quantize_lstm(Builder& builder, const Node& node) {
+  const ContribCall call(builder, node, 12, 3,
+                         "activation_alpha activation_beta activations clip direction hidden_size "
+                         "input_forget");
+  Values inputs = {call[0], recurrent_weights(call, 1, 8), recurrent_weights(call, 2, 10)};
+  while (inputs.size() < 8) inputs.push_back(call.optional(inputs.size()));
+  return builder.add_with_outputs("LSTM", inputs, node.attributes, node.outputs.size());
 }
 
 Value* scaled_product(const ContribCall& call, const Quantized& a, const Quantized& b,
@@ -143,6 +196,8 @@ void add_microsoft_quantized_lowerings(LoweringTable& table) {
   table["com.microsoft::QLinearConv"] = lower_qlinear_conv_in_any_layout;
   table["com.microsoft::DynamicQuantizeMatMul"] = lower_dynamic_quantize_matmul;
   table["com.microsoft::MatMulIntegerToFloat"] = lower_matmul_integer_to_float;
+  table["com.microsoft::DynamicQuantizeLSTM"] = lower_dynamic_quantize_lstm;
+  table["com.microsoft::NhwcMaxPool"] = lower_channels_last_max_pool;
   table["com.microsoft::QGemm"] = lower_qgemm;
   add_microsoft_block_lowerings(table);
 }
