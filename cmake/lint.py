@@ -35,7 +35,7 @@ ORDER_WITHIN = {
     "graph": [".", "ops", "onnx"],
     "kernels": [".", "cpu", "cuda"],
     "kernels/cpu": [
-        *[".", "common", "copy", "map", "reduce", "scan", "normalize", "math", "forest"],
+        *[".", "common", "copy", "map", "reduce", "scan", "normalize", "math", "classical"],
         *["product", "conv", "attention", "image", "indexing"],
     ],
     "optimizer": [".", "lowerings", "rules"],

@@ -31,6 +31,8 @@ OperatorTable make_table() {
   define_normalization_operators(table);
   define_selection_operators(table);
   define_forest_operators(table);
+  define_map_operator(table);
+  define_support_vector_operators(table);
   define_string_operators(table);
   define_weight_operators(table);
   return table;

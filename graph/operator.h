@@ -40,6 +40,7 @@ void define_generator_operators(OperatorTable& table);
 void define_image_operators(OperatorTable& table);
 void define_indexing_operators(OperatorTable& table);
 void define_layout_operators(OperatorTable& table);
+void define_map_operator(OperatorTable& table);
 void define_matrix_operators(OperatorTable& table);
 void define_normalization_operators(OperatorTable& table);
 void define_packed_operators(OperatorTable& table);
@@ -55,6 +56,7 @@ void define_sequence_operators(OperatorTable& table);
 void define_signal_operators(OperatorTable& table);
 void define_slicing_operators(OperatorTable& table);
 void define_string_operators(OperatorTable& table);
+void define_support_vector_operators(OperatorTable& table);
 void define_weight_operators(OperatorTable& table);
 
 }  // namespace minirt

@@ -23,6 +23,9 @@ ImplementationTable make_table() {
   implement_slicing_operators(table);
   implement_forest_operators(table);
   implement_lookup_operators(table);
+  implement_map_operator(table);
+  implement_support_vector_operators(table);
+  implement_token_operators(table);
   implement_random_operators(table);
   implement_require_operator(table);
   implement_string_operators(table);

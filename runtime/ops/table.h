@@ -27,6 +27,7 @@ void implement_indexing_operators(ImplementationTable& table);
 void implement_integer_products(ImplementationTable& table);
 void implement_layout_operators(ImplementationTable& table);
 void implement_lookup_operators(ImplementationTable& table);
+void implement_map_operator(ImplementationTable& table);
 void implement_matrix_operators(ImplementationTable& table);
 void implement_normalization_operators(ImplementationTable& table);
 void implement_packed_operators(ImplementationTable& table);
@@ -41,6 +42,8 @@ void implement_sequence_operators(ImplementationTable& table);
 void implement_signal_operators(ImplementationTable& table);
 void implement_slicing_operators(ImplementationTable& table);
 void implement_string_operators(ImplementationTable& table);
+void implement_support_vector_operators(ImplementationTable& table);
+void implement_token_operators(ImplementationTable& table);
 void implement_weight_operators(ImplementationTable& table);
 
 }  // namespace minirt

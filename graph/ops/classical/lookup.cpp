@@ -6,7 +6,7 @@ namespace minirt {
 namespace {
 
 void lookup_rule(ShapeContext& context) {
-  context.set_dtype(0, DType::Int64);
+  context.set_dtype(0, context.dtype(1));
   same_shape(context);
 }
 

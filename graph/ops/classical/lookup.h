@@ -7,8 +7,8 @@
 
 namespace minirt {
 
-/// The place of each element among the attribute `keys`. One that is not there gets their number,
-/// or is an error if `is_strict` is set.
+/// For each element of its first input, the entry of its second at the element's place among the
+/// attribute `keys`. One that is not there gets the entry after those, and is an error without it.
 constexpr std::string_view kLookupOp = "minirt::Lookup";
 
 /// The elements of the first of these attributes that is present, whatever its kind, as a vector.

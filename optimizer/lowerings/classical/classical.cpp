@@ -1,11 +1,14 @@
 // The domain ai.onnx.ml.
 
+#include "optimizer/lowerings/classical/classical.h"
+
 #include <algorithm>
 #include <cmath>
 
+#include "core/dtype.h"
 #include "graph/ops/classical/forest.h"
 #include "graph/ops/classical/lookup.h"
-#include "optimizer/lowering.h"
+#include "optimizer/lowerings/classical/trees.h"
 
 namespace minirt {
 namespace {
@@ -13,20 +16,9 @@ namespace {
 using Values = std::vector<Value*>;
 using Names = std::initializer_list<std::string_view>;
 
-Tensor required_vector(const Node& node, Names names) {
-  Tensor vector = attribute_vector(node.attributes, names);
-  require(vector.size() > 0, "it needs the attribute {}", join(names, " or "));
-  return vector;
-}
-
 DType input_type(const Node& node) {
   if (node.input(0)->type.dtype == DType::Undefined) throw NotKnown{};
   return node.input(0)->type.dtype;
-}
-
-/// A vector is one row.
-Value* input_rows(Builder& builder, const Node& node, DType dtype) {
-  return builder.add("Flatten", {builder.cast(node.input(0), dtype)}, {{"axis", -1}});
 }
 
 /// Combines x with an attribute that has a number for all columns or for each, if it is there.
@@ -45,45 +37,13 @@ Transform transform_of(const Node& node) {
       "post_transform", {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}));
 }
 
-Value* transformed(Builder& builder, const Node& node, Value* scores,
-                   DType dtype = DType::Float32) {
-  scores = builder.cast(scores, dtype);
-  switch (transform_of(node)) {
-    case Transform::None: return scores;
-    case Transform::Logistic: return builder.add("Sigmoid", {scores});
-    case Transform::Softmax: return builder.add("Softmax", {scores});
-    case Transform::SoftmaxZero: {
-      Value* is_zero = builder.add("Equal", {scores, builder.scalar(0, dtype)});
-      return builder.add(
-          "Softmax", {builder.add("Where", {is_zero, builder.scalar(-INFINITY, dtype), scores})});
-    }
-    default: fail(ErrorKind::Unsupported, "this post_transform is not supported");
-  }
-}
-
-Tensor class_labels(const Node& node) {
-  return required_vector(node, {"classlabels_strings", "classlabels_int64s", "classlabels_ints"});
-}
-
-/// The best class's label, and the transformed scores.
-Values classify(Builder& builder, const Node& node, Value* scores) {
-  Value* best =
-      builder.add("ArgMax", {builder.cast(scores, DType::Float32)}, {{"axis", 1}, {"keepdims", 0}});
-  return {builder.add("Gather", {builder.constant(class_labels(node)), best}),
-          transformed(builder, node, scores)};
-}
-
-/// The scores of two classes, which add up to `total`, from that of the second.
-Value* both_classes(Builder& builder, Value* score, double total) {
-  Value* rest = builder.add("Sub", {builder.scalar(total, score->type.dtype), score});
-  return builder.add("Concat", {rest, score}, {{"axis", 1}});
-}
-
-Value* forest_scores(Builder& builder, const Node& node, std::int64_t targets) {
-  Attributes attributes = node.attributes;
-  attributes.set("n_targets", targets);
-  return builder.add(std::string(kForestOp), {input_rows(builder, node, DType::Float64)},
-                     attributes);
+Value* forest_scores(Builder& builder, const Node& node, Trees trees, Tensor base,
+                     DType scores = DType::Float32) {
+  DType dtype =
+      converts_exactly(input_type(node), DType::Float32) ? DType::Float32 : DType::Float64;
+  Forest forest = pack_trees(std::move(trees), dtype);
+  forest.base = std::move(base);
+  return add_forest(builder, input_rows(builder, node, dtype), forest, scores);
 }
 
 Tensor base_values(const Node& node, std::int64_t targets) {
@@ -93,34 +53,33 @@ Tensor base_values(const Node& node, std::int64_t targets) {
   return values.size() > 0 ? values.cast(DType::Float64) : Tensor::zeros(DType::Float64, {1});
 }
 
-Values lower_tree_ensemble(Builder& builder, const Node& node) {
-  const DType dtype = input_type(node);
-  Value* scores = forest_scores(builder, node, node.attributes.integer("n_targets"));
-  return {transformed(builder, node, scores, dtype)};
-}
-
+/// Only TreeEnsemble's scores have the type of its input.
 Values lower_tree_regressor(Builder& builder, const Node& node) {
+  const DType dtype = node.op.ends_with("Regressor") ? DType::Float32 : input_type(node);
   const std::int64_t targets = node.attributes.integer("n_targets");
-  Value* scores = forest_scores(builder, node, targets);
-  return {transformed(builder, node, apply(builder, "Add", scores, base_values(node, targets)))};
+  Value* scores = forest_scores(builder, node, read_trees(node.attributes, targets),
+                                base_values(node, targets), compute_type(dtype));
+  return {transformed(builder, node, scores, dtype)};
 }
 
 Values lower_tree_classifier(Builder& builder, const Node& node) {
   const std::int64_t classes = class_labels(node).size();
   const Tensor base = base_values(node, classes);
-  Value* scores = forest_scores(builder, node, classes);
-  const Extents& voted = node.attributes.integers("class_ids");
-  if (classes != 2 || std::ranges::adjacent_find(voted, std::not_equal_to()) != voted.end()) {
-    return classify(builder, node, apply(builder, "Add", scores, base));
-  }
+  Trees trees = read_trees(node.attributes, classes);
+  const auto change =
+      std::ranges::adjacent_find(trees.votes, std::not_equal_to(), &Trees::Vote::target);
+  if (classes != 2 || change != trees.votes.end())
+    return classify(builder, node, forest_scores(builder, node, std::move(trees), base));
   // With two classes, exporters write only the second one's score, under either's number. It is a
   // probability if no weight is negative and nothing transforms it, and otherwise a margin.
-  const Tensor weights =
-      required_vector(node, {"class_weights", "class_weights_as_tensor"}).cast(DType::Float64);
-  const bool is_probability =
-      std::ranges::min(weights.data<double>()) >= 0 && transform_of(node) == Transform::None;
-  Value* score = apply(builder, "Add", builder.add("ReduceSum", {scores, builder.integers({1})}),
-                       Tensor::scalar(base.data<double>().back()));
+  bool is_probability = transform_of(node) == Transform::None;
+  trees.targets = 1;
+  for (Trees::Vote& vote : trees.votes) {
+    vote.target = 0;
+    is_probability &= vote.weight >= 0;
+  }
+  Value* score =
+      forest_scores(builder, node, std::move(trees), Tensor::scalar(base.data<double>().back()));
   return classify(builder, node, both_classes(builder, score, is_probability ? 1 : 0));
 }
 
@@ -163,7 +122,8 @@ Values lower_normalizer(Builder& builder, const Node& node) {
   Value* norm = builder.add(kReductions[node.attributes.choice("norm", {"MAX", "L1", "L2"})],
                             {x, builder.integers({-1})});
   Value* is_zero = apply(builder, "Equal", norm, Tensor::scalar(0.0F));
-  return {builder.add("Where", {is_zero, x, builder.add("Div", {x, norm})})};
+  Value* divisor = builder.add("Where", {is_zero, builder.scalar(1, DType::Float32), norm});
+  return {builder.add("Div", {x, divisor})};
 }
 
 Values lower_binarizer(Builder& builder, const Node& node) {
@@ -185,6 +145,13 @@ Values lower_imputer(Builder& builder, const Node& node) {
   return {builder.add("Where", {is_missing, builder.constant(fills.cast(x->type.dtype)), x})};
 }
 
+Value* look_up(Builder& builder, const Node& node, const Tensor& keys, Value* values) {
+  require((input_type(node) == DType::String) == (keys.dtype() == DType::String),
+          "its input is {}, but its keys are {}", input_type(node), keys.dtype());
+  return builder.add(std::string(kLookupOp), {node.input(0), values},
+                     {{"keys", keys.cast(compute_type(keys.dtype()))}});
+}
+
 Values translate(Builder& builder, const Node& node, const Tensor& keys, const Tensor& values) {
   require(keys.size() == values.size(), "it has {} keys for {} values", keys.size(), values.size());
   const char* usual = is_floating(values.dtype()) ? "default_float" : "default_int64";
@@ -193,8 +160,7 @@ Values translate(Builder& builder, const Node& node, const Tensor& keys, const T
   Value* table = builder.add(
       "Concat", {builder.constant(values), builder.constant(fallback.cast(values.dtype()))},
       {{"axis", 0}});
-  Value* places = builder.add(std::string(kLookupOp), {node.input(0)}, {{"keys", keys}});
-  return {builder.add("Gather", {table, places})};
+  return {look_up(builder, node, keys, table)};
 }
 
 Values lower_label_encoder(Builder& builder, const Node& node) {
@@ -214,9 +180,8 @@ Values lower_category_mapper(Builder& builder, const Node& node) {
 
 Values lower_one_hot_encoder(Builder& builder, const Node& node) {
   const Tensor keys = required_vector(node, {"cats_strings", "cats_int64s"});
-  Value* places =
-      builder.add(std::string(kLookupOp), {node.input(0)},
-                  {{"keys", keys}, {"is_strict", node.attributes.flag("zeros") ? 0 : 1}});
+  const std::int64_t count = keys.size() + (node.attributes.flag("zeros") ? 1 : 0);
+  Value* places = look_up(builder, node, keys, builder.integers(identity_permutation(count)));
   Value* is_hot = builder.add("Equal", {builder.unsqueeze(places, {-1}),
                                         builder.integers(identity_permutation(keys.size()))});
   return {builder.cast(is_hot, DType::Float32)};
@@ -235,6 +200,47 @@ Values lower_zip_map(Builder& builder, const Node& node) {
 
 }  // namespace
 
+Tensor required_vector(const Node& node, Names names) {
+  Tensor vector = attribute_vector(node.attributes, names);
+  require(vector.size() > 0, "it needs the attribute {}", join(names, " or "));
+  return vector;
+}
+
+Value* input_rows(Builder& builder, const Node& node, DType dtype) {
+  return builder.add("Flatten", {builder.cast(node.input(0), dtype)}, {{"axis", -1}});
+}
+
+Value* transformed(Builder& builder, const Node& node, Value* scores, DType dtype) {
+  scores = builder.cast(scores, dtype);
+  switch (transform_of(node)) {
+    case Transform::None: return scores;
+    case Transform::Logistic: return builder.add("Sigmoid", {scores});
+    case Transform::Softmax: return builder.add("Softmax", {scores});
+    case Transform::SoftmaxZero: {
+      Value* is_zero = builder.add("Equal", {scores, builder.scalar(0, dtype)});
+      return builder.add(
+          "Softmax", {builder.add("Where", {is_zero, builder.scalar(-INFINITY, dtype), scores})});
+    }
+    default: fail(ErrorKind::Unsupported, "this post_transform is not supported");
+  }
+}
+
+Tensor class_labels(const Node& node) {
+  return required_vector(node, {"classlabels_strings", "classlabels_int64s", "classlabels_ints"});
+}
+
+Values classify(Builder& builder, const Node& node, Value* scores) {
+  Value* best =
+      builder.add("ArgMax", {builder.cast(scores, DType::Float32)}, {{"axis", 1}, {"keepdims", 0}});
+  return {builder.add("Gather", {builder.constant(class_labels(node)), best}),
+          transformed(builder, node, scores)};
+}
+
+Value* both_classes(Builder& builder, Value* score, double total) {
+  Value* rest = builder.add("Sub", {builder.scalar(total, score->type.dtype), score});
+  return builder.add("Concat", {rest, score}, {{"axis", 1}});
+}
+
 void add_classical_lowerings(LoweringTable& table) {
   table["ai.onnx.ml::ArrayFeatureExtractor"] = lower_array_feature_extractor;
   table["ai.onnx.ml::Binarizer"] = lower_binarizer;
@@ -246,10 +252,12 @@ void add_classical_lowerings(LoweringTable& table) {
   table["ai.onnx.ml::Normalizer"] = lower_normalizer;
   table["ai.onnx.ml::OneHotEncoder"] = lower_one_hot_encoder;
   table["ai.onnx.ml::Scaler"] = lower_scaler;
-  table["ai.onnx.ml::TreeEnsemble"] = lower_tree_ensemble;
+  table["ai.onnx.ml::TreeEnsemble"] = lower_tree_regressor;
   table["ai.onnx.ml::TreeEnsembleClassifier"] = lower_tree_classifier;
   table["ai.onnx.ml::TreeEnsembleRegressor"] = lower_tree_regressor;
   table["ai.onnx.ml::ZipMap"] = lower_zip_map;
+  add_feature_lowerings(table);
+  add_support_vector_lowerings(table);
 }
 
 }  // namespace minirt

@@ -1,158 +1,172 @@
 // Operators that look strings or numbers up in a table that is built at load.
 
+#include "graph/ops/classical/lookup.h"
+
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 
 #include "core/limits.h"
 #include "core/memory.h"
-#include "graph/ops/classical/lookup.h"
+#include "kernels/cpu/classical/key_table.h"
+#include "kernels/cpu/common/parallel.h"
+#include "runtime/bind/binder.h"
 #include "runtime/ops/eager.h"
-#include "runtime/run/program.h"
+#include "runtime/run/node_setup.h"
 
 namespace minirt {
 namespace {
 
-/// Visits the elements as text, which is equal for equal values and for all NaNs.
-void for_each_key(const Tensor& tensor, FunctionRef<void(const std::string&)> visit) {
-  const bool is_text = tensor.dtype() == DType::String || !tensor.has_value();
-  const bool is_real = is_floating(tensor.dtype());
-  const Tensor values = is_text ? tensor : tensor.cast(is_real ? DType::Float64 : DType::Int64);
-  Pace pace;
-  for (std::int64_t index = 0; index < values.size(); ++index) {
-    pace.add(Pace::kAllocation + (is_text ? std::ssize(values.string_at(index)) : 0));
-    if (is_text) {
-      visit(values.string_at(index));
-    } else if (is_real) {
-      const double number = values.data<double>()[index];
-      visit(std::isnan(number) ? "NaN" : format("{}", number + 0.0));  // -0 + 0 is 0.
-    } else {
-      visit(std::to_string(values.data<std::int64_t>()[index]));
-    }
-  }
-}
-
-std::vector<std::string> element_keys(const Tensor& tensor) {
-  std::vector<std::string> keys;
-  keys.reserve(tensor.size());
-  for_each_key(tensor, [&](const std::string& key) { keys.push_back(key); });
-  return keys;
-}
-
-using Places = std::unordered_map<std::string, std::int64_t>;
+using cpu::KeyTable;
 
 std::any index_keys(NodeSetup& setup) {
-  Places places;
-  std::int64_t place = 0;
-  for_each_key(setup.node().attributes.get<Tensor>("keys"),
-               [&](const std::string& key) { places[key] = place++; });
-  return places;
+  return std::make_shared<const KeyTable>(setup.node().attributes.get<Tensor>("keys"));
 }
 
-void look_up(EagerCall& call) {
-  const auto& places = std::any_cast<const Places&>(call.state);
-  const auto& keys = call.node.attributes.get<Tensor>("keys");
-  const bool is_strict = call.node.attributes.flag("is_strict");
-  call.outputs[0] = Tensor::uninitialized(DType::Int64, call.inputs[0]->shape());
-  auto result = call.outputs[0].mutable_data<std::int64_t>().begin();
-  for_each_key(call.inputs[0]->cast(keys.dtype()), [&](const std::string& key) {
-    const auto found = places.find(key);
-    require(found != places.end() || !is_strict, "'{}' is not one of its categories", key);
-    *result++ = found != places.end() ? found->second : keys.size();
-  });
+void bind_lookup(Binder& binder) {
+  const auto& table = *binder.state<std::shared_ptr<const KeyTable>>();
+  const View x = binder.dense(binder.input(0), table->keys().dtype());
+  const View values = binder.dense(binder.input(1));
+  const View result = binder.allocate(values.dtype, x.shape);
+  binder.launch(cpu::prepare_lookup(table, x.size(), values.dtype, values.size() == table->size()),
+                {x, values}, {result});
+  binder.set_output(0, result);
 }
 
-/// A trie, whose first node is the empty n-gram.
-struct NGram {
-  Places longer;
-  /// Where it is counted, if it is.
-  std::optional<std::int64_t> column;
-  float weight = 1;
+/// TfIdfVectorizer's pool, as a trie. A token goes by its place in the pool.
+class NGrams {
+ public:
+  explicit NGrams(const Attributes& attributes)
+      : tokens_(pool_of(attributes)),
+        most_skips_(attributes.integer("max_skip_count")),
+        counts_once_(attributes.text("mode") == "IDF") {
+    const Extents& columns = attributes.integers("ngram_indexes");
+    Extents starts = attributes.integers("ngram_counts");
+    starts.push_back(tokens_.size());
+    require(starts.front() >= 0 && std::ranges::is_sorted(starts),
+            "ngram_counts does not fit the pool");
+    require(
+        !columns.empty() && std::ranges::min(columns) >= 0 && std::ranges::max(columns) < INT32_MAX,
+        "ngram_indexes is empty or out of range");
+    width_ = std::ranges::max(columns) + 1;
+    std::vector<float> weights(columns.size(), 1);
+    if (attributes.choice("mode", {"TF", "IDF", "TFIDF"}) != 0)
+      weights = attributes.get_or("weights", weights);
+    require(weights.size() == columns.size(), "it needs a weight for each n-gram");
+
+    Extents pool(tokens_.size());
+    tokens_.find(tokens_.keys().raw_data(), tokens_.size(), pool.data());
+    const std::int64_t shortest = attributes.integer("min_gram_length");
+    const std::int64_t longest = attributes.integer("max_gram_length");
+    grams_.resize(pool.size() + 1);
+    Extents edges;
+    std::unordered_map<std::int64_t, std::int64_t> known;
+    Pace pace;
+    auto column = columns.begin();
+    for (std::int64_t length = 1; length < std::ssize(starts) && length <= longest; ++length) {
+      for (std::int64_t start = starts[length - 1]; start < starts[length];
+           start += length, ++column) {
+        require(start + length <= starts[length] && column != columns.end(),
+                "the pool does not fit ngram_counts and ngram_indexes");
+        pace.add(length * Pace::kAllocation);
+        std::int64_t node = pool[start];
+        for (const std::int64_t token : std::span(pool).subspan(start + 1, length - 1)) {
+          grams_[node].goes_on = true;
+          const auto [entry, is_new] = known.try_emplace(edge(node, token), grams_.size());
+          node = entry->second;
+          if (!is_new) continue;
+          edges.push_back(entry->first);
+          grams_.emplace_back();
+        }
+        if (length >= shortest) grams_[node].column = static_cast<std::int32_t>(*column);
+        grams_[node].weight = weights[column - columns.begin()];
+      }
+    }
+    edges_ = KeyTable(attribute_tensor(std::move(edges)));
+    grams_.emplace_back();
+  }
+
+  const KeyTable& tokens() const { return tokens_; }
+  std::int64_t width() const { return width_; }
+
+  void count(std::span<const std::int64_t> tokens, float* scores, Pace& pace) const {
+    for (std::int64_t skips = 0; skips <= most_skips_ && skips < std::ssize(tokens); ++skips) {
+      for (std::size_t start = 0; start < tokens.size(); ++start) {
+        std::int64_t node = tokens[start];
+        for (std::size_t next = start + skips + 1;; next += skips + 1) {
+          pace.add();
+          const Gram& gram = grams_[node];
+          // Skipping leaves one token as it is.
+          if (gram.column >= 0 && (skips == 0 || node > tokens_.size()))
+            scores[gram.column] = gram.weight + (counts_once_ ? 0 : scores[gram.column]);
+          if (!gram.goes_on || next >= tokens.size()) break;
+          node = tokens_.size() + 1 + edges_.place_of(edge(node, tokens[next]));
+        }
+      }
+    }
+  }
+
+ private:
+  struct Gram {
+    /// Where it is counted, if it is.
+    std::int32_t column = -1;
+    float weight = 1;
+    bool goes_on = false;
+  };
+
+  static Tensor pool_of(const Attributes& attributes) {
+    const Tensor pool = attribute_vector(attributes, {"pool_strings", "pool_int64s"});
+    return pool.has_value() ? pool : Tensor::zeros(DType::Int64, {0});
+  }
+
+  std::int64_t edge(std::int64_t node, std::int64_t token) const {
+    return node * (tokens_.size() + 1) + token;
+  }
+
+  KeyTable tokens_;
+  KeyTable edges_{Tensor::zeros(DType::Int64, {0})};
+  /// One for each token and for an unknown one; then one for each edge and for an unknown one.
+  std::vector<Gram> grams_;
+  std::int64_t width_ = 0;
+  std::int64_t most_skips_;
+  bool counts_once_;
 };
 
 std::any index_n_grams(NodeSetup& setup) {
-  const Attributes& attributes = setup.node().attributes;
-  const std::vector<std::string> pool =
-      element_keys(attribute_vector(attributes, {"pool_strings", "pool_int64s"}));
-  const Extents& columns = attributes.integers("ngram_indexes");
-  Extents starts = attributes.integers("ngram_counts");
-  starts.push_back(std::ssize(pool));
-  require(starts.front() >= 0 && std::ranges::is_sorted(starts),
-          "ngram_counts does not fit the pool");
-  require(
-      !columns.empty() && std::ranges::min(columns) >= 0 && std::ranges::max(columns) < INT32_MAX,
-      "ngram_indexes is empty or out of range");
-
-  std::vector<float> weights(columns.size(), 1);
-  if (attributes.choice("mode", {"TF", "IDF", "TFIDF"}) != 0)
-    weights = attributes.get_or("weights", weights);
-  require(weights.size() == columns.size(), "it needs a weight for each n-gram");
-
-  const std::int64_t shortest = attributes.integer("min_gram_length");
-  const std::int64_t longest = attributes.integer("max_gram_length");
-  std::vector<NGram> trie(1);
-  auto column = columns.begin();
-  for (std::int64_t length = 1; length < std::ssize(starts) && length <= longest; ++length) {
-    for (std::int64_t start = starts[length - 1]; start < starts[length];
-         start += length, ++column) {
-      require(start + length <= starts[length] && column != columns.end(),
-              "the pool does not fit ngram_counts and ngram_indexes");
-      std::int64_t node = 0;
-      for (const std::string& token : std::span(pool).subspan(start, length)) {
-        node = trie[node].longer.try_emplace(token, trie.size()).first->second;
-        if (node == std::ssize(trie)) trie.emplace_back();
-      }
-      if (length >= shortest) trie[node].column = *column;
-      trie[node].weight = weights[column - columns.begin()];
-    }
-  }
-  return trie;
-}
-
-void count_n_grams(const std::vector<NGram>& trie, std::span<const std::string> tokens,
-                   const Attributes& attributes, std::span<float> scores, Pace& pace) {
-  const std::int64_t most_skips = attributes.integer("max_skip_count");
-  const bool counts_once = attributes.text("mode") == "IDF";
-  for (std::int64_t skips = 0; skips <= most_skips && skips < std::ssize(tokens); ++skips) {
-    for (std::size_t start = 0; start < tokens.size(); ++start) {
-      const NGram* gram = &trie.front();
-      for (std::size_t next = start; next < tokens.size(); next += skips + 1) {
-        pace.add(Pace::kAllocation);
-        const auto found = gram->longer.find(tokens[next]);
-        if (found == gram->longer.end()) break;
-        gram = &trie[found->second];
-        const bool is_repeat = skips > 0 && next == start;  // Skipping leaves one token as it is.
-        if (!gram->column || is_repeat) continue;
-        scores[*gram->column] = gram->weight + (counts_once ? 0 : scores[*gram->column]);
-      }
-    }
-  }
+  return std::make_shared<const NGrams>(setup.node().attributes);
 }
 
 void vectorize(EagerCall& call) {
-  const Attributes& attributes = call.node.attributes;
-  MemoryCharge charge;
-  charge.add(call.inputs[0]->size(), sizeof(std::string));
-  const std::vector<std::string> tokens = element_keys(*call.inputs[0]);
-  Shape shape = call.inputs[0]->shape();
+  const NGrams& grams = *std::any_cast<const std::shared_ptr<const NGrams>&>(call.state);
+  const DType pool_type = grams.tokens().keys().dtype();
+  require((call.inputs[0]->dtype() == DType::String) == (pool_type == DType::String),
+          "its input is {}, but its pool is {}", call.inputs[0]->dtype(), pool_type);
+  const Tensor x = call.inputs[0]->cast(pool_type);
+  Shape shape = x.shape();
   require(!shape.empty(), "it needs a row of tokens");
-  const std::int64_t width = std::ranges::max(attributes.integers("ngram_indexes")) + 1;
+  const std::int64_t width = grams.width();
   const std::int64_t length = std::exchange(shape.back(), width);
+  Tensor& result = call.outputs[0] = Tensor::uninitialized(DType::Float32, shape);
+  float* scores = result.mutable_data<float>().data();
+  const auto* tokens = static_cast<const std::byte*>(x.raw_data());
+  const ChargedArray<std::int64_t> places(x.size());
 
-  Tensor& result = call.outputs[0] = Tensor::zeros(DType::Float32, shape);
-  Pace pace;
-  for (std::int64_t row = 0; row < result.size() / width; ++row) {
-    pace.add(Pace::kAllocation);
-    const std::span<float> counts = result.mutable_data<float>().subspan(row * width, width);
-    count_n_grams(std::any_cast<const std::vector<NGram>&>(call.state),
-                  std::span(tokens).subspan(row * length, length), attributes, counts, pace);
-  }
+  const std::int64_t rows = result.size() / width;
+  const std::int64_t task_rows = divide_up(1 << 12, length + width / 32 + 1);
+  cpu::parallel_for(divide_up(rows, task_rows), [&](std::int64_t task) {
+    Pace pace;
+    for (std::int64_t row = task * task_rows; row < std::min(rows, (task + 1) * task_rows); ++row) {
+      const std::span own = places.subspan(row * length, length);
+      grams.tokens().find(tokens + row * length * dtype_size(pool_type), length, own.data());
+      clear_bytes(scores + row * width, width * sizeof(float));
+      grams.count(own, scores + row * width, pace);
+    }
+  });
 }
 
 }  // namespace
 
 void implement_lookup_operators(ImplementationTable& table) {
-  table[std::string(kLookupOp)] = {.run = look_up, .setup = index_keys};
+  table[std::string(kLookupOp)] = {.bind = bind_lookup, .setup = index_keys};
   table["TfIdfVectorizer"] = {.run = vectorize, .setup = index_n_grams};
 }
 

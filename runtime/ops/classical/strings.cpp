@@ -7,8 +7,7 @@
 #include <cmath>
 #include <locale>
 #include <memory>
-#include <optional>
-#include <set>
+#include <unordered_set>
 
 #include "core/dtype.h"
 #include "core/function_ref.h"
@@ -16,6 +15,7 @@
 #include "core/memory.h"
 #include "graph/ops/elementwise.h"
 #include "graph/shape_context.h"
+#include "runtime/ops/classical/texts.h"
 #include "runtime/ops/eager.h"
 #include "runtime/run/node_setup.h"
 
@@ -23,32 +23,6 @@ namespace minirt {
 namespace {
 
 constexpr std::string_view kSpaces = " \t\n\v\f\r";
-
-/// Collects a tensor's strings, within the limits on time and memory.
-class Texts {
- public:
-  explicit Texts(std::int64_t most) {
-    charge_->add(most, sizeof(std::string));
-    texts_.reserve(most);
-  }
-
-  void add(std::string text) {
-    pace_.add(Pace::kAllocation + std::ssize(text));
-    charge_->add(text.size());
-    texts_.push_back(std::move(text));
-  }
-  std::int64_t size() const { return std::ssize(texts_); }
-
-  Tensor into_tensor(Shape shape) {
-    charge_.reset();  // The tensor takes it over.
-    return Tensor::strings(std::move(texts_), std::move(shape));
-  }
-
- private:
-  std::vector<std::string> texts_;
-  std::optional<MemoryCharge> charge_{std::in_place};
-  Pace pace_;
-};
 
 /// A number with a fraction is truncated if T is an integer.
 template <typename T>
@@ -175,14 +149,21 @@ void split_strings(EagerCall& call) {
   Texts texts(element_count(shape));
   for (std::int64_t index = 0; index < x.size(); ++index) {
     split_text(x.string_at(index), delimiter, most_splits,
-               [&](std::string_view part) { texts.add(std::string(part)); });
-    while (texts.size() < (index + 1) * shape.back()) texts.add({});
+               [&](std::string_view part) { texts.add(part); });
+    while (texts.size() < (index + 1) * shape.back()) texts.add("");
   }
   call.outputs[0] = texts.into_tensor(shape);
 }
 
 /// By Unicode's simple mappings, whatever the host's locale.
-std::string with_case(const std::string& text, bool is_upper) {
+std::string with_case(std::string text, bool is_upper) {
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) {
+    const char first = is_upper ? 'a' : 'A';
+    for (char& letter : text)
+      letter =
+          static_cast<char>(letter ^ (static_cast<unsigned char>(letter - first) < 26 ? 32 : 0));
+    return text;
+  }
   static const std::locale unicode("C.UTF-8");
   const auto& codec = std::use_facet<std::codecvt<wchar_t, char, std::mbstate_t>>(unicode);
   std::wstring letters(text.size(), 0);
@@ -203,6 +184,16 @@ std::string with_case(const std::string& text, bool is_upper) {
   return {result.data(), end};
 }
 
+using StopWords = std::unordered_set<std::string>;
+
+std::any index_stop_words(NodeSetup& setup) {
+  const Attributes& attributes = setup.node().attributes;
+  StopWords words;
+  for (const std::string& word : attributes.get_or<std::vector<std::string>>("stopwords", {}))
+    words.insert(attributes.flag("is_case_sensitive") ? word : with_case(word, false));
+  return words;
+}
+
 void normalize_strings(EagerCall& call) {
   const Attributes& attributes = call.node.attributes;
   const Tensor& x = *call.inputs[0];
@@ -210,21 +201,19 @@ void normalize_strings(EagerCall& call) {
   require(shape == Shape{x.size()} || shape == Shape{1, x.size()},
           "the input must be one row, not {}", shape_text(shape));
   const std::size_t action = attributes.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
-  const auto folded = [&](const std::string& word) {
-    return attributes.flag("is_case_sensitive") ? word : with_case(word, false);
-  };
-  std::set<std::string> stop_words;
-  for (const std::string& word : attributes.get_or<std::vector<std::string>>("stopwords", {})) {
-    stop_words.insert(folded(word));
-  }
+  const bool heeds_case = attributes.flag("is_case_sensitive");
+  const auto& stop_words = std::any_cast<const StopWords&>(call.state);
   Texts words(x.size());
+  Pace pace;
   for (std::int64_t index = 0; index < x.size(); ++index) {
-    check_interrupt();
     const std::string& word = x.string_at(index);
-    if (stop_words.contains(folded(word))) continue;
-    words.add(action == 0 ? word : with_case(word, action == 2));
+    pace.add(Pace::kAllocation + std::ssize(word));
+    const bool is_dropped =
+        !stop_words.empty() &&
+        (heeds_case ? stop_words.contains(word) : stop_words.contains(with_case(word, false)));
+    if (!is_dropped) words.add(action == 0 ? word : with_case(word, action == 2));
   }
-  if (words.size() == 0) words.add({});
+  if (words.size() == 0) words.add("");
   shape.back() = words.size();
   call.outputs[0] = words.into_tensor(shape);
 }
@@ -258,7 +247,7 @@ void implement_string_operators(ImplementationTable& table) {
   table["StringConcat"] = {.run = concat_strings};
   table["RegexFullMatch"] = {.run = match_strings, .setup = compile_pattern};
   table["StringSplit"] = {.run = split_strings};
-  table["StringNormalizer"] = {.run = normalize_strings};
+  table["StringNormalizer"] = {.run = normalize_strings, .setup = index_stop_words};
 }
 
 }  // namespace minirt

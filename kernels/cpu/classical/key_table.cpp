@@ -1,0 +1,144 @@
+#include "kernels/cpu/classical/key_table.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <random>
+#include <string_view>
+
+#include "core/dtype.h"
+#include "core/extents.h"
+#include "core/limits.h"
+#include "kernels/cpu/common/parallel.h"
+
+namespace minirt::cpu {
+namespace {
+
+std::string_view text_at(const void* elements, std::int64_t index) {
+  const std::string* text = static_cast<const std::string* const*>(elements)[index];
+  return text != nullptr ? *text : std::string_view();
+}
+
+/// It is drawn anew in each process, so that no file's keys all collide.
+std::uint64_t hash_multiplier() {
+  static const std::uint64_t drawn = [] {
+    std::random_device device;
+    return std::uint64_t{device()} << 32 | device() | 1;
+  }();
+  return drawn;
+}
+
+[[noreturn]] void refuse_element(DType dtype, const void* element) {
+  const Tensor one = Tensor::view(dtype, element, {});
+  fail(ErrorKind::RunFailed, "'{}' is not one of its categories",
+       dtype == DType::String ? one.string_at(0)
+                              : format("{}", one.cast(DType::Int64).data<std::int64_t>()[0]));
+}
+
+}  // namespace
+
+template <typename Visit>
+void KeyTable::for_each_code(const void* elements, std::int64_t count, Visit visit) const {
+  if (keys_.dtype() == DType::String) {
+    const void* keys = keys_.raw_data();
+    Pace pace;
+    for (std::int64_t index = 0; index < count; ++index) {
+      const std::string_view text = text_at(elements, index);
+      pace.add(Pace::kAllocation + std::ssize(text));
+      visit(index, std::hash<std::string_view>()(text),
+            [&](std::int64_t place) { return text_at(keys, place) == text; });
+    }
+    return;
+  }
+  visit_arithmetic(keys_.dtype(), [&]<typename T>(T) {
+    for (std::int64_t index = 0; index < count; ++index) {
+      const T number = static_cast<const T*>(elements)[index];
+      std::uint64_t code = 0;
+      if constexpr (std::is_floating_point_v<T>) {
+        // -0 + 0 is 0.
+        code = std::isnan(number) ? UINT64_MAX : std::bit_cast<std::uint64_t>(number + 0.0);
+      } else {
+        code = number;  // NOLINT(bugprone-signed-char-misuse)
+      }
+      visit(index, code, [](std::int64_t) { return true; });
+    }
+  });
+}
+
+KeyTable::KeyTable(Tensor keys) : keys_(std::move(keys)) {
+  if (is_integer(keys_.dtype()) && size() > 0) {
+    const Tensor numbers = keys_.cast(DType::Int64);
+    const auto [lowest, highest] = std::ranges::minmax(numbers.data<std::int64_t>());
+    lowest_ = lowest;
+    const std::uint64_t range = static_cast<std::uint64_t>(highest) - lowest_;
+    if (std::cmp_less(range, 8 * size() + 1024)) {
+      direct_ = ChargedArray<std::int64_t>(range + 2);
+      std::ranges::fill(direct_, size());
+      for_each_code(keys_.raw_data(), size(), [&](std::int64_t place, std::uint64_t code, auto) {
+        direct_[code - lowest_] = place;
+      });
+      return;
+    }
+  }
+  // Each collision costs a mispredicted branch, so a small table is mostly empty.
+  const std::size_t count = std::bit_ceil<std::size_t>(
+      std::max(3 * size(), std::min<std::int64_t>(16 * size(), 2048)) + 2);
+  slots_ = ChargedArray<Slot>(count);
+  std::ranges::fill(slots_, Slot{0, size()});
+  multiplier_ = hash_multiplier();
+  shift_ = 64 - std::countr_zero(count);
+  Pace pace;
+  for_each_code(keys_.raw_data(), size(),
+                [&](std::int64_t place, std::uint64_t code, auto is_same) {
+                  pace.add(Pace::kAllocation);
+                  slots_[probe(code, is_same)] = {code, place};
+                });
+}
+
+void KeyTable::find(const void* elements, std::int64_t count, std::int64_t* places) const {
+  if (direct_.empty()) {
+    return for_each_code(elements, count,
+                         [&](std::int64_t index, std::uint64_t code, auto is_same) {
+                           places[index] = slots_[probe(code, is_same)].place;
+                         });
+  }
+  for_each_code(elements, count,
+                [places, direct = direct_.data(), lowest = lowest_, last = direct_.size() - 1](
+                    std::int64_t index, std::uint64_t code, auto) {
+                  places[index] = direct[std::min(code - lowest, last)];
+                });
+}
+
+Kernel prepare_lookup(std::shared_ptr<const KeyTable> table, std::int64_t count, DType value_type,
+                      bool is_strict) {
+  constexpr std::int64_t kTaskElements = 2048;
+  const DType key_type = table->keys().dtype();
+  const std::size_t key_bytes = dtype_size(key_type);
+  const std::int64_t tasks = divide_up(count, kTaskElements);
+  auto run = visit_storage(value_type, [&]<typename T>(T) -> decltype(Kernel::run) {
+    return [=](const Operands& operands) {
+      parallel_for(tasks, [&](std::int64_t task) {
+        const std::int64_t first = task * kTaskElements;
+        const std::int64_t length = std::min(kTaskElements, count - first);
+        const std::byte* elements = operands.input<std::byte>(0) + first * key_bytes;
+        std::array<std::int64_t, kTaskElements> places;
+        table->find(elements, length, places.data());
+        const std::int64_t refused = is_strict ? table->size() : -1;
+        const T* values = operands.input<T>(1);
+        T* results = operands.output<T>(0) + first;
+        for (std::int64_t index = 0; index < length; ++index) {
+          if (places[index] == refused) refuse_element(key_type, elements + index * key_bytes);
+          results[index] = values[places[index]];
+        }
+      });
+    };
+  });
+  const auto elements = static_cast<double>(count);
+  return {.name = "lookup",
+          .run = std::move(run),
+          .flops = elements * (key_type == DType::String ? 400 : 50),
+          .bytes = elements * static_cast<double>(key_bytes + dtype_size(value_type)),
+          .tasks = tasks};
+}
+
+}  // namespace minirt::cpu
