@@ -93,8 +93,14 @@ struct WindowAxis {
   std::int64_t pad_end = 0;
 };
 
-/// A convolution over any number of spatial axes, with x and y channels-last, for float32 and
-/// float64. To the epilogue, rows are pixels and columns are channels.
+enum class ImageLayout : std::uint8_t {
+  ChannelsLast,
+  /// One for each channel, as ONNX has them.
+  Planes,
+};
+
+/// A convolution over any number of spatial axes, for float32 and float64. To the epilogue, rows
+/// are pixels and columns are channels, or else rows are planes and columns are pixels.
 /// Inputs: x, filters in ONNX's layout (null if packed), bias (or null), then the epilogue's.
 /// Outputs: y.
 ///
@@ -111,6 +117,9 @@ struct ConvProblem {
   DType result = DType::Undefined;
   /// Whether the optimizer has found the filters fit for Winograd's method.
   bool may_use_winograd = false;
+  /// Only the CPU takes planes, and only where its choose_layouts has asked for them.
+  ImageLayout input_layout = ImageLayout::ChannelsLast;
+  ImageLayout output_layout = ImageLayout::ChannelsLast;
 };
 
 }  // namespace minirt

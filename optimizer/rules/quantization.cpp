@@ -145,6 +145,25 @@ Outcome fold_quantization_scale(Rewriter& rewriter, const Node& node) {
                                    node.attributes));
 }
 
+/// Quantizing keeps the order of numbers, so the largest code is that of the largest number.
+Outcome pool_quantized(Rewriter& rewriter, const Node& node) {
+  const Node* pool = produced_by(node.input(0), "MaxPool");
+  const Node* source = pool != nullptr ? from_small_integers(pool->input(0)) : nullptr;
+  if (source == nullptr || pool->outputs.size() > 1 || pool->output()->type.dtype != kFloat)
+    return {};
+  if (!is_read_only_by(pool->output(), node)) return decline("the maxima are read elsewhere too");
+  const DType dtype = source->input(0)->type.dtype;
+  const double step = scalar_value(node.input(1)).value_or(0);
+  // Such a step gives every code back.
+  const bool is_ordinary = step > 0x1p-100 && step < 0x1p100 && !node.attributes.flag("precision");
+  if (!is_ordinary || dtype_bits(dtype) != 8 || dtype != node.output()->type.dtype ||
+      scalar_value(source->input(1)) != step || !constant_zero(node) ||
+      constant_zero(node) != constant_zero(*source)) {
+    return decline("the pool's input and output are not bytes with the same constant parameters");
+  }
+  return replace_with(rewriter.add("MaxPool", {source->input(0)}, pool->attributes));
+}
+
 Outcome fold_cast_into_integer_product(Rewriter& rewriter, const Node& node) {
   const Node* product = node.input(0)->producer;
   if (!is_integer_product(node.input(0)) || node.output()->type.dtype != kFloat) {
@@ -201,6 +220,11 @@ void add_quantization_rules(std::vector<Rule>& rules) {
        Phase::Private,
        {"QuantizeLinear"},
        fold_quantization_scale});
+  rules.push_back({"pool-quantized",
+                   "Takes the maxima of bytes, where they are dequantized and quantized again",
+                   Phase::Private,
+                   {"QuantizeLinear"},
+                   pool_quantized});
   rules.push_back({"fold-cast-into-integer-product",
                    "Has an integer product give floats, so that it can take an epilogue",
                    Phase::Private,

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/dtype.h"
+#include "kernels/cpu/normalize/normalize.h"
 #include "runtime/bind/binder.h"
 #include "runtime/ops/table.h"
 
@@ -52,11 +53,40 @@ void bind_layer_normalization(Binder& binder) {
     binder.set_output(index, outputs[index]);
 }
 
+/// Whether x is planes of float32 on the CPU, each of which fills a few vectors.
+bool has_plane_kernel(const Binder& binder, const View& x) {
+  constexpr std::int64_t kLeastPixels = 16;
+  return !binder.has_device() && x.dtype == DType::Float32 && x.rank() > 2 && x.is_dense() &&
+         x.size() > 0 && x.size() / x.shape[0] / x.shape[1] >= kLeastPixels;
+}
+
+/// The parameters are the scales, the biases and any means.
+View normalize_planes(Binder& binder, const View& x, const std::vector<View>& parameters,
+                      std::int64_t group_size) {
+  const std::int64_t channels = x.shape[1];
+  std::vector<View> inputs = {x};
+  for (const View& values : parameters) {
+    inputs.push_back(
+        binder.dense(binder.reshape(values, {values.size()}).broadcast_to({channels}), x.dtype));
+  }
+  inputs.resize(4);
+  View y = binder.allocate(x.dtype, x.shape);
+  binder.launch(
+      cpu::prepare_plane_normalization({x.shape[0], channels, x.size() / x.shape[0] / channels,
+                                        group_size, binder.attributes().real("epsilon")}),
+      std::move(inputs), {y});
+  return y;
+}
+
 /// GroupNormalization, and InstanceNormalization, which has a group for each channel.
 void bind_group_normalization(Binder& binder) {
   const View x = binder.dense(binder.input(0), compute_type(binder.output_type()));
   require(x.rank() >= 2, "the input has no channel axis");
-  const std::int64_t rows = x.shape[0] * binder.attributes().get_or("num_groups", x.shape[1]);
+  const std::int64_t groups = binder.attributes().get_or("num_groups", x.shape[1]);
+  if (has_plane_kernel(binder, x)) {
+    return binder.set_output(0, normalize_planes(binder, x, binder.inputs(1), x.shape[1] / groups));
+  }
+  const std::int64_t rows = x.shape[0] * groups;
   const View y = binder.allocate(x.dtype, x.shape);
   binder.launch(
       NormalizeProblem{x.dtype, rows, x.size() / rows, binder.attributes().real("epsilon")},
@@ -96,6 +126,9 @@ void bind_batch_normalization(Binder& binder) {
   const View factor = binder.chain(
       variance,
       {{MapOp::Add, epsilon}, {MapOp::Sqrt}, {MapOp::Reciprocal}, {MapOp::Mul, parameter(1)}});
+  if (has_plane_kernel(binder, x)) {
+    return binder.set_output(0, normalize_planes(binder, x, {factor, parameter(2), mean}, 0));
+  }
   binder.set_output(
       0, binder.chain(x, {{MapOp::Sub, mean}, {MapOp::Mul, factor}, {MapOp::Add, parameter(2)}}));
 }

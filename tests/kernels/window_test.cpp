@@ -8,6 +8,7 @@
 
 #include "core/format.h"
 #include "core/weights/weights.h"
+#include "kernels/cpu/conv/conv.h"
 #include "kernels/cpu/prepare.h"
 #include "tests/kernels/epilogue_cases.h"
 #include "tests/kernels/harness.h"
@@ -113,6 +114,18 @@ std::vector<double> reference(const ConvProblem& problem, const std::vector<Tens
   return y;
 }
 
+/// Swaps the axes of each of some matrices.
+std::vector<double> transposed(const std::vector<double>& values, std::int64_t count,
+                               std::int64_t columns) {
+  const std::int64_t rows = std::ssize(values) / count / columns;
+  std::vector<double> result(values.size());
+  for (std::int64_t index = 0; index < std::ssize(values); ++index) {
+    const std::int64_t row = index / columns;
+    result[(row / rows * columns + index % columns) * rows + row % rows] = values[index];
+  }
+  return result;
+}
+
 /// Returns the name of the variant that ran.
 std::string_view check_conv(std::mt19937& random, ConvProblem problem, int nan_count = 0) {
   SCOPED_TRACE(format("{} to {} in {} groups; {}", problem.input_channels, problem.output_channels,
@@ -131,8 +144,17 @@ std::string_view check_conv(std::mt19937& random, ConvProblem problem, int nan_c
   }
   std::vector<double> expected = reference(problem, inputs);
   const bool is_float = problem.type == DType::Float32;
+  if (problem.input_layout == ImageLayout::Planes) {
+    std::ranges::copy(transposed(as_doubles(inputs[0]), problem.batch, problem.input_channels),
+                      inputs[0].mutable_data<float>().begin());
+  }
+  std::int64_t columns = problem.output_channels;
+  if (problem.output_layout == ImageLayout::Planes) {
+    expected = transposed(expected, problem.batch, columns);
+    columns = product(problem.window, &WindowAxis::output);
+  }
   if (is_float) {
-    problem.epilogue = random_epilogue(random, problem.output_channels, inputs, expected);
+    problem.epilogue = random_epilogue(random, columns, inputs, expected);
     if (pick(random, 0, 2) != 0 && filters.size() > 0) inputs[1] = Tensor();
   }
   const auto depth = static_cast<double>(element_count(std::span(shape).subspan(1)));
@@ -192,6 +214,45 @@ TEST(Conv, NarrowGroups) {
     const std::int64_t groups = pick(random, 2, round < 4 ? 70 : 9);
     const std::int64_t channels = groups << (1 + round % 4);
     check_conv(random, {DType::Float32, 1, channels, channels, groups, random_axes(random)});
+  }
+}
+
+TEST(Conv, Planes) {
+  std::mt19937 random(8);
+  const auto check = [&](auto groups, auto inputs, auto outputs, const Axes& axes) {
+    ConvProblem problem = {
+        DType::Float32, pick(random, 1, 2), groups * inputs, groups * outputs, groups, axes};
+    problem.input_layout = problem.output_layout = ImageLayout::Planes;
+    EXPECT_EQ(check_conv(random, problem, pick(random, 0, 1)), "conv-planes");
+  };
+  for (int round = 0; round < 120; ++round) {
+    const std::int64_t inputs = pick(random, 1, 4);
+    check(pick(random, 1, 3), inputs, round % 3 == 0 ? inputs : pick(random, 1, round % 8 * 10 + 7),
+          random_axes(random));
+  }
+  // Several blocks along each axis, and lines that are joined.
+  check(2, 1, 2, {make_axis(90, 3, 1, 1, 1, 1), make_axis(150, 5, 2, 1, 2, 2)});
+  check(1, 2, 1, {make_axis(9000, 9, 3, 2, 7, 0)});
+  check(1, 9, 3, {make_axis(14, 2, 2), make_axis(9, 3, 1, 1, 1, 1), make_axis(140, 2)});
+  check(3, 1, 1, {make_axis(700, 5, 1, 2, 4, 3), make_axis(9, 1)});
+}
+
+TEST(Conv, FirstLayersReadPlanes) {
+  std::mt19937 random(9);
+  for (int round = 0; round < 24; ++round) {
+    const std::int64_t kernel = pick(random, 2, 5);
+    const std::int64_t stride = pick(random, 1, 3);
+    const auto axis = [&](std::int64_t input) {
+      return make_axis(input, kernel, stride, 1, pick(random, 0, 2), pick(random, 0, 2));
+    };
+    ConvProblem problem = {DType::Float32,
+                           pick(random, 1, 2),
+                           pick(random, 1, 4),
+                           pick(random, 8, 80),
+                           1,
+                           {axis(round < 2 ? 60 : 6), axis(stride * pick(random, 30, 40))}};
+    cpu::choose_layouts(problem, true, false);
+    EXPECT_EQ(check_conv(random, problem), "conv-from-planes");
   }
 }
 
@@ -269,33 +330,50 @@ Pooled reference(const PoolProblem& problem, const std::vector<double>& x) {
   return result;
 }
 
+/// Returns the name of the variant that ran.
+std::string_view check_pool(std::mt19937& random, PoolProblem problem) {
+  for (WindowAxis& axis : problem.window) {
+    if (axis.stride > 1) axis.output += pick(random, 0, 1);  // As ceil_mode does.
+  }
+  SCOPED_TRACE(describe(problem.window));
+  const std::int64_t pixels = problem.batch * product(problem.window, &WindowAxis::input);
+  Tensor x = random_tensor(DType::Float32, {pixels, problem.channels}, random);
+  x.mutable_data<float>()[pick(random, 0, pixels - 1)] = std::nanf("");
+  const Pooled expected = reference(problem, as_doubles(x));
+  std::string_view name;
+  for_each_simd_target([&] {
+    const Tensor y = Tensor::uninitialized(problem.type, {std::ssize(expected.values)});
+    const Tensor indices = Tensor::uninitialized(DType::Int64, y.shape());
+    const Kernel kernel = cpu::prepare(problem);
+    run_kernel(kernel, {x.cast(problem.type)}, {y, problem.with_indices ? indices : Tensor()});
+    expect_close(y, expected.values, 1e-6);
+    if (problem.with_indices) expect_close(indices, expected.indices, 0);
+    name = kernel.name;
+  });
+  return name;
+}
+
 TEST(Pool, AnyWindow) {
   std::mt19937 random(4);
   for (int round = 0; round < 160; ++round) {
-    PoolProblem problem = {static_cast<PoolOp>(round % 4),
-                           round % 7 == 0 ? DType::Float64 : DType::Float32,
-                           pick(random, 1, 2),
-                           pick(random, 1, round % 3 == 0 ? 90 : 9),
-                           random_axes(random),
-                           pick(random, 1, 3),
-                           round % 8 == 0,
-                           round % 16 == 0};
-    for (WindowAxis& axis : problem.window) {
-      if (axis.stride > 1) axis.output += pick(random, 0, 1);  // As ceil_mode does.
-    }
-    SCOPED_TRACE(describe(problem.window));
-    const std::int64_t pixels = problem.batch * product(problem.window, &WindowAxis::input);
-    Tensor x = random_tensor(DType::Float32, {pixels, problem.channels}, random);
-    x.mutable_data<float>()[pick(random, 0, pixels - 1)] = std::nanf("");
-    const Pooled expected = reference(problem, as_doubles(x));
-    for_each_simd_target([&] {
-      const Tensor y = Tensor::uninitialized(problem.type, {std::ssize(expected.values)});
-      const Tensor indices = Tensor::uninitialized(DType::Int64, y.shape());
-      run_kernel(cpu::prepare(problem), {x.cast(problem.type)},
-                 {y, problem.with_indices ? indices : Tensor()});
-      expect_close(y, expected.values, 1e-6);
-      if (problem.with_indices) expect_close(indices, expected.indices, 0);
-    });
+    check_pool(random,
+               {static_cast<PoolOp>(round % 4), round % 7 == 0 ? DType::Float64 : DType::Float32,
+                pick(random, 1, 2), pick(random, 1, round % 3 == 0 ? 90 : 9), random_axes(random),
+                pick(random, 1, 3), round % 8 == 0, round % 16 == 0});
+  }
+}
+
+TEST(Pool, Planes) {
+  std::mt19937 random(10);
+  const std::array<Axes, 4> large = {{{make_axis(90, 3, 2, 1, 1, 1), make_axis(170, 3, 2, 1, 1, 1)},
+                                      {make_axis(12000, 7, 1, 2, 6, 6)},
+                                      {make_axis(40, 5, 1, 1, 2, 2), make_axis(11, 1)},
+                                      {make_axis(9, 2, 4), make_axis(1500, 4, 5, 1, 3, 0)}}};
+  for (int round = 0; round < 150; ++round) {
+    EXPECT_EQ(check_pool(random,
+                         {static_cast<PoolOp>(round % 3), DType::Float32, pick(random, 1, 5), 1,
+                          round < 24 ? large[round / 6] : random_axes(random), 2, round % 6 == 0}),
+              "pool-planes");
   }
 }
 

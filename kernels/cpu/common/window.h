@@ -41,6 +41,12 @@ inline IndexRange taps_inside(const WindowAxis& axis, std::int64_t output) {
   return steps_inside(window_start(axis, output), axis.dilation, axis.kernel, axis.input);
 }
 
+/// Those that lie in the input or its padding, as all do but in the last window of a ceil_mode.
+inline IndexRange taps_within_padding(const WindowAxis& axis, std::int64_t output) {
+  const std::int64_t padded = axis.pad_begin + axis.input + axis.pad_end;
+  return steps_inside(output * axis.stride, axis.dilation, axis.kernel, padded);
+}
+
 class Window {
  public:
   /// An input line under the window, and which of the kernel's lines meets it.

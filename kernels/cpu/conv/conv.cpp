@@ -43,9 +43,7 @@ struct ConvAsGemm {
 
 struct TiledConv {
   void operator()(const Operands& operands) const {
-    const FilterShape& shape = gemm.shape;
-    ProductResult result = {operands.outputs[0], shape.groups * shape.outputs, &epilogue,
-                            operands.inputs + 3};
+    ProductResult result = {operands.outputs[0], columns, &epilogue, operands.inputs + 3};
     if (gemm.driver.method() == Method::Bytes) {
       return gemm.run(operands.input<std::uint8_t>(0), *operands.input<std::uint8_t>(1), nullptr,
                       result);
@@ -74,8 +72,11 @@ struct TiledConv {
     if (panels == nullptr) {
       pack_floats(*gemm.kernels, shape, {operands.input<float>(1), shape.depth(), shape.taps},
                   filters);
-    } else {
-      panels->decode(0, 0, shape.outputs, 0, shape.depth(), filters);
+      return filters;
+    }
+    for (std::int64_t group = 0; group < shape.groups; ++group) {
+      panels->decode(group, 0, shape.outputs, 0, shape.depth(),
+                     filters + group * shape.group_floats(*gemm.kernels));
     }
     return filters;
   }
@@ -84,7 +85,16 @@ struct TiledConv {
   /// If set, it takes the place of the products.
   std::optional<ConvVariant> variant;
   SplitEpilogue epilogue;
+  /// Of y, as a matrix.
+  std::int64_t columns;
 };
+
+std::optional<ConvVariant> choose_variant(const ConvProblem& problem, const FilterShape& shape,
+                                          const TileKernels& kernels) {
+  if (problem.input_layout == ImageLayout::Planes) return planar_conv(problem, shape, kernels);
+  if (shape.has_narrow_groups(kernels)) return depthwise_conv(problem, kernels);
+  return winograd_conv(problem, kernels);
+}
 
 TiledConv plan_tiled(const ConvProblem& problem, Window window, const FilterShape& shape) {
   const auto packed = std::static_pointer_cast<const Panels>(problem.packed_filters);
@@ -94,6 +104,9 @@ TiledConv plan_tiled(const ConvProblem& problem, Window window, const FilterShap
   const bool is_pointwise = std::ranges::all_of(problem.window, [](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
   });
+  const std::int64_t columns = problem.output_layout == ImageLayout::Planes
+                                   ? window.output_pixels() / problem.batch
+                                   : problem.output_channels;
   ConvAsGemm gemm = {
       &kernels,
       std::move(window),
@@ -102,16 +115,18 @@ TiledConv plan_tiled(const ConvProblem& problem, Window window, const FilterShap
       is_pointwise,
       problem.type == DType::Int8};
   if (gemm.driver.method() == Method::Bytes) {
-    return {
-        std::move(gemm), {}, {problem.epilogue, SplitEpilogue::Tiles::Integers, problem.result}};
+    return {std::move(gemm),
+            {},
+            {problem.epilogue, SplitEpilogue::Tiles::Integers, problem.result},
+            columns};
   }
   if (problem.type != DType::Float32) {
     fail(ErrorKind::Unsupported, "tensors of {} cannot be convolved", problem.type);
   }
   return {std::move(gemm),
-          shape.has_narrow_groups(kernels) ? depthwise_conv(problem, kernels)
-                                           : winograd_conv(problem, kernels),
-          {problem.epilogue, SplitEpilogue::Tiles::FloatsWithBias}};
+          choose_variant(problem, shape, kernels),
+          {problem.epilogue, SplitEpilogue::Tiles::FloatsWithBias},
+          columns};
 }
 
 std::string_view name_of(const TiledConv& conv) {
@@ -169,8 +184,7 @@ struct DoubleConv {
 
 Kernel prepare(const ConvProblem& problem) {
   Window window(problem.batch, problem.window);
-  const FilterShape shape = {problem.groups, problem.output_channels / problem.groups,
-                             problem.input_channels / problem.groups, window.taps()};
+  const FilterShape shape = filter_shape(problem, window);
   const std::int64_t filter_size = problem.output_channels * shape.depth();
   const std::int64_t elements = window.input_pixels() * problem.input_channels + filter_size +
                                 window.output_pixels() * problem.output_channels;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The variants of float32 convolution that are no matrix product of the driver's.
+// The variants of convolution that are no matrix product of the driver's.
 
 #include <cstdint>
 #include <functional>
@@ -10,15 +10,25 @@
 #include "kernels/cpu/common/window.h"
 #include "kernels/cpu/product/epilogue.h"
 #include "kernels/cpu/product/gemm_tile.h"
+#include "kernels/cpu/product/panels.h"
 
 namespace minirt::cpu {
+
+/// Has the problem read or write planes where that is faster, given whether x lies in planes, and
+/// whether y will have to.
+void choose_layouts(ConvProblem& problem, bool has_planes, bool wants_planes);
+
+inline FilterShape filter_shape(const ConvProblem& problem, const Window& window) {
+  return {problem.groups, problem.output_channels / problem.groups,
+          problem.input_channels / problem.groups, window.taps()};
+}
 
 /// The arrays of one call.
 struct ConvArrays {
   const float* x;
   /// As pack_floats leaves them.
   const float* filters;
-  /// Rows are pixels, and columns are channels. It includes the bias.
+  /// As the epilogue sees it. Its first addend is the bias.
   TileOutput y;
   const SplitEpilogue* epilogue;
   const void* const* epilogue_operands;
@@ -35,6 +45,10 @@ struct ConvVariant {
 
 /// For narrow groups: they have as many outputs as inputs, and whole ones fill a vector.
 ConvVariant depthwise_conv(const ConvProblem& problem, const TileKernels& kernels);
+
+/// For an input in planes.
+ConvVariant planar_conv(const ConvProblem& problem, const FilterShape& shape,
+                        const TileKernels& kernels);
 
 /// Nothing unless the problem is a dense 3 x 3 that gains from it.
 std::optional<ConvVariant> winograd_conv(const ConvProblem& problem, const TileKernels& kernels);

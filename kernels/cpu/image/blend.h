@@ -28,6 +28,8 @@ struct BlendJob {
   /// A row that every result starts from, or null. It may be y.
   const void* initial;
   void* y;
+  /// Between the elements of a row of x. It must be 1 unless the rows count as short.
+  std::int64_t step = 1;
 };
 
 using BlendFunction = void (*)(const BlendJob&);
@@ -44,11 +46,17 @@ Kernel prepare_exact_widening(DType type, std::int64_t count, std::int64_t limit
 class Blender {
  public:
   /// It holds the thread's scratch memory, for at most `capacity` taps in all lists together.
-  Blender(BlendFunction blend, std::int64_t row_length, std::int64_t capacity);
+  Blender(BlendFunction blend, std::int64_t row_length, std::int64_t step, std::int64_t capacity);
 
   void add(std::int64_t offset, double weight = 1) { *next_++ = {offset, weight}; }
   void end_axis() { bounds_[++axes_] = next_; }
-  /// Also empties the lists.
+  /// Sums the weights of the current list's taps that name the same row, if those lie close by.
+  void merge_repeats();
+  /// Has the lists so far stay for the rows that follow, until they are forgotten.
+  void keep() { kept_ = axes_; }
+  void forget() { next_ = bounds_[axes_ = kept_ = 0]; }
+  bool has_lists() const { return axes_ > 0; }
+  /// Also empties the lists that are not kept.
   void write(const void* x, const void* initial, void* y);
 
  private:
@@ -58,6 +66,7 @@ class Blender {
   BlendJob job_;
   Tap* next_;
   std::size_t axes_ = 0;
+  std::size_t kept_ = 0;
   std::array<Tap*, kMaxRank + 1> bounds_;
   std::array<Tap, 32> pending_;
 };

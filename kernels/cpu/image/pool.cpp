@@ -7,6 +7,7 @@
 #include "core/limits.h"
 #include "kernels/cpu/common/parallel.h"
 #include "kernels/cpu/common/window.h"
+#include "kernels/cpu/image/pool_planes.h"
 #include "kernels/cpu/prepare.h"
 
 #ifndef MINIRT_POOL_ONCE
@@ -35,6 +36,10 @@ struct PoolWindow {
   /// What an average divides by.
   double divisor;
 };
+
+/// Writes the channels of one output, which begin at `offset` in y.
+using PoolPixel = void (*)(const PoolWindow& window, const void* x, std::int64_t channels, void* y,
+                           std::int64_t offset);
 
 }  // namespace
 }  // namespace minirt::cpu
@@ -103,9 +108,33 @@ void pool_channels(const PoolWindow& window, const float* x, std::int64_t channe
   }
 }
 
-void pool_pixel(bool is_max, const PoolWindow& window, const float* x, std::int64_t channels,
-                float* y) {
-  (is_max ? pool_channels<true> : pool_channels<false>)(window, x, channels, y);
+template <typename T>
+void pool_bytes(const PoolWindow& window, const T* x, std::int64_t channels, T* y) {
+  const hn::ScalableTag<T> bytes;
+  for (std::int64_t done = 0; done < channels; done += hn::MaxLanes(bytes)) {
+    auto result = hn::Set(bytes, std::numeric_limits<T>::lowest());
+    for (const Window::Line& line : window.lines) {
+      const std::int64_t first = line.input * window.line_width + window.start;
+      for (std::int64_t tap = 0; tap < window.taps; ++tap) {
+        const T* pixel = x + (first + tap * window.dilation) * channels;
+        result = hn::Max(result, hn::LoadN(bytes, pixel + done, channels - done));
+      }
+    }
+    hn::StoreN(result, bytes, y + done, channels - done);
+  }
+}
+
+template <typename T, void (*kPool)(const PoolWindow&, const T*, std::int64_t, T*)>
+void pool_pixel(const PoolWindow& window, const void* x, std::int64_t channels, void* y,
+                std::int64_t offset) {
+  kPool(window, static_cast<const T*>(x), channels, static_cast<T*>(y) + offset);
+}
+
+PoolPixel choose_pool(DType type, PoolOp op) {
+  if (type == DType::UInt8) return pool_pixel<std::uint8_t, pool_bytes>;
+  if (type == DType::Int8) return pool_pixel<std::int8_t, pool_bytes>;
+  return op == PoolOp::Max ? pool_pixel<float, pool_channels<true>>
+                           : pool_pixel<float, pool_channels<false>>;
 }
 
 }  // namespace
@@ -116,13 +145,10 @@ HWY_AFTER_NAMESPACE();
 namespace minirt::cpu {
 namespace {
 
-HWY_EXPORT(pool_pixel);
+HWY_EXPORT(choose_pool);
 
-/// The taps of one output that lie in the input or its padding.
 double padded_taps(const WindowAxis& axis, std::int64_t output) {
-  const std::int64_t padded = axis.pad_begin + axis.input + axis.pad_end;
-  return static_cast<double>(
-      steps_inside(output * axis.stride, axis.dilation, axis.kernel, padded).size());
+  return static_cast<double>(taps_within_padding(axis, output).size());
 }
 
 struct Pool {
@@ -151,8 +177,7 @@ struct Pool {
           axis.dilation, taps.size(), std::max(1.0, line_count * tap_count)};
       const std::int64_t offset = (line * axis.output + output) * problem.channels;
       if (vector_code != nullptr) {
-        vector_code(problem.op == PoolOp::Max, under, operands.input<float>(0), problem.channels,
-                    operands.output<float>(0) + offset);
+        vector_code(under, operands.inputs[0], problem.channels, operands.outputs[0], offset);
       } else if (problem.type == DType::Float32) {
         pool_plainly<float>(operands, under, offset);
       } else {
@@ -192,9 +217,11 @@ struct Pool {
         }
       } else if (problem.op == PoolOp::Lp) {
         const auto p = static_cast<double>(problem.p);
-        under.for_each_pixel(pace,
-                             [&](auto pixel) { result += std::pow(std::abs(value_at(pixel)), p); });
-        result = std::pow(result, 1 / p);
+        under.for_each_pixel(pace, [&](std::int64_t pixel) {
+          const double size = std::abs(value_at(pixel));
+          result += p == 2 ? size * size : p == 1 ? size : std::pow(size, p);
+        });
+        result = p == 2 ? std::sqrt(result) : std::pow(result, 1 / p);
       } else {
         under.for_each_pixel(pace, [&](std::int64_t pixel) { result += value_at(pixel); });
         result /= under.divisor;
@@ -222,13 +249,15 @@ struct Pool {
   PoolProblem problem;
   Window window;
   std::int64_t task_pixels;
-  decltype(&HWY_STATIC_DISPATCH(pool_pixel)) vector_code;
+  PoolPixel vector_code;
 };
 
 }  // namespace
 
 Kernel prepare(const PoolProblem& problem) {
-  if (problem.type != DType::Float32 && problem.type != DType::Float64) {
+  const bool has_bytes = (problem.type == DType::UInt8 || problem.type == DType::Int8) &&
+                         problem.op == PoolOp::Max && !problem.with_indices;
+  if (problem.type != DType::Float32 && problem.type != DType::Float64 && !has_bytes) {
     fail(ErrorKind::Unsupported, "tensors of {} cannot be pooled", problem.type);
   }
   const Window window(problem.batch, problem.window);
@@ -236,16 +265,22 @@ Kernel prepare(const PoolProblem& problem) {
   const std::int64_t task_pixels = divide_up((1 << 17) / reads + 1, problem.channels + 16);
   // Only the plain code looks at the deadline within one window.
   const bool is_huge = reads * (problem.channels + 16) > 1 << 25;
-  const bool is_vectorized = !is_huge && problem.type == DType::Float32 &&
-                             problem.op != PoolOp::Lp && !problem.with_indices;
+  const bool is_vectorized = has_bytes || (!is_huge && problem.type == DType::Float32 &&
+                                           problem.op != PoolOp::Lp && !problem.with_indices);
   const auto outputs = static_cast<double>(window.output_pixels() * problem.channels);
   const auto inputs = static_cast<double>(window.input_pixels() * problem.channels);
-  return {.name = is_vectorized ? "pool" : "pool-plain",
-          .run = Pool{problem, window, task_pixels,
-                      is_vectorized ? HWY_DYNAMIC_POINTER(pool_pixel) : nullptr},
-          .flops = outputs * static_cast<double>(reads),
-          .bytes = (inputs + outputs) * static_cast<double>(dtype_size(problem.type)),
-          .tasks = divide_up(window.output_pixels(), task_pixels)};
+  std::optional<Kernel> kernel = prepare_pool_of_planes(problem);
+  if (!kernel) {
+    kernel = {
+        .name = is_vectorized ? "pool" : "pool-plain",
+        .run = Pool{problem, window, task_pixels,
+                    is_vectorized ? HWY_DYNAMIC_DISPATCH(choose_pool)(problem.type, problem.op)
+                                  : nullptr},
+        .tasks = divide_up(window.output_pixels(), task_pixels)};
+  }
+  kernel->flops = outputs * static_cast<double>(reads);
+  kernel->bytes = (inputs + outputs) * static_cast<double>(dtype_size(problem.type));
+  return std::move(*kernel);
 }
 
 }  // namespace minirt::cpu

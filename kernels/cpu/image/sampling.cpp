@@ -15,15 +15,14 @@ namespace {
 
 constexpr std::int64_t kTaskElements = 1 << 16;
 
-/// Beyond any image, yet safe to convert to an integer.
-constexpr double kFar = 1e15;
-
 /// The distance in elements from one image to the next, and then along each spatial axis.
 Extents image_strides(const Images& images) {
-  Extents shape = images.extents;
-  shape.insert(shape.begin(), images.batch);
-  shape.push_back(images.channels);
-  return dense_strides(shape);
+  Extents strides = dense_strides(images.extents);
+  if (images.layout == ImageLayout::ChannelsLast) {
+    for (std::int64_t& stride : strides) stride *= images.channels;
+  }
+  strides.insert(strides.begin(), element_count(images.extents) * images.channels);
+  return strides;
 }
 
 /// An output made of rows, each of which is a blend of rows of the first input.
@@ -35,18 +34,21 @@ struct Rows {
   std::int64_t capacity;
   bool takes_maximum = false;
   bool has_bias = false;
+  /// Between the elements of a row of the input.
+  std::int64_t step = 1;
 };
 
 using TapLister = std::function<void(const Operands&, std::int64_t row, Blender&)>;
 
 Kernel blend_rows(std::string_view name, const Rows& rows, TapLister list_taps) {
-  const BlendFunction blend = choose_blend(rows.type, rows.length, rows.takes_maximum);
+  const BlendFunction blend =
+      choose_blend(rows.type, rows.step == 1 ? rows.length : 1, rows.takes_maximum);
   const std::int64_t row_bytes = rows.length * static_cast<std::int64_t>(dtype_size(rows.type));
   const std::int64_t per_task = divide_up(kTaskElements, rows.length + 64);
   const std::int64_t tasks = divide_up(rows.count, per_task);
   const auto run = [=, list_taps = std::move(list_taps)](const Operands& operands) {
     parallel_for(tasks, [&](std::int64_t task) {
-      Blender blender(blend, rows.length, rows.capacity);
+      Blender blender(blend, rows.length, rows.step, rows.capacity);
       const std::int64_t end = std::min(rows.count, (task + 1) * per_task);
       Pace pace;
       for (std::int64_t row = task * per_task; row < end; ++row) {
@@ -82,38 +84,6 @@ struct Line {
   double last() const { return static_cast<double>(length - 1); }
 };
 
-/// From [-1, 1] to pixels, rounded as T is, which decides between two nearest pixels.
-template <typename T>
-double to_pixels(double coordinate, const Line& line, bool aligns_corners) {
-  const T shifted = static_cast<T>(coordinate) + 1;
-  const auto length = static_cast<T>(line.length);
-  return aligns_corners ? shifted / 2 * (length - 1) : (shifted * length - 1) / 2;
-}
-
-/// Moves a position into the image, unless the padding is zeros.
-double apply_padding(double position, const Line& line, const GridSampling& grid) {
-  if (grid.padding == GridSampling::Padding::Zeros) return position;
-  const double margin = grid.aligns_corners ? 0 : 0.5;
-  const double width = line.last() + 2 * margin;
-  if (grid.padding == GridSampling::Padding::Reflection && width > 0) {
-    position = std::abs(std::remainder(position + margin, 2 * width)) - margin;
-  }
-  return std::max(std::min(position, line.last()), 0.0);
-}
-
-void add_grid_taps(Blender& blender, double position, const Line& line, const GridSampling& grid) {
-  if (grid.mode == GridSampling::Mode::Cubic) {
-    for (const double step : {-1, 0, 1, 2}) {
-      const double pixel = std::floor(position) + step;
-      line.add(blender, apply_padding(pixel, line, grid), cubic_weight(position - pixel, -0.75));
-    }
-  } else if (grid.mode == GridSampling::Mode::Linear) {
-    line.add_linear(blender, apply_padding(position, line, grid));
-  } else {
-    line.add(blender, std::nearbyint(apply_padding(position, line, grid)), 1);
-  }
-}
-
 /// The most samples of a bin that can fall on an axis: they are over half a pixel apart.
 std::int64_t most_samples(const RegionPooling& pooling, std::int64_t length) {
   return pooling.samples > 0 ? pooling.samples : 2 * length + 8;
@@ -136,6 +106,7 @@ void add_aligned_bin(Blender& blender, const Line& line, double start, double si
                     pooling.takes_maximum ? 1 : 1 / count);
     inside += position < line.last() ? 1 : 0;
   }
+  if (!pooling.takes_maximum) blender.merge_repeats();
   // A maximum also sees the zeros beyond the last pixel.
   if (pooling.takes_maximum && inside < count) line.add(blender, 0, 0);
 }
@@ -246,48 +217,36 @@ Kernel prepare_overlap_add(const Images& images, const std::vector<WindowAxis>& 
   });
 }
 
-Kernel prepare_grid_sample(const Images& images, const GridSampling& grid) {
-  const Extents strides = image_strides(images);
-  const std::int64_t axes = std::ssize(images.extents);
-  const auto convert = images.type == DType::Float32 ? to_pixels<float> : to_pixels<double>;
-  const auto list_taps = [=](const Operands& operands, std::int64_t row, Blender& blender) {
-    blender.add(row / grid.points * strides[0]);
-    blender.end_axis();
-    for (std::int64_t axis = 0; axis < axes; ++axis) {
-      const Line line{images.extents[axis], strides[1 + axis]};
-      const double coordinate = operands.input<double>(1)[(row + 1) * axes - 1 - axis];
-      const double position = convert(coordinate, line, grid.aligns_corners);
-      add_grid_taps(blender, std::clamp(position, -kFar, kFar), line, grid);
-      blender.end_axis();
-    }
-  };
-  return blend_rows("grid-sample",
-                    {images.type, images.batch * grid.points, images.channels, 1 + 4 * axes},
-                    list_taps);
-}
-
 Kernel prepare_region_pooling(const Images& images, const RegionPooling& pooling) {
   const Extents strides = image_strides(images);
   const auto list_taps = [=](const Operands& operands, std::int64_t row, Blender& blender) {
-    const std::array bins = {row / pooling.bins[1] % pooling.bins[0], row % pooling.bins[1]};
-    const std::int64_t region = row / (pooling.bins[0] * pooling.bins[1]);
-    const std::int64_t image = operands.input<std::int64_t>(2)[region];
-    if (image < 0 || image >= images.batch) {
-      fail(ErrorKind::RunFailed, "region {} is in image {} of {}", region, image, images.batch);
-    }
-    blender.add(image * strides[0]);
-    blender.end_axis();
+    const std::int64_t line = row / pooling.bins[1];
+    const std::int64_t region = line / pooling.bins[0];
     const double* corners = operands.input<double>(1) + 4 * region;
-    for (const int axis : {0, 1}) {
+    const auto add_axis = [&](int axis, std::int64_t bin) {
       add_bin(blender, {images.extents[axis], strides[1 + axis]}, corners[1 - axis],
-              corners[3 - axis], bins[axis], pooling.bins[axis], pooling);
+              corners[3 - axis], bin, pooling.bins[axis], pooling);
       blender.end_axis();
+    };
+    if (row % pooling.bins[1] == 0) blender.forget();
+    if (!blender.has_lists()) {
+      const std::int64_t image = operands.input<std::int64_t>(2)[region];
+      if (image < 0 || image >= images.batch) {
+        fail(ErrorKind::RunFailed, "region {} is in image {} of {}", region, image, images.batch);
+      }
+      blender.add(image * strides[0]);
+      blender.end_axis();
+      add_axis(0, line % pooling.bins[0]);
+      blender.keep();
     }
+    add_axis(1, row % pooling.bins[1]);
   };
+  const std::int64_t step =
+      images.layout == ImageLayout::Planes ? element_count(images.extents) : 1;
   const std::int64_t samples = most_samples(pooling, std::ranges::max(images.extents));
   return blend_rows("region-pooling",
                     {images.type, pooling.regions * pooling.bins[0] * pooling.bins[1],
-                     images.channels, 3 + 4 * samples, pooling.takes_maximum},
+                     images.channels, 3 + 4 * samples, pooling.takes_maximum, false, step},
                     list_taps);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Kernels that read images between their pixels. Images are channels-last, in float32 or float64.
-// Coordinates are float64.
+// Kernels that read images between their pixels. Images are in float32 or float64, and
+// channels-last unless a kernel says that it takes planes. Coordinates are float64.
 
 #include <array>
 #include <cstdint>
@@ -23,11 +23,29 @@ struct Images {
   std::int64_t batch;
   std::int64_t channels;
   Extents extents;
+  ImageLayout layout = ImageLayout::ChannelsLast;
 };
 
 /// Adds up windows where they overlap. A window's `input` is the image, which is made here.
 /// Inputs: (batch, positions..., taps..., channels), bias (or null). Outputs: images.
 Kernel prepare_overlap_add(const Images& images, const std::vector<WindowAxis>& window);
+
+/// The channels of a group, in a transposed convolution whose windows are made as they are added.
+struct WindowFilters {
+  static constexpr std::int64_t kMostInputs = 4;
+
+  /// 0 if the windows are given.
+  std::int64_t inputs = 0;
+  std::int64_t outputs = 0;
+};
+
+bool can_overlap_planes(DType type, const std::vector<WindowAxis>& window);
+
+/// As prepare_overlap_add, into planes. Inputs: (batch, channels, taps..., positions...), bias (or
+/// null), null. With filters, they are the planes that those multiply, the bias, and the filters as
+/// ConvTranspose has them.
+Kernel prepare_plane_overlap_add(const Images& images, const std::vector<WindowAxis>& window,
+                                 WindowFilters filters = {});
 
 struct GridSampling {
   enum class Mode : std::uint8_t { Nearest, Linear, Cubic };
@@ -40,8 +58,11 @@ struct GridSampling {
   std::int64_t points;
 };
 
-/// Inputs: images, (batch, points, coordinates), the last axis's first.
-/// Outputs: (batch, points, channels).
+/// Whether 32 bits can name every element of an image. Others must be sampled in float64.
+bool fits_float_grid(const Images& images);
+
+/// Inputs: images in either layout, and of their type, (batch, points, coordinates), the last
+/// axis's first. Outputs: images of the points, in the same layout.
 Kernel prepare_grid_sample(const Images& images, const GridSampling& grid);
 
 struct RegionPooling {
@@ -56,7 +77,7 @@ struct RegionPooling {
   bool shifts_half_pixel = false;
 };
 
-/// Inputs: images, (regions, 4) corners, each region's image as int64.
+/// Inputs: images in either layout, (regions, 4) corners, each region's image as int64.
 /// Outputs: (regions, bins..., channels).
 Kernel prepare_region_pooling(const Images& images, const RegionPooling& pooling);
 

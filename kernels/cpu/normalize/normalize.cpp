@@ -1,4 +1,6 @@
-// Layer and RMS normalization of rows.
+// Normalization of rows, and of the planes of images.
+
+#include "kernels/cpu/normalize/normalize.h"
 
 #include <algorithm>
 #include <cmath>
@@ -89,26 +91,69 @@ HWY_INLINE void write_row(const T* x, const T* scale, const T* bias, T* y, std::
   }
 }
 
+/// A row becomes (x - center - error) * factor.
+template <typename T>
+struct Statistics {
+  T center;
+  double error;
+  T factor;
+};
+
 /// The variance is taken about a first estimate of the mean, whose error the same pass measures. So
 /// a small variance survives a large mean, and the mean is known to more bits than T has.
+template <bool is_long, typename T>
+HWY_INLINE Statistics<T> measure(const T* x, std::int64_t length, bool subtracts_mean,
+                                 double epsilon) {
+  const T center = subtracts_mean ? moments_about<is_long, false>(x, length, T{0}).mean : 0;
+  const Moments moments = moments_about<is_long, true>(x, length, center);
+  const double error = subtracts_mean ? moments.mean : 0;
+  const double variance = std::max(moments.mean_square - error * error, 0.0);
+  return {center, error, 1 / std::sqrt(static_cast<T>(variance + epsilon))};
+}
+
 template <bool is_long, typename T>
 void normalize_rows(const NormalizeProblem& problem, const Operands& operands, std::int64_t first,
                     std::int64_t end) {
   const std::int64_t length = problem.length;
   for (std::int64_t row = first; row < end; ++row) {
     const T* x = operands.input<T>(0) + row * length;
-    const T center =
-        problem.subtract_mean ? moments_about<is_long, false>(x, length, T{0}).mean : 0;
-    const Moments moments = moments_about<is_long, true>(x, length, center);
-    const double error = problem.subtract_mean ? moments.mean : 0;
-    const double variance = std::max(moments.mean_square - error * error, 0.0);
-    const T factor = 1 / std::sqrt(static_cast<T>(variance + problem.epsilon));
+    const auto [center, error, factor] =
+        measure<is_long>(x, length, problem.subtract_mean, problem.epsilon);
     write_row<is_long, T>(x, operands.input<T>(1), operands.input<T>(2),
                           operands.output<T>(0) + row * length, length, center, factor,
                           -error * factor);
     if (T* means = operands.output<T>(1)) means[row] = center + error;
     if (T* factors = operands.output<T>(2)) factors[row] = factor;
   }
+}
+
+/// The planes are whole groups.
+template <bool is_long>
+void normalize_planes(const PlaneNormalization& problem, const Operands& operands,
+                      std::int64_t first, std::int64_t end) {
+  const std::int64_t pixels = problem.pixels;
+  const auto* means = operands.input<float>(3);
+  Statistics<float> group = {0, 0, 1};
+  std::int64_t channel = first % problem.channels;
+  for (std::int64_t plane = first, group_end = first; plane < end; ++plane) {
+    const float* x = operands.input<float>(0) + plane * pixels;
+    if (means != nullptr) {
+      group.center = means[channel];
+    } else if (plane == group_end) {
+      group = measure<is_long>(x, problem.group_size * pixels, true, problem.epsilon);
+      group_end += problem.group_size;
+    }
+    const float factor = group.factor * operands.input<float>(1)[channel];
+    const float bias = operands.input<float>(2)[channel];
+    write_row<is_long, float>(x, nullptr, nullptr, operands.output<float>(0) + plane * pixels,
+                              pixels, group.center, factor,
+                              means != nullptr ? bias : bias - group.error * factor);
+    if (++channel == problem.channels) channel = 0;
+  }
+}
+
+auto choose_plane_normalization(std::int64_t length) {
+  return length > kLongRow ? normalize_planes<true> : normalize_planes<false>;
 }
 
 auto choose_normalize(DType type, std::int64_t length) {
@@ -124,12 +169,34 @@ HWY_AFTER_NAMESPACE();
 namespace minirt::cpu {
 
 HWY_EXPORT(choose_normalize);
+HWY_EXPORT(choose_plane_normalization);
+
+constexpr std::int64_t kTaskElements = 12 << 10;
+
+Kernel prepare_plane_normalization(const PlaneNormalization& problem) {
+  const std::int64_t group_size = std::max<std::int64_t>(problem.group_size, 1);
+  const std::int64_t planes = problem.batch * problem.channels;
+  const auto function =
+      HWY_DYNAMIC_DISPATCH(choose_plane_normalization)(group_size * problem.pixels);
+  const std::int64_t per_task = round_up(divide_up(kTaskElements, problem.pixels), group_size);
+  const std::int64_t tasks = divide_up(planes, per_task);
+  const auto run = [=](const Operands& operands) {
+    parallel_for(tasks, [&](std::int64_t task) {
+      function(problem, operands, task * per_task, std::min(planes, (task + 1) * per_task));
+    });
+  };
+  const auto elements = static_cast<double>(planes * problem.pixels);
+  return {.name = "plane-norm",
+          .run = run,
+          .flops = 8 * elements,
+          .bytes = 8 * elements,
+          .tasks = tasks};
+}
 
 Kernel prepare(const NormalizeProblem& problem) {
   if (problem.type != DType::Float32 && problem.type != DType::Float64) {
     fail(ErrorKind::Unsupported, "normalization does not take {}", problem.type);
   }
-  constexpr std::int64_t kTaskElements = 12 << 10;
   const auto function = HWY_DYNAMIC_DISPATCH(choose_normalize)(problem.type, problem.length);
   const std::int64_t rows_per_task = divide_up(kTaskElements, problem.length);
   const std::int64_t tasks = divide_up(problem.rows, rows_per_task);

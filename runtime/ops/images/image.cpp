@@ -1,4 +1,4 @@
-// Operators that sample images, or spread windows over them. All work channels-last.
+// Operators that sample images, or spread windows over them.
 
 #include "runtime/ops/images/image.h"
 
@@ -20,19 +20,33 @@ Extents spatial(const Extents& shape) {
   return {shape.begin() + 2, shape.end()};
 }
 
-cpu::Images describe(const View& images) {
-  return {images.dtype, images.shape[0], images.shape[1], spatial(images.shape)};
+cpu::Images describe(const View& images, ImageLayout layout = ImageLayout::ChannelsLast) {
+  return {images.dtype, images.shape[0], images.shape[1], spatial(images.shape), layout};
 }
 
-View input_images(Binder& binder) {
+View input_images(Binder& binder, ImageLayout layout = ImageLayout::ChannelsLast) {
   const View& x = binder.input(0);
-  return binder.arranged(is_integer(x.dtype) ? interpolable(binder, x) : x, channels_last(x.rank()),
-                         interpolation_type(x.dtype));
+  return binder.arranged(is_integer(x.dtype) ? interpolable(binder, x) : x,
+                         axis_order(layout, x.rank()), interpolation_type(x.dtype));
 }
 
-View allocate_images(Binder& binder, DType dtype) {
+View allocate_images(Binder& binder, DType dtype, ImageLayout layout = ImageLayout::ChannelsLast) {
   const Extents& shape = binder.output_shape();
-  return binder.allocate(dtype, shape, channels_last(shape.size()));
+  return binder.allocate(dtype, shape, axis_order(layout, shape.size()));
+}
+
+/// Makes the output in planes, from the inputs that the kernel describes.
+void overlap_planes(Binder& binder, const std::vector<WindowAxis>& window, std::vector<View> inputs,
+                    cpu::WindowFilters filters = {}) {
+  for (View& input : inputs) {
+    if (input.dtype != DType::Undefined) input = binder.dense(input, DType::Float32);
+  }
+  const View y = allocate_images(binder, DType::Float32, ImageLayout::Planes);
+  if (y.size() > 0) {
+    binder.launch(cpu::prepare_plane_overlap_add(describe(y, ImageLayout::Planes), window, filters),
+                  std::move(inputs), {y});
+  }
+  binder.set_output(0, y);
 }
 
 /// Makes the output from windows of (batch, positions, taps, channels).
@@ -43,12 +57,21 @@ void overlap_windows(Binder& binder, const View& windows, const std::vector<Wind
   binder.set_output(0, y);
 }
 
-/// As above, for windows that lie side by side and need only be rearranged.
+/// Whether the windows lie side by side, and so need only be rearranged.
+bool are_tiles(const std::vector<WindowAxis>& window) {
+  return 2 * std::ssize(window) + 2 <= kMaxRank &&
+         std::ranges::all_of(window, [](const WindowAxis& axis) {
+           return axis.kernel == axis.stride && axis.dilation == 1 && axis.pad_begin == 0 &&
+                  axis.input == axis.output * axis.stride;
+         });
+}
+
+/// As overlap_windows, for tiles.
 void tile_windows(Binder& binder, const View& windows, const std::vector<WindowAxis>& window,
-                  const View& bias) {
+                  ImageLayout layout) {
   const auto count = std::ssize(window);
   Extents shape(2 * count + 2);
-  Extents interleaved = {0};
+  Extents interleaved = {0, 2 * count + 1};
   for (std::int64_t axis = 0; axis < count; ++axis) {
     shape[1 + axis] = window[axis].output;
     shape[1 + count + axis] = window[axis].kernel;
@@ -56,12 +79,8 @@ void tile_windows(Binder& binder, const View& windows, const std::vector<WindowA
   }
   shape.front() = windows.shape.front();
   shape.back() = windows.shape.back();
-  interleaved.push_back(2 * count + 1);
-  const Extents order = channels_last(count + 2);
-  View y = binder.reshape(binder.reshape(windows, shape).transposed(interleaved),
-                          permuted(binder.output_shape(), order));
-  if (bias.dtype != DType::Undefined) y = binder.chain(y, {{MapOp::Add, bias}});
-  binder.set_output(0, y.transposed(inverse_permutation(order)));
+  const View tiles = binder.reshape(windows, shape).transposed(interleaved);
+  binder.set_output(0, binder.arranged(tiles, axis_order(layout, tiles.rank())));
 }
 
 /// The filters as a matrix of inputs by (taps, outputs).
@@ -87,6 +106,8 @@ std::any pack_conv_transpose(NodeSetup& setup) {
   const bool is_packable = compute_type(filters.dtype()) == DType::Float32 && filters.size() > 0 &&
                            filters.shape().size() >= 3;
   if (!is_packable || setup.node().attributes.integer("group") != 1) return {};
+  constexpr std::int64_t kFewOutputs = 16;  // They are better made in planes.
+  if (filters.shape()[1] < kFewOutputs) return {};
   return setup.pack(1, Weights::of(filters), {}, as_window_matrix);
 }
 
@@ -106,12 +127,34 @@ void bind_conv_transpose(Binder& binder) {
   const std::int64_t inputs = x.shape[1] / groups;
   const std::int64_t outputs = filters.shape[1];
 
+  const View bias = binder.has_input(2) ? binder.input(2) : View{};
+  const Packed packed = packed_weights(binder);
+  if (!packed && !binder.has_device() && x.size() > 0 &&
+      cpu::can_overlap_planes(compute_type(x.dtype), window)) {
+    if (inputs <= cpu::WindowFilters::kMostInputs) {
+      return overlap_planes(binder, window, {x, bias, filters}, {inputs, outputs});
+    }
+    const View windows = matmul(
+        binder, binder.reshape(filters, {groups, inputs, outputs * taps}).transposed({0, 2, 1}),
+        binder.reshape(x, {batch, groups, inputs, positions}));
+    return overlap_planes(binder, window, {windows, bias, {}});
+  }
   const View pixels =
       binder.reshape(x.transposed(channels_last(x.rank())), {batch * positions, groups, inputs});
+  // A pixel of a tile is in one window, so the product can add the bias.
+  ProductOptions options = {packed};
+  const MapProgram addition = {{DType::Float32, DType::Float32},
+                               {{MapOp::Add, DType::Float32, {0, 1}}}};
+  const bool adds_bias = are_tiles(window) && binder.has_input(2);
   View product;
-  if (const Packed packed = packed_weights(binder)) {
+  if (packed) {
+    if (adds_bias) {
+      options.epilogue = &addition;
+      options.epilogue_inputs = {binder.reshape(
+          binder.dense(bias.broadcast_to({taps, outputs}), DType::Float32), {taps * outputs})};
+    }
     product = matmul(binder, binder.reshape(pixels, {batch * positions, inputs}),
-                     binder.reshape(filters, {inputs, taps * outputs}), {packed});
+                     binder.reshape(filters, {inputs, taps * outputs}), options);
   } else {
     const View by_tap = binder.reshape(filters, {groups, inputs, outputs, taps});
     product =
@@ -121,13 +164,12 @@ void bind_conv_transpose(Binder& binder) {
   const View by_group = binder.reshape(product, {groups, batch, positions, taps, outputs});
   const View windows = binder.reshape(by_group.transposed({1, 2, 3, 0, 4}),
                                       {batch, positions, taps, groups * outputs});
-  const bool tiles = std::ranges::all_of(window, [](const WindowAxis& axis) {
-    return axis.kernel == axis.stride && axis.dilation == 1 && axis.pad_begin == 0 &&
-           axis.input == axis.output * axis.stride;
-  });
-  (tiles && 2 * x.rank() <= kMaxRank ? tile_windows : overlap_windows)(
-      binder, windows, window,
-      binder.has_input(2) ? binder.dense(binder.input(2), windows.dtype) : View{});
+  if (!are_tiles(window)) {
+    return overlap_windows(binder, windows, window,
+                           binder.has_input(2) ? binder.dense(bias, windows.dtype) : View{});
+  }
+  tile_windows(binder, adds_bias && !packed ? binder.chain(windows, {{MapOp::Add, bias}}) : windows,
+               window, binder.makes_result() ? ImageLayout::Planes : ImageLayout::ChannelsLast);
 }
 
 void bind_col2im(Binder& binder) {
@@ -139,6 +181,12 @@ void bind_col2im(Binder& binder) {
   std::vector<WindowAxis> window = window_over(binder.outputs()[0], binder.shapes().integers(2),
                                                with_explicit_padding(binder.attributes()));
   for (WindowAxis& axis : window) axis.output = std::max<std::int64_t>(axis.output, 0);
+  if (are_tiles(window)) {
+    return tile_windows(binder, columns.transposed({0, 3, 2, 1}), window, ImageLayout::Planes);
+  }
+  if (x.size() > 0 && cpu::can_overlap_planes(columns.dtype, window)) {
+    return overlap_planes(binder, window, {columns, {}, {}});
+  }
   overlap_windows(binder, columns.transposed({0, 3, 2, 1}), window, {});
 }
 
@@ -150,23 +198,33 @@ void bind_grid_sample(Binder& binder) {
                                    "padding_mode", {"zeros", "border", "reflection"})),
                                attributes.flag("align_corners"),
                                element_count(spatial(binder.output_shape()))};
-  const View x = input_images(binder);
-  const View y = allocate_images(binder, x.dtype);
-  binder.launch(cpu::prepare_grid_sample(describe(x), grid),
-                {x, binder.dense(binder.input(1), DType::Float64)}, {y});
+  const View& given = binder.input(0);
+  const ImageLayout layout =
+      has_planes(given) || given.shape[1] < 4 ? ImageLayout::Planes : ImageLayout::ChannelsLast;
+  View x = input_images(binder, layout);
+  if (!cpu::fits_float_grid(describe(x))) x = binder.converted(x, DType::Float64);
+  const View y = allocate_images(binder, x.dtype, layout);
+  binder.launch(cpu::prepare_grid_sample(describe(x, layout), grid),
+                {x, binder.dense(binder.input(1), x.dtype)}, {y});
   binder.set_output(0, y);
 }
 
 void pool_regions(Binder& binder, const View& corners, const View& image_numbers,
                   cpu::RegionPooling pooling) {
   require(binder.input(0).size() > 0, "there are regions, but the images are empty");
-  const View x = input_images(binder);
+  // A few bins are read sooner where they lie than all pixels are moved.
+  constexpr std::int64_t kPixelsPerBin = 16;
+  const View& given = binder.input(0);
+  const bool keeps_planes =
+      has_planes(given) && element_count(binder.output_shape()) < given.size() / kPixelsPerBin;
+  const ImageLayout layout = keeps_planes ? ImageLayout::Planes : ImageLayout::ChannelsLast;
+  const View x = input_images(binder, layout);
   const View y = allocate_images(binder, x.dtype);
   pooling.regions = y.shape[0];
   pooling.bins = {y.shape[2], y.shape[3]};
   pooling.scale = binder.attributes().real("spatial_scale");
   binder.launch(
-      cpu::prepare_region_pooling(describe(x), pooling),
+      cpu::prepare_region_pooling(describe(x, layout), pooling),
       {x, binder.dense(corners, DType::Float64), binder.dense(image_numbers, DType::Int64)}, {y});
   binder.set_output(0, y);
 }

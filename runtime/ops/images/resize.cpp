@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "core/dtype.h"
 #include "core/limits.h"
 #include "graph/ops/images/resize.h"
 #include "kernels/cpu/image/blend.h"
+#include "kernels/cpu/image/line_filter.h"
 #include "kernels/cpu/image/sampling.h"
 #include "runtime/bind/binder.h"
 #include "runtime/ops/images/image.h"
@@ -114,13 +116,20 @@ struct Pass {
   /// Antialiasing widens the filter by the inverse of this.
   double sharpness() const { return options.antialiases ? std::min(scale(), 1.0) : 1; }
 
+  bool is_nearest() const { return options.interpolation == Interpolation::Nearest; }
+
   std::int64_t tap_count() const {
+    if (is_nearest()) return 1;
     const double radius = options.interpolation == Interpolation::Cubic ? 2 : 1;
     return 2 * static_cast<std::int64_t>(std::ceil(radius / sharpness()));
   }
 
   void write_taps(std::int64_t index, std::int64_t stride, std::span<cpu::Tap> taps,
                   Pace& pace) const {
+    if (is_nearest()) {
+      taps.front() = {nearest(index) * stride, 1};
+      return pace.add();
+    }
     const double position = source(index);
     double pixel = std::floor(position) - static_cast<double>(taps.size()) / 2;
     double total = 0;
@@ -137,33 +146,96 @@ struct Pass {
   }
 };
 
+/// The Taps of each output in turn, on an axis of this stride.
+Tensor tap_table(const Pass& pass, std::int64_t stride) {
+  static_assert(sizeof(cpu::Tap) == 2 * sizeof(std::int64_t));
+  const std::int64_t taps = pass.tap_count();
+  Tensor table = Tensor::uninitialized(DType::Int64, {pass.output, taps, 2});
+  auto* entries = static_cast<cpu::Tap*>(table.mutable_raw_data());
+  Pace pace;
+  for (std::int64_t index = 0; index < pass.output; ++index) {
+    pass.write_taps(index, stride, std::span(entries + index * taps, taps), pace);
+  }
+  return table;
+}
+
 View run_pass(Binder& binder, const View& x, const Pass& pass) {
   const AxisSplit split = split_at(x, pass.axis);
   Extents shape = x.shape;
   shape[pass.axis] = pass.output;
   View y = binder.allocate(x.dtype, shape, x.memory_order());
-  const bool is_nearest = pass.options.interpolation == Interpolation::Nearest;
-  const std::int64_t taps = pass.tap_count();
-  static_assert(sizeof(cpu::Tap) == 2 * sizeof(std::int64_t));
-  Tensor table = Tensor::uninitialized(DType::Int64, {pass.output, is_nearest ? 1 : 2 * taps});
-  void* entries = table.mutable_raw_data();
+  if (!pass.is_nearest()) {
+    binder.launch(cpu::prepare_axis_filter(x.dtype, split, pass.output, pass.tap_count()),
+                  {x, binder.constant(tap_table(pass, split.inner))}, {y});
+    return y;
+  }
+  Tensor indices = Tensor::uninitialized(DType::Int64, {pass.output});
   Pace pace;
-  for (std::int64_t index = 0; index < pass.output; ++index) {
-    if (is_nearest) {
-      pace.add();
-      static_cast<std::int64_t*>(entries)[index] = pass.nearest(index);
+  for (std::int64_t index = 0; std::int64_t& entry : indices.mutable_data<std::int64_t>()) {
+    pace.add();
+    entry = pass.nearest(index++);
+  }
+  binder.launch(GatherProblem{x.dtype, DType::Int64, split, pass.output},
+                {x, binder.constant(indices)}, {y});
+  return y;
+}
+
+/// Whether the axis has so few elements after it that vectors must run along it.
+bool needs_line_filter(const Binder& binder, const View& x, const Pass& pass) {
+  constexpr std::int64_t kFewElements = 8;
+  const std::int64_t inner = split_at(x, pass.axis).inner;
+  const std::int64_t most_outputs = cpu::LineFilter::kMostEntries / inner / pass.tap_count();
+  return x.dtype == DType::Float32 && inner < kFewElements && pass.output <= most_outputs &&
+         pass.input <= INT32_MAX / kFewElements && !(pass.is_nearest() && binder.has_device());
+}
+
+/// `across` is the pass over the axis just outside the lines, if it is done with theirs.
+View run_line_pass(Binder& binder, const View& x, const Pass& pass,
+                   const std::optional<Pass>& across) {
+  const AxisSplit split = split_at(x, pass.axis);
+  cpu::LineFilter filter = {
+      split.outer, {}, {pass.input, pass.output, pass.tap_count()}, split.inner, pass.is_nearest()};
+  Extents shape = x.shape;
+  shape[pass.axis] = pass.output;
+  std::vector<View> inputs = {x, {}};
+  if (across) {
+    filter.outer /= across->input;
+    filter.across = {across->input, across->output, across->tap_count()};
+    shape[across->axis] = across->output;
+    inputs[1] = binder.constant(tap_table(*across, pass.input * split.inner));
+  }
+  View y = binder.allocate(x.dtype, shape, x.memory_order());
+  const Tensor table = tap_table(pass, split.inner);
+  const std::span taps(static_cast<const cpu::Tap*>(table.raw_data()), table.size() / 2);
+  binder.launch(cpu::prepare_line_filter(filter, taps), std::move(inputs), {y});
+  return y;
+}
+
+/// The passes come in the order of their axes in memory.
+View run_passes(Binder& binder, View x, std::vector<Pass> passes) {
+  const std::size_t innermost = passes.back().axis;
+  // The inner axes have short rows, and are done when there is least data.
+  const auto growing = std::ranges::stable_partition(
+      passes, [](const Pass& pass) { return pass.output < pass.input; });
+  std::ranges::reverse(growing);
+  const auto are_joined = [&](const Pass& along, const Pass& across) {
+    const std::int64_t line = along.input * split_at(x, along.axis).inner;
+    return along.axis == innermost && needs_line_filter(binder, x, along) &&
+           line <= cpu::LineFilter::kLongestBlendedLine && along.input > 1 &&
+           split_at(x, across.axis).inner == line;
+  };
+  for (auto pass = passes.begin(); pass != passes.end(); ++pass) {
+    const auto next = pass + 1;
+    if (next != passes.end() && are_joined(*next, *pass)) std::iter_swap(pass, next);
+    if (next != passes.end() && are_joined(*pass, *next)) {
+      x = run_line_pass(binder, x, *pass++, *next);
+    } else if (needs_line_filter(binder, x, *pass)) {
+      x = run_line_pass(binder, x, *pass, {});
     } else {
-      pass.write_taps(index, split.inner,
-                      std::span(static_cast<cpu::Tap*>(entries) + index * taps, taps), pace);
+      x = run_pass(binder, x, *pass);
     }
   }
-  const std::vector<View> inputs = {x, binder.constant(table)};
-  if (is_nearest) {
-    binder.launch(GatherProblem{x.dtype, DType::Int64, split, pass.output}, inputs, {y});
-  } else {
-    binder.launch(cpu::prepare_axis_filter(x.dtype, split, pass.output, taps), inputs, {y});
-  }
-  return y;
+  return x;
 }
 
 /// Fills the two ends of the axis, where a crop reaches beyond the input.
@@ -205,15 +277,10 @@ void bind_resize(Binder& binder) {
     passes.push_back(pass);
   }
   if (passes.empty()) return binder.set_output(0, x);
-  // The inner axes have short rows, and are done when there is least data.
-  const auto growing = std::ranges::stable_partition(
-      passes, [](const Pass& pass) { return pass.output < pass.input; });
-  std::ranges::reverse(growing);
 
   const bool blends = options.interpolation != Interpolation::Nearest;
   const DType stored = x.dtype;
-  x = binder.compact(blends ? interpolable(binder, x) : x);
-  for (const Pass& pass : passes) x = run_pass(binder, x, pass);
+  x = run_passes(binder, binder.compact(blends ? interpolable(binder, x) : x), passes);
   for (const Pass& pass : passes) extrapolate(binder, x, pass);
   binder.set_output(0, blends && is_integer(stored) ? round_into(binder, x, stored) : x);
 }

@@ -1,6 +1,7 @@
 #include "runtime/ops/products/convolution.h"
 #include "graph/ops/products/convolution.h"
 #include "graph/ops/products/weights.h"
+#include "kernels/cpu/conv/conv.h"
 #include "runtime/ops/table.h"
 #include "runtime/ops/window.h"
 
@@ -18,9 +19,9 @@ void bind_conv(Binder& binder) {
   const View& filters = binder.input(1);
   const auto window =
       window_over(x, {filters.shape.begin() + 2, filters.shape.end()}, binder.attributes());
-  binder.set_output(
-      0, convolve(binder, x, filters, binder.has_input(2) ? binder.input(2) : View{}, window,
-                  binder.attributes().integer("group"), product_options(binder, 3)));
+  binder.set_output(0, convolve(binder, x, filters, binder.has_input(2) ? binder.input(2) : View{},
+                                window, binder.attributes().integer("group"),
+                                product_options(binder, 3), binder.makes_result()));
 }
 
 }  // namespace
@@ -32,20 +33,24 @@ std::int64_t checked_groups(const Node& node, const Extents& filters) {
 
 View convolve(Operations& operations, const View& x, const View& filters, const View& bias,
               const std::vector<WindowAxis>& window, std::int64_t groups,
-              const ProductOptions& options) {
+              const ProductOptions& options, bool wants_planes) {
   const DType dtype = options.factor_type(x.dtype);
-  const Extents order = channels_last(x.rank());
   Extents shape = {x.shape[0], filters.shape[0]};
   for (const WindowAxis& axis : window) shape.push_back(axis.output);
 
   ConvProblem problem{dtype,  x.shape[0], x.shape[1],    filters.shape[0],
                       groups, window,     options.packed};
   problem.may_use_winograd = options.may_use_winograd;
+  if (!operations.has_device()) cpu::choose_layouts(problem, has_planes(x), wants_planes);
   std::vector<View> operands = {
-      operations.arranged(x, order, dtype),
+      operations.arranged(x, axis_order(problem.input_layout, x.rank()), dtype),
       options.packed ? View{} : operations.dense(filters, dtype),
       bias.dtype == DType::Undefined ? View{} : operations.dense(bias, dtype)};
-  return launch_product(operations, problem, std::move(operands), shape, order, shape[1], options);
+  const std::int64_t columns = problem.output_layout == ImageLayout::Planes
+                                   ? element_count(std::span(shape).subspan(2))
+                                   : shape[1];
+  return launch_product(operations, problem, std::move(operands), shape,
+                        axis_order(problem.output_layout, x.rank()), columns, options);
 }
 
 void implement_convolution_operators(ImplementationTable& table) {
