@@ -82,14 +82,69 @@ struct Lifetime {
   std::size_t last = 0;
   /// What has ended before any of them starts, and what has to end for all of them to have.
   StepClocks clocks;
+  std::size_t bytes = 0;
+  /// Its place: an offset if it is one of the large buffers, and else a slot.
+  std::optional<std::size_t> offset;
   std::size_t slot = 0;
 };
 
-/// Stretches of the arena that buffers take turns in. Each is as large as its largest tenant.
+/// Memory is reused only when its last users are ancestors of its new ones. Reuse by position in
+/// the list of steps would be a race between independent branches.
+bool has_ended(const Clock& end, const Clock& start) {
+  return std::ranges::equal(end, start, std::less_equal{});
+}
+
+bool ends_before(const Lifetime& one, const Lifetime& other) {
+  return one.last < other.first && has_ended(one.clocks.end, other.clocks.start);
+}
+
+/// Where a buffer that starts at `offset` lets the next one start.
+std::size_t offset_after(std::size_t offset, std::size_t bytes) {
+  constexpr std::int64_t kPoisonedGap = kSanitized ? kAlignment : 0;
+  const std::size_t next =
+      offset + round_up(static_cast<std::int64_t>(bytes), kAlignment) + kPoisonedGap;
+  if (next >> 62 != 0) fail(ErrorKind::OutOfMemory, "the run overflows any memory");
+  return next;
+}
+
+/// Gives the large buffers, from the largest down, each the lowest gap that is free for all its
+/// life. That comes close to the least memory possible, but takes quadratic time. Returns where
+/// they end.
+std::size_t pack_large_buffers(std::vector<Lifetime>& lifetimes) {
+  constexpr std::size_t kLeastBytes = 256 << 10;
+  constexpr std::size_t kMostCount = 1024;
+  std::vector<Lifetime*> large;
+  for (Lifetime& life : lifetimes) {
+    if (life.bytes >= kLeastBytes) large.push_back(&life);
+  }
+  if (large.size() > kMostCount) return 0;
+  std::ranges::sort(large, [](const Lifetime* one, const Lifetime* other) {
+    return std::pair(other->bytes, one) < std::pair(one->bytes, other);
+  });
+  struct Placed {
+    std::size_t offset;
+    const Lifetime* life;
+  };
+  std::vector<Placed> placed;
+  std::size_t end = 0;
+  for (Lifetime* life : large) {
+    std::size_t offset = 0;
+    for (const Placed& other : placed) {
+      if (ends_before(*other.life, *life) || ends_before(*life, *other.life)) continue;
+      if (offset_after(offset, life->bytes) <= other.offset) break;
+      offset = std::max(offset, offset_after(other.offset, other.life->bytes));
+    }
+    life->offset = offset;
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, &Placed::offset), {offset, life});
+    end = std::max(end, offset_after(offset, life->bytes));
+  }
+  return end;
+}
+
+/// Stretches of the arena that the other buffers take turns in. Each is as large as its largest
+/// tenant.
 class Slots {
  public:
-  /// A slot is reused only when its last users are ancestors of its new ones. Reuse by position in
-  /// the list of steps would be a race between independent branches.
   std::size_t acquire(std::size_t bytes, const Clock& start) {
     constexpr std::ptrdiff_t kMostCandidates = 32;
     const auto oldest = free_.rbegin() + std::min(std::ssize(free_), kMostCandidates);
@@ -97,8 +152,7 @@ class Slots {
     for (auto candidate = free_.rbegin(); candidate != oldest; ++candidate) {
       const Slot& slot = slots_[*candidate];
       const bool is_far_too_large = slot.bytes / 16 > bytes + kAlignment;
-      if (is_far_too_large || !std::ranges::equal(slot.released, start, std::less_equal{}))
-        continue;
+      if (is_far_too_large || !has_ended(slot.released, start)) continue;
       if (best == oldest || misfit(slot, bytes) < misfit(slots_[*best], bytes)) best = candidate;
     }
     if (best == oldest) {
@@ -117,14 +171,9 @@ class Slots {
   }
 
   /// Where each slot starts, and then where the arena ends.
-  std::vector<std::size_t> offsets() const {
-    constexpr std::int64_t kPoisonedGap = kSanitized ? kAlignment : 0;
-    std::vector<std::size_t> result = {0};
-    for (const Slot& slot : slots_) {
-      const std::int64_t bytes = round_up(static_cast<std::int64_t>(slot.bytes), kAlignment);
-      result.push_back(result.back() + bytes + kPoisonedGap);
-      if (result.back() >> 62 != 0) fail(ErrorKind::OutOfMemory, "the run overflows any memory");
-    }
+  std::vector<std::size_t> offsets(std::size_t first) const {
+    std::vector<std::size_t> result = {first};
+    for (const Slot& slot : slots_) result.push_back(offset_after(result.back(), slot.bytes));
     return result;
   }
 
@@ -155,7 +204,8 @@ std::size_t place_buffers(std::vector<Buffer>& buffers, const std::vector<Record
     }
   };
   for (std::size_t id = 0; id < steps.size(); ++id) {
-    for_each_use(id, [&](Lifetime& life, std::size_t) {
+    for_each_use(id, [&](Lifetime& life, std::size_t bytes) {
+      life.bytes = bytes;
       if (!clocks.empty()) {
         Clock& start = life.clocks.start;
         if (!life.first) start = clocks[id].start;
@@ -166,27 +216,29 @@ std::size_t place_buffers(std::vector<Buffer>& buffers, const std::vector<Record
       life.last = id;
     });
   }
+  const std::size_t large_bytes = pack_large_buffers(lifetimes);
   Slots slots;
   for (std::size_t id = 0; id < steps.size(); ++id) {
     for_each_use(id, [&](Lifetime& life, std::size_t bytes) {
-      if (life.first != id) return;
+      if (life.offset || life.first != id) return;
       life.slot = slots.acquire(bytes, life.clocks.start);
       life.first.reset();
     });
     for_each_use(id, [&](Lifetime& life, std::size_t) {
-      if (life.last != id) return;
+      if (life.offset || life.last != id) return;
       slots.release(life.slot, life.clocks.end);
       life.last = steps.size();
     });
   }
-  const std::vector<std::size_t> offsets = slots.offsets();
+  const std::vector<std::size_t> offsets = slots.offsets(large_bytes);
   for (std::size_t id = buffers.size(); id-- > 0;) {
     Buffer& buffer = buffers[id];
     if (buffer.parent != kNoBuffer) {
       const Location whole = buffers[buffer.parent].location.value();
       buffer.location = {whole.base, whole.offset + buffer.parent_offset};
     } else if (!buffer.location) {
-      buffer.location = {Location::kArena, offsets[lifetimes[id].slot]};
+      buffer.location = {Location::kArena,
+                         lifetimes[id].offset.value_or(offsets[lifetimes[id].slot])};
     }
   }
   return offsets.back();
