@@ -3,7 +3,10 @@
 // about all of its window. That is checked here.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -18,7 +21,7 @@
 namespace minirt {
 namespace {
 
-constexpr std::size_t kWinogradTaps = 9;
+constexpr int kWinogradTaps = 9;
 
 bool is_dense_three_by_three(const Node& node, const Extents& shape) {
   constexpr std::int64_t kLeastChannels = 8;  // With fewer, the transforms cost what they save.
@@ -40,60 +43,65 @@ bool may_sum_exactly(std::span<const float> filter) {
   return std::ranges::any_of(filter, [](float weight) { return weight != 0; });
 }
 
+/// The sum of `term(index)`, in an order that a compiler can use vectors for.
+template <typename Term>
+float sum_of(std::size_t count, const Term& term) {
+  std::array<float, 8> sums = {};
+  std::size_t index = 0;
+  for (; index + sums.size() <= count; index += sums.size()) {
+    for (std::size_t lane = 0; lane < sums.size(); ++lane) sums[lane] += term(index + lane);
+  }
+  for (; index < count; ++index) sums[0] += term(index);
+  return std::accumulate(sums.begin(), sums.end(), 0.0F);
+}
+
 /// Whether a filter all but ignores a part of its window. Each weight is taken as a share of its
-/// input channel's, since the kernel weighs the inputs by those.
-bool has_gaps(std::span<const float> filter, std::span<const float> kernel_sizes,
-              std::span<const double> channel_sizes) {
+/// input channel's, since the kernel weighs the inputs by those. `factors` make the shares, and
+/// `idle` of them are 0, for channels that no filter reads.
+bool has_gaps(std::span<const float> filter, std::span<const float> factors, std::size_t idle) {
   // Trained filters have a hundredth of their weights below the first bound.
-  constexpr double kNegligible = 1.0 / 256;
-  constexpr std::size_t kWeightsPerGap = 16;
-  double total = 0;
-  std::size_t count = 0;
-  for (std::size_t input = 0; input < channel_sizes.size(); ++input) {
-    if (channel_sizes[input] == 0) continue;
-    total += kernel_sizes[input] / channel_sizes[input];
-    count += kWinogradTaps;
-  }
-  const double bound = kNegligible * total / static_cast<double>(count);
-  std::size_t gaps = 0;
-  for (std::size_t input = 0; input < channel_sizes.size(); ++input) {
-    const auto least = static_cast<float>(bound * channel_sizes[input]);
-    for (const float weight : filter.subspan(input * kWinogradTaps, kWinogradTaps))
-      gaps += std::abs(weight) < least ? 1 : 0;
-  }
-  return gaps * kWeightsPerGap > count;
+  constexpr float kNegligible = 1.0F / 256;
+  constexpr float kWeightsPerGap = 16;
+  const auto share = [&](std::size_t index) { return std::abs(filter[index]) * factors[index]; };
+  const auto count = static_cast<float>(filter.size() - idle);
+  const float bound = kNegligible * sum_of(filter.size(), share) / count;
+  const float gaps =
+      sum_of(filter.size(), [&](std::size_t index) { return share(index) < bound ? 1.0F : 0.0F; });
+  return (gaps - static_cast<float>(idle)) * kWeightsPerGap > count;
 }
 
 /// Why the filters do not suit the method, if they do not.
 std::string_view unfitness(const Tensor& filters) {
   constexpr float kFarFromOverflow = 0x1p20F;
   // Training leaves some filters dead. Their errors are that much smaller than the others' are.
-  constexpr double kDead = 0x1p-12;
+  constexpr float kDead = 0x1p-12F;
   const std::span<const float> weights = filters.data<float>();
   const auto outputs = static_cast<std::size_t>(filters.shape()[0]);
-  const auto inputs = static_cast<std::size_t>(filters.shape()[1]);
-  // A size is a sum of magnitudes. A kernel is the part of one filter for one input channel.
-  std::vector<float> kernel_sizes(outputs * inputs);
-  std::vector<double> channel_sizes(inputs);
-  std::vector<double> filter_sizes(outputs);
-  for (std::size_t output = 0, kernel = 0; output < outputs; ++output) {
-    for (std::size_t input = 0; input < inputs; ++input, ++kernel) {
-      float size = 0;
-      for (const float weight : weights.subspan(kernel * kWinogradTaps, kWinogradTaps))
-        size += std::abs(weight);
-      if (!(size < kFarFromOverflow)) return "a weight is huge, or is not a number";
-      kernel_sizes[kernel] = size;
-      channel_sizes[input] += size;
-      filter_sizes[output] += size;
-    }
+  const std::size_t length = weights.size() / outputs;
+  // A size is a sum of magnitudes: of a filter, or of one place in all filters.
+  std::vector<float> filter_sizes(outputs);
+  std::vector<float> sizes(length);
+  for (std::size_t output = 0; output < outputs; ++output) {
+    const auto filter = weights.subspan(output * length, length);
+    filter_sizes[output] =
+        sum_of(length, [&](std::size_t index) { return std::abs(filter[index]); });
+    if (!(filter_sizes[output] < kFarFromOverflow)) return "a weight is huge, or is not a number";
+    std::ranges::transform(filter, sizes, sizes.begin(),
+                           [](float weight, float size) { return size + std::abs(weight); });
     check_interrupt();
   }
-  const double least_alive = kDead * std::ranges::max(filter_sizes);
+  std::vector<float> factors;
+  for (auto channel = sizes.begin(); channel != sizes.end(); channel += kWinogradTaps) {
+    const float size = std::accumulate(channel, channel + kWinogradTaps, 0.0F);
+    factors.insert(factors.end(), kWinogradTaps,
+                   size > 0 ? 1 / std::max(size, std::numeric_limits<float>::min()) : 0);
+  }
+  const auto idle = static_cast<std::size_t>(std::ranges::count(factors, 0.0F));
+  const float least_alive = kDead * std::ranges::max(filter_sizes);
   for (std::size_t output = 0; output < outputs; ++output) {
-    const auto filter = weights.subspan(output * inputs * kWinogradTaps, inputs * kWinogradTaps);
+    const auto filter = weights.subspan(output * length, length);
     if (may_sum_exactly(filter)) return "a filter has so few digits that its sums may be exact";
-    if (filter_sizes[output] > least_alive &&
-        has_gaps(filter, std::span(kernel_sizes).subspan(output * inputs, inputs), channel_sizes)) {
+    if (filter_sizes[output] > least_alive && has_gaps(filter, factors, idle)) {
       return "a filter ignores a part of its window";
     }
     check_interrupt();
