@@ -256,19 +256,6 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
                                 hn::Mul(hn::Set(kWords, product.shift), total));
   });
 
-  const std::int32_t* starts = a.excess_starts + top;
-  if (kMaySaturate<kHasDots> && starts[0] != starts[kRows]) {
-    HWY_UNROLL(8)
-    for (int row = 0; row < kRows; ++row) {
-      for (const Excess& excess : std::span(a.excess + starts[row], a.excess + starts[row + 1])) {
-        for_each_vector<1>([&](int, int vector) HWY_ATTR {
-          add_products<kHasDots>(sums[row][vector], load(b + excess.step * kPanelRowBytes, vector),
-                                 dots::repeat_quad(&excess.bytes));
-        });
-      }
-    }
-  }
-
   const std::int64_t stride = a.stride;
   const std::uint8_t* quads = a.data + top * stride;
   const auto take_step = [&]() HWY_ATTR {
@@ -296,6 +283,20 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
     take_step();
   }
   prefetcher.next = upcoming;
+
+  // These steps jump about in the panel, which by now is in the cache.
+  const std::int32_t* starts = a.excess_starts + top;
+  if (kMaySaturate<kHasDots> && starts[0] != starts[kRows]) {
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      for (const Excess& excess : std::span(a.excess + starts[row], a.excess + starts[row + 1])) {
+        for_each_vector<1>([&](int, int vector) HWY_ATTR {
+          add_products<kHasDots>(sums[row][vector], load(header + (2 + excess.step) * kPanelRowBytes, vector),
+                                 dots::repeat_quad(&excess.bytes));
+        });
+      }
+    }
+  }
   finish_tile(product, top, panel * kPanelWidth, sums);
 }
 
