@@ -67,6 +67,7 @@ QUANTIZED_CASES: dict[str, tuple[str, Callable[[str], Feed]]] = {
     "minilm-int8": ("minilm-quantized", lambda _: tokens("minilm", 128)),
     "minilm-4-bit": ("minilm-4-bit", lambda _: tokens("minilm", 128)),
     "resnet50-int8": ("resnet50-qdq", lambda _: first_sample("resnet50")),
+    "mobilenetv3-int8": ("mobilenetv3-qdq", lambda _: first_sample("mobilenetv3-seeded")),
 }
 ALL_CASES = CASES | EXTRA_CASES | QUANTIZED_CASES
 

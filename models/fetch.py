@@ -284,8 +284,8 @@ def minilm_fused(path: Path) -> None:
     optimize_model(str(obtain("minilm")), opt_level=0).save_model_to_file(str(path))
 
 
-def resnet50_int8(spelling: str) -> Writer:
-    """Quantize ResNet-50 statically, calibrated on two photographs that ship with scikit-image."""
+def static_int8(classifier_name: str, spelling: str) -> Writer:
+    """Quantize a classifier, calibrated on two photographs that ship with scikit-image."""
 
     def write(path: Path) -> None:
         import numpy as np
@@ -302,7 +302,7 @@ def resnet50_int8(spelling: str) -> Writer:
                 return {"image": pixels.transpose(2, 0, 1)[np.newaxis].astype(np.float32)}
 
         quantization.quantize_static(
-            obtain("resnet50"),
+            obtain(classifier_name),
             path,
             Photographs(),
             quant_format=quantization.QuantFormat[spelling],
@@ -349,8 +349,8 @@ MODELS: dict[str, Writer] = {
     "minilm-dynamo": export(minilm, dynamo=True),
     "resnet50": export(resnet50),
     "resnet50-dynamo": export(resnet50, dynamo=True),
-    "resnet50-qdq": resnet50_int8("QDQ"),
-    "resnet50-qoperator": resnet50_int8("QOperator"),
+    "resnet50-qdq": static_int8("resnet50", "QDQ"),
+    "resnet50-qoperator": static_int8("resnet50", "QOperator"),
     "distilgpt2": export(distilgpt2),
     "distilgpt2-cached": distilgpt2_with_cache,
     "vit": export(vit),
@@ -360,6 +360,7 @@ MODELS: dict[str, Writer] = {
     "ocr-detector": unpack(RAPIDOCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"),
     "ocr-reader": unpack(RAPIDOCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"),
     "mobilenetv3-seeded": export(mobilenetv3),
+    "mobilenetv3-qdq": static_int8("mobilenetv3-seeded", "QDQ"),
     "lraspp-seeded": export(lraspp),
     "detr": export(detr),
     "t5": export(t5),
