@@ -13,19 +13,12 @@
 namespace minirt {
 namespace {
 
-/// Gives the inputs the extents that the options name.
+/// Gives the inputs the whole shapes that the options name.
 void fix_input_shapes(Graph& graph, const InspectOptions& options) {
   std::set<std::string> input_names;
-  std::set<std::string> dim_names;
   for (Value* input : graph.inputs()) {
     input_names.insert(input->name);
     std::optional<Dims>& shape = input->type.shape;
-    for (std::size_t axis = 0; shape && axis < shape->size(); ++axis) {
-      const std::string name = (*shape)[axis].name();
-      if (name.empty()) continue;
-      dim_names.insert(name);
-      if (options.dims.contains(name)) (*shape)[axis] = options.dims.at(name);
-    }
     const auto given = options.shapes.find(input->name);
     if (given == options.shapes.end()) continue;
     element_count(given->second);
@@ -34,13 +27,6 @@ void fix_input_shapes(Graph& graph, const InspectOptions& options) {
            dims_text(*shape), shape_text(given->second));
     }
     shape = to_dims(given->second);
-  }
-  for (const auto& [name, extent] : options.dims) {
-    if (extent < 0)
-      fail(ErrorKind::InvalidArgument, "the dimension '{}' cannot be {}", name, extent);
-    if (dim_names.contains(name)) continue;
-    fail(ErrorKind::InvalidArgument, "no input has a dimension named '{}'; the names are: {}", name,
-         join(dim_names));
   }
   for (const auto& [name, shape] : options.shapes) {
     if (input_names.contains(name)) continue;
@@ -51,8 +37,10 @@ void fix_input_shapes(Graph& graph, const InspectOptions& options) {
 }
 
 ModelGraph import_for(const std::filesystem::path& path, const InspectOptions& options) {
-  ModelGraph model = import_model(path, options.load);
-  if (!options.dims.empty() || !options.shapes.empty()) fix_input_shapes(*model.graph, options);
+  LoadOptions load = options.load;
+  for (const auto& [name, extent] : options.dims) load.dimensions[name] = extent;
+  ModelGraph model = import_model(path, load);
+  if (!options.shapes.empty()) fix_input_shapes(*model.graph, options);
   return model;
 }
 

@@ -32,6 +32,8 @@ class Model::Impl {
   /// Null if no input has a default.
   Overrides* overrides() const { return overrides_.get(); }
   const Interface& interface() const { return interface_; }
+  /// As it was optimized.
+  const Graph& graph() const { return *model_.graph; }
   const std::map<std::string, std::string>& metadata() const { return model_.metadata; }
   const ModelDescription& description() const { return model_.description; }
   int threads() const { return cpu::is_pool_lost() ? 1 : threads_; }

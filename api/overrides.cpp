@@ -51,6 +51,7 @@ Overrides::Overrides(ModelGraph& model, LoadOptions options, OptimizerOptions ru
       rules_(std::move(rules)),
       inputs_(overridable_inputs(*source_)) {
   rules_.log = nullptr;
+  options_.stop = {};  // It was for the load.
   model.graph = with_defaults_as_constants(*source_);
   spill_weights();
 }

@@ -41,7 +41,7 @@ std::optional<int> gpu_ordinal(std::string_view device) {
 }
 
 AddressRange address_range(const Tensor& tensor) {
-  std::size_t bytes = tensor.byte_size();
+  std::size_t bytes = tensor.buffer_size().value_or(tensor.size()) * dtype_size(tensor.dtype());
   if (const std::optional<Tensor::Room> room = tensor.room()) {
     bytes = dtype_size(tensor.dtype());
     for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {

@@ -122,6 +122,7 @@ Tensor Tensor::with_room(std::size_t axis, std::int64_t length) const try {
     fail(ErrorKind::InvalidArgument, "the tensor has room on axis {} already", room_axis_);
   }
   Tensor tensor = *this;
+  tensor.is_buffer_ = false;
   if (room_axis_ < 0) tensor.capacity_ = shape_[axis];
   tensor.room_axis_ = static_cast<std::int32_t>(axis);
   tensor.set_length(length);
@@ -142,10 +143,34 @@ void Tensor::set_length(std::int64_t length) {
       size_ > 0 && length < capacity_ && element_count(std::span(shape_).first(room_axis_)) > 1;
 }
 
+Tensor Tensor::as_buffer() const {
+  if (!holds_numbers(dtype_))
+    fail(ErrorKind::InvalidArgument, "a tensor of {} cannot be a buffer", dtype_);
+  Tensor tensor = storage();
+  tensor.is_buffer_ = true;
+  tensor.capacity_ = tensor.size_;
+  return tensor;
+}
+
+void Tensor::set_shape(const Shape& shape) try {
+  if (!is_buffer_) fail(ErrorKind::InvalidArgument, "the tensor is no buffer; see as_buffer()");
+  const std::int64_t size = element_count(shape);
+  if (size > capacity_) {
+    fail(ErrorKind::InvalidArgument, "the shape {} takes {} elements, but the buffer has {}",
+         shape_text(shape), size, capacity_);
+  }
+  shape_ = shape;
+  size_ = size;
+} catch (const std::bad_alloc&) {
+  fail_to_allocate();
+}
+
 Tensor Tensor::storage() const try {
   Tensor tensor = *this;
   if (room_axis_ >= 0) tensor.set_length(capacity_);
+  if (is_buffer_) tensor.set_shape({capacity_});
   tensor.room_axis_ = -1;
+  tensor.is_buffer_ = false;
   return tensor;
 } catch (const std::bad_alloc&) {
   fail_to_allocate();

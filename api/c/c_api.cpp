@@ -162,6 +162,10 @@ minirt_status minirt_tensor_with_room(const minirt_tensor* whole, size_t axis, i
   return hand_out(tensor, [&] { return required(whole, "whole")->tensor.with_room(axis, length); });
 }
 
+minirt_status minirt_tensor_as_buffer(const minirt_tensor* whole, minirt_tensor** tensor) {
+  return hand_out(tensor, [&] { return required(whole, "whole")->tensor.as_buffer(); });
+}
+
 void minirt_tensor_free(minirt_tensor* tensor) {
   delete tensor;
 }
@@ -219,7 +223,7 @@ minirt_status minirt_tensor_item(const minirt_tensor* sequence, int64_t index,
 }
 
 minirt_status minirt_load_options_create(minirt_load_options** options) {
-  return hand_out(options, [] { return minirt::LoadOptions(); });
+  return hand_out(options, [] { return std::stop_source(); });
 }
 
 minirt_status minirt_load_options_set_number(minirt_load_options* options, const char* name,
@@ -273,6 +277,16 @@ minirt_status minirt_load_options_set_text(minirt_load_options* options, const c
       fail_on_option(key, "device, external_data_folder, outputs and disabled_rules");
     }
   });
+}
+
+minirt_status minirt_load_options_set_dimension(minirt_load_options* options, const char* name,
+                                                int64_t extent) {
+  return guarded(
+      [&] { required(options, "options")->options.dimensions[required(name, "name")] = extent; });
+}
+
+void minirt_load_options_cancel(minirt_load_options* options) {
+  if (options != nullptr) options->stop.request_stop();
 }
 
 void minirt_load_options_free(minirt_load_options* options) {
@@ -412,6 +426,24 @@ minirt_status minirt_model_run(const minirt_model* model, const minirt_run_optio
       if (const std::optional<Tensor::Room> room = results[index].room()) {
         outputs[index]->tensor.set_length(results[index].shape()[room->axis]);
       }
+      if (results[index].buffer_size()) outputs[index]->tensor.set_shape(results[index].shape());
     }
   });
+}
+
+minirt_status minirt_model_infer_output(const minirt_model* model, const char* const* input_names,
+                                        minirt_tensor* const* inputs, size_t input_count,
+                                        const char* output_name, minirt_value_info** info) {
+  return hand_out(info, [&] {
+    const std::string_view name = required(output_name, "output_name");
+    const minirt::TensorMap feed = named_tensors(input_names, inputs, input_count);
+    for (minirt::ValueInfo& output : minirt::infer_outputs(required(model, "model")->model, feed)) {
+      if (output.name == name) return std::move(output);
+    }
+    fail(ErrorKind::InvalidArgument, "the model has no output named '{}'", name);
+  });
+}
+
+void minirt_value_info_free(minirt_value_info* info) {
+  delete info;
 }

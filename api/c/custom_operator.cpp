@@ -17,6 +17,9 @@ struct minirt_call {
   std::vector<minirt::TensorType> output_types;
   std::vector<minirt_tensor> inputs;
   std::vector<minirt_tensor> outputs;
+  std::shared_ptr<void> state;
+  /// Only for `run`.
+  const minirt::OperatorCall* running = nullptr;
 };
 
 namespace minirt::c_api {
@@ -39,8 +42,17 @@ std::vector<TensorType> call_shape_rule(minirt_operator_callback rule, void* con
   return std::move(call.output_types);
 }
 
+std::any call_setup(minirt_operator_callback setup, void* context, const SetupCall& node) {
+  minirt_call call(node.attributes);
+  for (const Tensor& constant : node.constants) call.inputs.push_back({constant});
+  call_back(setup, context, call);
+  return call.state;
+}
+
 void call_run(minirt_operator_callback run, void* context, OperatorCall& tensors) {
   minirt_call call(tensors.attributes);
+  call.running = &tensors;
+  if (const auto* state = std::any_cast<std::shared_ptr<void>>(tensors.state)) call.state = *state;
   for (const Tensor& input : tensors.inputs) call.inputs.push_back({input});
   for (const Tensor& output : tensors.outputs) call.outputs.push_back({output});
   call_back(run, context, call);
@@ -73,6 +85,17 @@ minirt_status minirt_load_options_add_operator(minirt_load_options* options, con
         .run = std::bind_front(call_run, required(run, "run"), context),
         .required_inputs = required_inputs};
     required(options, "options")->options.operators.push_back(std::move(custom));
+  });
+}
+
+minirt_status minirt_load_options_extend_operator(minirt_load_options* options,
+                                                  minirt_operator_callback setup, void* context,
+                                                  int fills_outputs) {
+  return guarded([&] {
+    auto& operators = required(options, "options")->options.operators;
+    if (operators.empty()) fail(ErrorKind::InvalidArgument, "no operator has been added");
+    if (setup != nullptr) operators.back().setup = std::bind_front(call_setup, setup, context);
+    operators.back().fills_outputs = fills_outputs != 0;
   });
 }
 
@@ -109,6 +132,27 @@ minirt_status minirt_call_add_output(minirt_call* call, minirt_dtype dtype, cons
       if (name != nullptr) dimension.name = name;
     }
     required(call, "call")->output_types.push_back(std::move(type));
+  });
+}
+
+minirt_status minirt_call_set_state(minirt_call* call, void* state, void (*release)(void*)) {
+  return guarded([&] {
+    if (required(call, "call")->running != nullptr)
+      fail(ErrorKind::InvalidArgument, "a node's state is set only by its setup");
+    call->state = std::shared_ptr<void>(state, release != nullptr ? release : +[](void*) {});
+  });
+}
+
+void* minirt_call_state(const minirt_call* call) {
+  return call != nullptr ? call->state.get() : nullptr;
+}
+
+minirt_status minirt_call_parallel_for(const minirt_call* call, int64_t count,
+                                       void (*body)(void*, int64_t), void* context) {
+  return guarded([&] {
+    if (required(call, "call")->running == nullptr)
+      fail(ErrorKind::InvalidArgument, "a parallel loop is only for an operator's run");
+    call->running->parallel_for(count, std::bind_front(required(body, "body"), context));
   });
 }
 

@@ -14,7 +14,8 @@ struct minirt_tensor {
 };
 
 struct minirt_load_options {
-  minirt::LoadOptions options;
+  std::stop_source stop;
+  minirt::LoadOptions options = {.stop = stop.get_token()};
 };
 
 struct minirt_value_info {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "graph/onnx/dimensions.h"
 #include "graph/onnx/importer.h"
 #include "graph/shape_context.h"
 
@@ -30,6 +31,7 @@ std::map<std::string, std::shared_ptr<const CustomOperator>> by_qualified_op(
 ModelGraph import_from(WeightSource& source, const LoadOptions& options) {
   google::protobuf::Arena arena;
   onnx::ModelProto& proto = parse_model(source, arena);
+  fix_dimensions(*proto.mutable_graph(), options);
   ModelGraph model;
   model.graph = std::make_unique<Graph>();
   model.opsets = import_opsets(proto.opset_import());

@@ -91,6 +91,10 @@ MINIRT_API minirt_status minirt_tensor_sequence(const minirt_tensor* const* item
  * elements, minirt_tensor_data refuses it; read them through `whole`. */
 MINIRT_API minirt_status minirt_tensor_with_room(const minirt_tensor* whole, size_t axis,
                                                  int64_t length, minirt_tensor** tensor);
+/* A new handle on all the memory of `whole`. As an output, it takes a result of any shape that has
+ * at most as many elements, and then has that shape. */
+MINIRT_API minirt_status minirt_tensor_as_buffer(const minirt_tensor* whole,
+                                                 minirt_tensor** tensor);
 MINIRT_API void minirt_tensor_free(minirt_tensor* tensor);
 
 MINIRT_API minirt_dtype minirt_tensor_dtype(const minirt_tensor* tensor);
@@ -122,6 +126,11 @@ MINIRT_API minirt_status minirt_load_options_set_number(minirt_load_options* opt
                                                         const char* name, double value);
 MINIRT_API minirt_status minirt_load_options_set_text(minirt_load_options* options,
                                                       const char* name, const char* value);
+/* Fixes the inputs' axes of that name. */
+MINIRT_API minirt_status minirt_load_options_set_dimension(minirt_load_options* options,
+                                                           const char* name, int64_t extent);
+/* Ends every present and future load that has these options. Any thread may call it. */
+MINIRT_API void minirt_load_options_cancel(minirt_load_options* options);
 MINIRT_API void minirt_load_options_free(minirt_load_options* options);
 
 /* Likewise for minirt::RunOptions. Numbers: "timeout" (seconds). */
@@ -180,6 +189,15 @@ MINIRT_API minirt_status minirt_model_run(const minirt_model* model,
                                           const char* const* output_names, minirt_tensor** outputs,
                                           size_t output_count);
 
+/* The type that a run on these inputs would give the named output, as minirt::infer_outputs says
+ * it. Release it with minirt_value_info_free, which is for no other. */
+MINIRT_API minirt_status minirt_model_infer_output(const minirt_model* model,
+                                                   const char* const* input_names,
+                                                   minirt_tensor* const* inputs, size_t input_count,
+                                                   const char* output_name,
+                                                   minirt_value_info** info);
+MINIRT_API void minirt_value_info_free(minirt_value_info* info);
+
 /* An operator of your own, as minirt::CustomOperator describes it. Both callbacks receive
  * `context`, which must outlive the models, and a call, which lasts until they return. Any status
  * but MINIRT_OK fails the node, with the message of the callback's latest failure. */
@@ -188,7 +206,13 @@ MINIRT_API minirt_status minirt_load_options_add_operator(
     minirt_load_options* options, const char* domain, const char* name, size_t required_inputs,
     minirt_operator_callback shape_rule, minirt_operator_callback run, void* context);
 
-/* In either callback. */
+/* More about the operator that was added last. `setup`, which may be NULL, is called once for each
+ * node as the model loads. With `fills_outputs`, the outputs are not set to zero before `run`. */
+MINIRT_API minirt_status minirt_load_options_extend_operator(minirt_load_options* options,
+                                                             minirt_operator_callback setup,
+                                                             void* context, int fills_outputs);
+
+/* In any callback. */
 MINIRT_API size_t minirt_call_input_count(const minirt_call* call);
 /* NULL if the node has no such attribute. */
 MINIRT_API const minirt_tensor* minirt_call_attribute(const minirt_call* call, const char* name);
@@ -203,8 +227,19 @@ MINIRT_API minirt_status minirt_call_add_output(minirt_call* call, minirt_dtype 
                                                 const int64_t* extents,
                                                 const char* const* axis_names, size_t rank);
 
-/* In `run`. NULL if the node leaves the input out. */
+/* In `setup`. Gives the node its state, which `release`, unless NULL, gets back with the model. */
+MINIRT_API minirt_status minirt_call_set_state(minirt_call* call, void* state,
+                                               void (*release)(void* state));
+
+/* In `run`. NULL if the node leaves the input out; and in `setup`, unless it is a constant. */
 MINIRT_API const minirt_tensor* minirt_call_input(const minirt_call* call, size_t index);
+/* What `setup` gave this node, or NULL. Concurrent runs share it. */
+MINIRT_API void* minirt_call_state(const minirt_call* call);
+/* Calls `body` for each task from 0 to `count` - 1 on the run's threads. If a deadline or a stop
+ * cuts it short, it returns the status for `run` to return. */
+MINIRT_API minirt_status minirt_call_parallel_for(const minirt_call* call, int64_t count,
+                                                  void (*body)(void* context, int64_t task),
+                                                  void* context);
 /* Zeros to write over. NULL if it holds strings or has an open extent, and so must be set. */
 MINIRT_API minirt_tensor* minirt_call_output(minirt_call* call, size_t index);
 /* Sets an output to a copy of the tensor. */

@@ -16,6 +16,7 @@
 #include "minirt/log.h"
 #include "minirt/model.h"
 #include "minirt/options.h"
+#include "minirt/shapes.h"
 #include "minirt/tensor.h"
 #include "minirt/value_info.h"
 #include "minirt/version.h"

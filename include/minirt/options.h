@@ -2,8 +2,10 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -50,6 +52,13 @@ struct LoadOptions {
   /// Lets a CPU that has instructions for it round both factors of matrix products and convolutions
   /// with constant float weights to bfloat16, which has 8 bits. Sums stay float32.
   bool allow_bfloat16 = false;
+  /// Extents for the inputs' open axes, by name or by ONNX's denotation. The model is optimized
+  /// for them, and takes no others.
+  std::map<std::string, std::int64_t> dimensions = {};
+  /// Otherwise a name in `dimensions` that no input has is an error.
+  bool allow_unused_dimensions = false;
+  /// Ends loading with ErrorKind::Cancelled when a stop is requested. It has no effect on runs.
+  std::stop_token stop = {};
 };
 
 /// One execution of one kernel.

@@ -1,5 +1,10 @@
 #pragma once
 
+#if __cplusplus <= 201703L
+// Unlike #error, a header that is missing stops the compiler before the errors that would follow.
+#include "minirt needs C++20: compile with -std=c++20, or use only its header c_api.h"
+#endif
+
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -112,7 +117,16 @@ class MINIRT_API Tensor {
   }
   /// Sets how many entries of a tensor with room are in use. It moves no element.
   void set_length(std::int64_t length);
-  /// All of the memory, with any room, as a dense tensor.
+  /// The same memory, for an output of any shape that has at most as many elements. Each run gives
+  /// it the result's shape, dense from the start of the memory, so it can be used again and again.
+  Tensor as_buffer() const;
+  /// How many elements a buffer can take. Nothing for any other tensor.
+  std::optional<std::int64_t> buffer_size() const noexcept {
+    return is_buffer_ ? std::optional(capacity_) : std::nullopt;
+  }
+  /// Sets the shape of a buffer. It moves no element.
+  void set_shape(const Shape& shape);
+  /// All of the memory, with any room, as a dense tensor. That of a buffer is a vector.
   Tensor storage() const;
   /// False if room lies between the elements. clone() then gives a dense copy.
   bool is_dense() const noexcept { return !has_gaps_; }
@@ -162,6 +176,7 @@ class MINIRT_API Tensor {
   bool writable_ = false;
   bool is_allocated_ = false;
   bool has_gaps_ = false;
+  bool is_buffer_ = false;
   std::int32_t gpu_ = -1;
   std::int32_t room_axis_ = -1;
   std::int64_t capacity_ = 0;

@@ -20,7 +20,8 @@ struct EagerCall {
   /// Null for an omitted one. They are valid only during the call, but copies of them, which share
   /// their elements, last for the run.
   std::span<const Tensor* const> inputs;
-  /// One for each of the node's outputs, empty at first.
+  /// One for each of the node's outputs, empty at first. For a user's operator, it may be the
+  /// caller's buffer for that output, which is then on the host and overlaps nothing else.
   std::vector<Tensor>& outputs;
   const std::any& state;
   /// Null while constants are folded, which skips the operators that have a setup.

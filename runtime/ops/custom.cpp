@@ -1,5 +1,6 @@
 // A user's operator. It runs eagerly, so on the caller's thread and on whole, dense tensors.
 
+#include "core/memory.h"
 #include "graph/custom_operator.h"
 #include "runtime/ops/eager.h"
 #include "runtime/run/bools.h"
@@ -8,8 +9,21 @@
 namespace minirt {
 namespace {
 
+struct CustomState {
+  TensorMap attributes;
+  /// The user's, who may change it.
+  std::shared_ptr<std::any> own = std::make_shared<std::any>();
+};
+
 std::any setup_custom(NodeSetup& setup) {
-  return attribute_tensors(setup.node().attributes);
+  const Node& node = setup.node();
+  CustomState state{attribute_tensors(node.attributes)};
+  if (!node.custom->setup) return state;
+  SetupCall call{node.name, state.attributes};
+  for (const Value* input : node.inputs)
+    call.constants.push_back(input != nullptr ? input->constant() : Tensor());
+  call_user_code([&] { *state.own = node.custom->setup(call); });
+  return state;
 }
 
 /// The shape rule's word on the inputs of this call.
@@ -49,23 +63,35 @@ void require_promised(const EagerCall& call, std::size_t index, ValueType promis
           shape_text(output.shape()), promised.text());
 }
 
+/// Empty if the operator must make it.
+Tensor prepare_output(const EagerCall& call, std::size_t index, const ValueType& type) {
+  const std::optional<Extents> shape = to_extents(type.shape.value());
+  if (!shape || type.dtype == DType::String) return {};
+  Tensor buffer = index < call.outputs.size() ? call.outputs[index] : Tensor();
+  const bool fits = buffer.shape() == *shape || buffer.buffer_size() >= element_count(*shape);
+  Tensor output = fits && buffer.dtype() == type.dtype
+                      ? Tensor::view(type.dtype, buffer.mutable_raw_data(), *shape)
+                      : Tensor::uninitialized(type.dtype, *shape);
+  if (!call.node.custom->fills_outputs) clear_bytes(output.mutable_raw_data(), output.byte_size());
+  return output;
+}
+
 void run_custom(EagerCall& call) {
-  OperatorCall user_call{.attributes = std::any_cast<TensorMap>(call.state)};
+  const auto& state = std::any_cast<const CustomState&>(call.state);
+  OperatorCall user_call{.attributes = state.attributes, .state = state.own.get()};
   for (const Tensor* input : call.inputs)
     user_call.inputs.push_back(input != nullptr ? *input : Tensor());
   const std::vector<ValueType> types = custom_output_types(call, user_call.attributes);
-  for (const ValueType& type : types) {
-    const std::optional<Extents> shape = to_extents(type.shape.value());
-    const bool is_prepared = shape && type.dtype != DType::String;
-    user_call.outputs.push_back(is_prepared ? Tensor::zeros(type.dtype, *shape) : Tensor());
-  }
+  for (const ValueType& type : types)
+    user_call.outputs.push_back(prepare_output(call, user_call.outputs.size(), type));
 
   call_user_code([&] { call.node.custom->run(user_call); });
 
   user_call.outputs.resize(call.outputs.size());
   for (std::size_t index = 0; index < call.outputs.size(); ++index) {
     const Tensor output = with_plain_bools(user_call.outputs[index]);
-    call.outputs[index] = output.owns_memory() ? output : output.clone();
+    const bool lasts = output.owns_memory() || output.address() == call.outputs[index].address();
+    call.outputs[index] = lasts ? output : output.clone();
     require_promised(call, index, types[index]);
     // Rewrites have relied on what the rule said at load.
     require_promised(call, index, call.node.outputs[index]->type);

@@ -74,6 +74,8 @@ class Program {
   void route_outputs(const Call& call) const;
   /// The graph output that the slot's segment writes it into on this run, if there is one.
   std::optional<std::size_t> direct_output(Slot slot, const Frame& frame) const;
+  /// The caller's buffer for the slot, if an eager node may write it at any time. Otherwise empty.
+  Tensor free_buffer(Slot slot, const Call& call) const;
   /// Refuses a result that the caller's buffer cannot take, and gives one with room its length.
   void fit_output(std::size_t index, Tensor& buffer, DType dtype, const Shape& shape) const;
   void deliver_outputs(const Call& call) const;

@@ -16,6 +16,13 @@ void list_ranges(const Tensor& tensor, std::size_t input, Frame& frame) {
   for (const Tensor& item : tensor.items()) list_ranges(item, input, frame);
 }
 
+/// Only once in a run.
+void list_input_ranges(Frame& frame, std::size_t input_count) {
+  if (!frame.input_ranges.empty()) return;
+  for (std::size_t input = 0; input < input_count; ++input)
+    list_ranges(*frame.values[input], input, frame);
+}
+
 /// For tensors of one type and shape.
 bool are_same_elements(const Tensor& one, const Tensor& other) {
   if (one.address() != other.address()) return false;
@@ -45,10 +52,7 @@ void Program::route_outputs(const Call& call) const {
       if (call.run.device && output.is_on_host()) route.is_direct = false;
     }
     if (!route.is_direct || !output.has_value()) continue;
-    if (frame.input_ranges.empty()) {
-      for (Slot input = 0; input < may_be_shared_.size(); ++input)
-        list_ranges(*frame.values[input], input, frame);
-    }
+    list_input_ranges(frame, may_be_shared_.size());
     const AddressRange own = address_range(output);
     for (const auto& [range, input] : frame.input_ranges) {
       if (!range.overlaps(own)) continue;
@@ -69,10 +73,30 @@ std::optional<std::size_t> Program::direct_output(Slot slot, const Frame& frame)
   return output && frame.routes[*output].is_direct ? output : std::nullopt;
 }
 
+Tensor Program::free_buffer(Slot slot, const Call& call) const {
+  const auto output = std::ranges::find(output_slots_, slot);
+  if (output == output_slots_.end()) return {};
+  const Tensor& buffer = *call.outputs[output - output_slots_.begin()];
+  if (!buffer.has_value() || !buffer.is_on_host() || buffer.room()) return {};
+  list_input_ranges(call.frame, may_be_shared_.size());
+  const auto is_in_the_way = [own = address_range(buffer)](const auto& input) {
+    return input.first.overlaps(own);
+  };
+  return std::ranges::any_of(call.frame.input_ranges, is_in_the_way) ? Tensor() : buffer;
+}
+
 void Program::fit_output(std::size_t index, Tensor& buffer, DType dtype, const Shape& shape) const {
   const std::string& name = graph_->declared_outputs()[index].name;
   if (!holds_numbers(dtype)) {
     fail(ErrorKind::InvalidInput, "the output '{}' is a {}, which takes no buffer", name, dtype);
+  }
+  if (const std::optional<std::int64_t> size = buffer.buffer_size();
+      size && buffer.dtype() == dtype) {
+    if (element_count(shape) > *size) {
+      fail(ErrorKind::InvalidInput, "the output '{}' is {} {}, but its buffer has only {} elements",
+           name, dtype, shape_text(shape), *size);
+    }
+    buffer.set_shape(shape);
   }
   const std::optional<Tensor::Room> room = buffer.room();
   bool fits = buffer.dtype() == dtype && buffer.shape().size() == shape.size();

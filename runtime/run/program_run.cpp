@@ -262,6 +262,8 @@ void Program::run_eager(const Stage& stage, const Call& program_call) const {
   const auto start =
       run.profiler != nullptr ? Profiler::Clock::now() : Profiler::Clock::time_point{};
   std::vector<Tensor> results(node.outputs.size());
+  for (std::size_t index = 0; node.custom && index < results.size(); ++index)
+    results[index] = free_buffer(stage.outputs[index], program_call);
   std::vector<Tensor*> destinations;
   for (std::size_t index = 0; stage.is_tail && index < results.size(); ++index) {
     const auto output = std::ranges::find(output_slots_, stage.outputs[index]);

@@ -242,6 +242,76 @@ static void test_a_custom_operator(void) {
   minirt_model_free(model);
 }
 
+static minirt_status offset_setup(void* context, minirt_call* call) {
+  float* offset = malloc(sizeof *offset);
+  (void)context;
+  CHECK(offset != NULL && minirt_call_input(call, 0) == NULL);
+  *offset = first_of(minirt_call_input(call, 1));
+  return minirt_call_set_state(call, offset, free);
+}
+
+static minirt_status offset_rule(void* context, minirt_call* call) {
+  const int64_t extents[] = {1, 2};
+  (void)context;
+  return minirt_call_add_output(call, MINIRT_FLOAT32, extents, NULL, 2);
+}
+
+static void offset_task(void* call, int64_t task) {
+  void* elements = NULL;
+  SUCCEEDS(minirt_tensor_mutable_data(minirt_call_output(call, 0), MINIRT_FLOAT32, &elements));
+  ((float*)elements)[task] = *(const float*)minirt_call_state(call) + (float)task;
+}
+
+static minirt_status offset_run(void* context, minirt_call* call) {
+  (void)context;
+  return minirt_call_parallel_for(call, 2, offset_task, call);
+}
+
+static void test_an_operator_with_state_writes_into_a_larger_buffer(void) {
+  float memory[] = {0, 0, 9};
+  float value = 0;
+  minirt_load_options* options = NULL;
+  minirt_tensor* input = row_of(&value, 1);
+  minirt_tensor* whole = row_of(memory, 3);
+  minirt_tensor* buffer = NULL;
+  minirt_model* model = NULL;
+  SUCCEEDS(minirt_load_options_create(&options));
+  FAILS(minirt_load_options_extend_operator(options, NULL, NULL, 1), MINIRT_INVALID_ARGUMENT,
+        "no op");
+  SUCCEEDS(
+      minirt_load_options_add_operator(options, "lab", "Offset", 2, offset_rule, offset_run, NULL));
+  SUCCEEDS(minirt_load_options_extend_operator(options, offset_setup, NULL, 1));
+  model = load(HEADER "(float[1, 1] x) => (float[?, ?] y) <float c = {5}> { y = lab.Offset(x, c) }",
+               options);
+  SUCCEEDS(minirt_tensor_as_buffer(whole, &buffer));
+  SUCCEEDS(minirt_model_run(model, NULL, &kX, &input, 1, &kY, &buffer, 1));
+  CHECK(minirt_tensor_size(buffer) == 2 && memory[0] == 5 && memory[1] == 6 && memory[2] == 9);
+  minirt_tensor_free(input);
+  minirt_tensor_free(whole);
+  minirt_tensor_free(buffer);
+  minirt_model_free(model);
+  minirt_load_options_free(options);
+}
+
+static void test_shapes_before_a_run_and_a_cancelled_load(void) {
+  const char* const text = HEADER "(float[n, m] x) => (float[m, n] y) { y = Transpose(x) }";
+  float values[] = {1, 2, 3};
+  minirt_tensor* input = row_of(values, 3);
+  minirt_load_options* options = NULL;
+  minirt_value_info* info = NULL;
+  minirt_model* model = NULL;
+  SUCCEEDS(minirt_load_options_create(&options));
+  SUCCEEDS(minirt_load_options_set_dimension(options, "n", 1));
+  model = load(text, options);
+  CHECK(minirt_value_info_extent(minirt_model_output(model, 0), 1) == 1);
+  SUCCEEDS(minirt_model_infer_output(model, &kX, &input, 1, kY, &info));
+  CHECK(minirt_value_info_extent(info, 0) == 3);
+  minirt_value_info_free(info);
+  minirt_model_free(model);
+  minirt_load_options_free(options);
+  minirt_tensor_free(input);
+}
+
 static void test_labels(void) {
   minirt_model* model = load(HEADER
                              "(float[n, 2] x) => (seq(map(int64, float)) y) {"
@@ -290,6 +360,8 @@ int main(void) {
   test_strings_and_sequences();
   test_failures_are_statuses();
   test_a_custom_operator();
+  test_an_operator_with_state_writes_into_a_larger_buffer();
+  test_shapes_before_a_run_and_a_cancelled_load();
   test_labels();
   test_defaults_and_denormals();
   puts("All checks passed");

@@ -168,6 +168,77 @@ TEST(CustomOperator, OutputsAreHeldToWhatTheRuleSaid) {
   expect_refusal(lab(do_nothing, doubling), "(4), but its rule said float32 (2)");
 }
 
+TEST(CustomOperator, WritesStraightIntoTheOutputUnlessThatIsAnInput) {
+  const void* written = nullptr;
+  const auto reverse = [&](OperatorCall& call) {
+    written = call.outputs[0].raw_data();
+    EXPECT_THAT(call.outputs[0].data<float>(), ElementsAre(0, 0));
+    std::ranges::reverse_copy(call.inputs[0].data<float>(),
+                              call.outputs[0].mutable_data<float>().begin());
+  };
+  const Model model = load_with(lab(reverse), kOneNode);
+  const Tensor made = model.run(one_two())[0];
+  EXPECT_EQ(made.raw_data(), written);
+
+  std::vector<float> memory = {7, 7, 7};
+  for (const Tensor& buffer :
+       {Tensor::view(memory.data(), {2}), Tensor::view(memory, {3}).as_buffer()}) {
+    TensorMap outputs = {{"y", buffer}};
+    model.run_into(one_two(), outputs);
+    EXPECT_EQ(written, memory.data());
+    EXPECT_THAT(outputs[0].shape(), ElementsAre(2));
+    EXPECT_THAT(memory, ElementsAre(2, 1, 7));
+  }
+  TensorMap outputs = {{"y", Tensor::view(memory.data() + 1, {2})}};
+  model.run_into({{"x", Tensor::view(memory.data(), {2})}}, outputs);
+  EXPECT_THAT(memory, ElementsAre(2, 1, 2));
+}
+
+TEST(CustomOperator, OneThatFillsItsOutputsFindsThemAsTheyWere) {
+  CustomOperator op = lab(do_nothing);
+  op.fills_outputs = true;
+  TensorMap outputs = {{"y", Tensor::copy_of<float>({5, 6}, {2})}};
+  load_with(op, kOneNode).run_into(one_two(), outputs);
+  EXPECT_THAT(outputs[0].data<float>(), ElementsAre(5, 6));
+}
+
+TEST(CustomOperator, EachNodeHasItsOwnState) {
+  CustomOperator op = lab([](OperatorCall& call) {
+    float& total = std::any_cast<float&>(*call.state);
+    total += call.inputs[0].data<float>()[0];
+    call.outputs[0].mutable_data<float>()[0] = total;
+  });
+  op.setup = [](const SetupCall& call) -> std::any {
+    EXPECT_FALSE(call.constants.at(0).has_value());
+    if (call.constants.size() < 2) throw std::length_error(call.node_name + " has no start");
+    return call.constants[1].data<float>()[0] * call.attributes["by"].data<float>()[0];
+  };
+  const Model model = load_with(op, R"((float[n] x) => (float[n] y) <float c = {10}> {
+      a = lab.Op <by = 1.0> (x, c) y = lab.Op <by = 10.0> (a, c) })");
+  EXPECT_THAT(result_of(model, one_two()), ElementsAre(100 + 11, 0));
+  EXPECT_THAT(result_of(model, one_two()), ElementsAre(111 + 12, 0));
+  expect_error(ErrorKind::InvalidModel, "y has no start", [&] { load_with(op, kOneNode); });
+}
+
+TEST(CustomOperator, ItsParallelLoopDoesEachTaskAndPassesOnErrorsAndStops) {
+  std::function<void()> in_a_task = [] {};
+  const auto run = [&](OperatorCall& call) {
+    const std::span<float> y = call.outputs[0].mutable_data<float>();
+    call.parallel_for(std::ssize(y), [&](std::int64_t task) {
+      in_a_task();
+      y[task] += 1;
+    });
+  };
+  const Model model = load_with(lab(run), kOneNode);
+  const TensorMap inputs = {{"x", Tensor::zeros(DType::Float32, {1000})}};
+  EXPECT_EQ(result_of(model, inputs), std::vector<float>(1000, 1));
+  in_a_task = [] { throw std::domain_error("no luck"); };
+  expect_error(ErrorKind::RunFailed, "no luck", [&] { model.run(inputs); });
+  std::stop_source stop;
+  in_a_task = [&] { stop.request_stop(); };
+  expect_error(ErrorKind::Cancelled, "", [&] { model.run(inputs, {.stop = stop.get_token()}); });
+}
+
 TEST(CustomOperator, NodesAndDefinitionsThatDoNotFitAreRefusedAtLoad) {
   const auto expect_refusal = [](ErrorKind kind, const std::string& message, const char* body) {
     const std::string signature = "(float[n] x, seq(float[n]) s) => (float[n] y)";
