@@ -1,4 +1,7 @@
-minirt_add_layer(api *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/api/onnxruntime/[^/]*$")
+add_library(minirt_api STATIC ${sources})
+minirt_configure_target(minirt_api)
 minirt_compile_by_folder(minirt_api)
 target_link_libraries(minirt_api PUBLIC minirt_runtime)
 
@@ -15,3 +18,8 @@ set_target_properties(minirt PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${export_list})
 # The CUDA module lies beside the library.
 set_target_properties(minirt PROPERTIES BUILD_RPATH $ORIGIN)
+
+# It is loaded by programs that have no sanitizer's runtime.
+if(NOT MINIRT_SANITIZE)
+  add_subdirectory(onnxruntime)
+endif()

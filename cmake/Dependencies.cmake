@@ -77,6 +77,15 @@ target_link_libraries(minirt_re2 INTERFACE ${MINIRT_RE2_LIBRARY})
 
 include(${CMAKE_CURRENT_LIST_DIR}/Pocketfft.cmake)
 
+# Only ONNX Runtime's headers are used, which are the same for every processor.
+set(MINIRT_ONNXRUNTIME_DIR "" CACHE PATH "Folder that holds onnxruntime_c_api.h, of 1.24 or later")
+set(ort_headers ${MINIRT_ONNXRUNTIME_DIR})
+if(NOT MINIRT_ONNXRUNTIME_DIR AND NOT MINIRT_SANITIZE)
+  minirt_conda_install(onnxruntime --platform=linux-64 "onnxruntime-cpp ==1.24.2 *_cpu")
+  set(ort_headers ${MINIRT_DEPS_DIR}/onnxruntime/include/onnxruntime/core/session)
+endif()
+set(MINIRT_ORT_INCLUDE "${ort_headers}" CACHE INTERNAL "The tests read it too")
+
 # ONNX's Python package carries its C++ sources.
 set(MINIRT_ONNX_DIR "" CACHE PATH "Folder that holds onnx/, from ONNX 1.24's sources or wheel")
 if(MINIRT_ONNX_DIR)

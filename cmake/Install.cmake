@@ -22,6 +22,29 @@ if(TARGET minirt_cuda)
   set_target_properties(minirt_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS minirt_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
 endif()
+if(TARGET minirt_onnxruntime)
+  set(onnxruntime_dir ${CMAKE_INSTALL_LIBDIR}/onnxruntime)
+  set_target_properties(minirt_onnxruntime PROPERTIES INSTALL_RPATH $ORIGIN/..)
+  if(SKBUILD)  # For its copy in the package that stands in for onnxruntime.
+    set_property(TARGET minirt_onnxruntime APPEND PROPERTY
+      INSTALL_RPATH $ORIGIN/../../../${CMAKE_INSTALL_LIBDIR})
+  endif()
+  install(TARGETS minirt_onnxruntime minirt_redirect LIBRARY DESTINATION ${onnxruntime_dir})
+endif()
+# A wheel holds no links, and `minirt exec` needs none.
+if(TARGET minirt_onnxruntime AND NOT SKBUILD)
+  get_target_property(links minirt_onnxruntime OLD_NAMES)
+  # A link to libonnxruntime.so from elsewhere changes its $ORIGIN. With these, it still loads
+  # where its folder is on LD_LIBRARY_PATH.
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links)
+  foreach(name libminirt.so.${PROJECT_VERSION_MAJOR} minirt libminirt_cuda.so)
+    if(TARGET minirt_cuda OR NOT name MATCHES cuda)
+      file(CREATE_LINK ../${name} ${PROJECT_BINARY_DIR}/links/${name} SYMBOLIC)
+      list(APPEND links ${PROJECT_BINARY_DIR}/links/${name})
+    endif()
+  endforeach()
+  install(FILES ${links} DESTINATION ${onnxruntime_dir})
+endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(FILES LICENSE NOTICE TYPE DOC)
 

@@ -30,7 +30,7 @@ MAY_INCLUDE = {
 # The subfolders of a folder. Each may include itself and those before it. "." stands for the files
 # that lie in the folder itself.
 ORDER_WITHIN = {
-    "api": [".", "c"],
+    "api": [".", "c", "onnxruntime"],
     "core": [".", "weights"],
     "graph": [".", "ops", "onnx"],
     "kernels": [".", "cpu", "cuda"],

@@ -5,7 +5,10 @@ minirt_compile_by_folder(minirt_command)
 set_target_properties(minirt_command PROPERTIES OUTPUT_NAME minirt)
 target_include_directories(minirt_command PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(minirt_command PRIVATE
-  minirt CLI11::CLI11 nlohmann_json::nlohmann_json miniz::miniz)
+  minirt CLI11::CLI11 nlohmann_json::nlohmann_json miniz::miniz ${CMAKE_DL_LIBS})
+if(TARGET minirt_onnxruntime)
+  add_dependencies(minirt_command minirt_onnxruntime minirt_redirect)  # For `minirt exec`.
+endif()
 
 # fmt is compiled in from its headers, once.
 target_include_directories(minirt_command SYSTEM PRIVATE

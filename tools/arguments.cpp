@@ -24,6 +24,7 @@ Examples:
   minirt test cases/                            check it against saved outputs
   minirt inspect model.onnx --html page.html    see what the optimizer did to it
   minirt optimize model.onnx -o simpler.onnx    write a simpler model for any runtime
+  minirt exec -- python app.py                  run a program on minirt in place of ONNX Runtime
 
 Exit codes: 0 success, 1 outputs differ, 2 wrong usage or inputs, 3 bad or unsupported model,
 4 the run or a write failed, a limit was reached, or the device is missing.)";
@@ -254,6 +255,18 @@ void add_optimizer_commands(CLI::App& app, Arguments& arguments) {
   optimize.examples("  minirt optimize model.onnx -o simpler.onnx");
 }
 
+/// Only for the help and for a missing program, since main() does not come here with one.
+void add_exec_command(CLI::App& app) {
+  CLI::App* exec = app.add_subcommand("exec", "Run a program on minirt in place of ONNX Runtime");
+  exec->usage("Usage: minirt exec [--] PROGRAM [ARGUMENTS...]");
+  exec->footer(
+      "The program and its children get minirt when they import onnxruntime or load\n"
+      "libonnxruntime.so. No file is changed. The exit code is the program's.\n\n"
+      "Examples:\n  minirt exec -- python app.py\n  minirt exec -- ./app --model model.onnx");
+  exec->allow_extras();
+  exec->callback([] { throw CLI::RequiredError("PROGRAM, after `--`,"); });
+}
+
 bool names_command(CLI::App& app, const std::string& word) {
   const auto has_name = [&](const CLI::App* command) { return command->get_name() == word; };
   return !app.get_subcommands(has_name).empty();
@@ -270,6 +283,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
   app.require_subcommand(1);
   add_running_commands(app, arguments);
   add_optimizer_commands(app, arguments);
+  add_exec_command(app);
   // Set last, so that the commands do not inherit them.
   app.usage("Usage: minirt [COMMAND] MODEL [OPTIONS]");
   app.footer(kFooter);

@@ -7,6 +7,7 @@
 #include "minirt/log.h"
 #include "tools/arguments.h"
 #include "tools/common/console.h"
+#include "tools/exec.h"
 #include "tools/json.h"
 
 namespace minirt::tools {
@@ -68,6 +69,8 @@ void end_on_main_thread() {
 
 int main(int argc, char** argv) {
   using minirt::tools::ExitCode;
+  // Before any signal is ignored, which the program would inherit.
+  if (char** program = minirt::tools::program_to_exec(argv)) return minirt::tools::exec(program);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, as a full disk is.
   minirt::tools::end_on_main_thread();
   ExitCode code = minirt::tools::execute({argv + 1, argv + argc});

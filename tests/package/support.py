@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,14 @@ BUILD = MINIRT.absolute().parent.parent
 HERE = Path(__file__).parent
 AVERAGE = ROOT / "examples/embed/average.onnxtxt"
 JOBS = len(os.sched_getaffinity(0))
+# A command that opens the library which follows it, and prints the start of GetBuildInfoString.
+WHICH_RUNTIME = [
+    sys.executable,
+    "-c",
+    """from ctypes import *; import sys
+base = CFUNCTYPE(POINTER(CFUNCTYPE(c_void_p, c_uint)))(("OrtGetApiBase", CDLL(sys.argv[1])))()
+print(cast(base[0](16), POINTER(CFUNCTYPE(c_char_p)))[254]().decode()[:6])""",
+]
 
 downloads = pytest.mark.skipif(
     not os.environ.get("CI"), reason="it downloads packages; CI and `make package-test` run it"

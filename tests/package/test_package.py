@@ -15,6 +15,7 @@ from tests.package.support import (
     BUILD,
     HERE,
     JOBS,
+    WHICH_RUNTIME,
     assert_needs_only,
     call,
     downloads,
@@ -103,6 +104,27 @@ def test_the_library_is_small_versioned_and_exports_only_its_own_symbols(library
     symbols = call("nm", "--dynamic", "--defined-only", "--demangle", library).splitlines()
     own = r"\w+ \w ((typeinfo|typeinfo name|vtable) for )?minirt(::|_)|0+ A MINIRT_C"
     assert [symbol for symbol in symbols if not re.match(own, symbol)] == []
+
+
+def test_the_stand_in_for_onnx_runtime_shadows_nothing_until_asked(prefix, library, tmp_path):
+    assert not list(library.parent.glob("libonnxruntime*"))
+    assert call(prefix / "bin/minirt", "exec", *WHICH_RUNTIME, "libonnxruntime.so") == "minirt\n"
+    folder = library.parent / "onnxruntime"
+    assert_needs_only(prefix, folder / "libonnxruntime.so")
+    (tmp_path / "link.so").symlink_to(folder / "libonnxruntime.so")
+    assert call(*WHICH_RUNTIME, tmp_path / "link.so", LD_LIBRARY_PATH=str(folder)) == "minirt\n"
+
+
+def test_an_older_standard_gets_one_clear_error(prefix):
+    words = [
+        "c++",
+        "-std=c++17",
+        f"-I{prefix}/include",
+        "-fsyntax-only",
+        ROOT / "examples/stream.cpp",
+    ]
+    errors = re.findall(r"error: .*", subprocess.run(words, capture_output=True, text=True).stderr)
+    assert len(errors) == 1 and "minirt needs C++20" in errors[0]
 
 
 def test_find_package(prefix, tmp_path):

@@ -10,7 +10,16 @@ import zipfile
 import pytest
 
 from bench.harness import ROOT
-from tests.package.support import AVERAGE, BUILD, HERE, JOBS, assert_needs_only, call, downloads
+from tests.package.support import (
+    AVERAGE,
+    BUILD,
+    HERE,
+    JOBS,
+    WHICH_RUNTIME,
+    assert_needs_only,
+    call,
+    downloads,
+)
 
 pytestmark = downloads
 
@@ -48,6 +57,9 @@ def check_installation(tools):
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     (module,) = package.glob("_core*.so")
     assert_needs_only(package, module)
+    assert call(tools / "minirt", "exec", *WHICH_RUNTIME, "libonnxruntime.so.1") == "minirt\n"
+    script = "import onnxruntime; print(onnxruntime.__file__)"
+    assert call(tools / "minirt", "exec", tools / "python", "-c", script).startswith(str(package))
 
 
 def libraries_in(wheel):
