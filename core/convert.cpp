@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -14,6 +15,11 @@ namespace {
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// For a normal result. Many times quicker than std::ldexp.
+double two_to_the(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+}
 
 /// A sign bit above an exponent and a mantissa. Codes are given without the sign.
 struct SmallFloat {
@@ -37,7 +43,7 @@ struct SmallFloat {
     // Subnormals share the exponent of the first normal numbers.
     const int exponent = std::max(static_cast<int>(magnitude >> mantissa_bits), 1);
     const std::uint32_t steps = magnitude - ((exponent - 1) << mantissa_bits);
-    return sign * std::ldexp(steps, exponent - bias - mantissa_bits);
+    return sign * steps * two_to_the(exponent - bias - mantissa_bits);
   }
 
   std::uint32_t encode(double value, bool saturate) const {
@@ -45,10 +51,11 @@ struct SmallFloat {
     const std::uint32_t sign = std::signbit(value) ? sign_bit() : 0;
     double magnitude = kInfinity;
     if (std::isfinite(value)) {
-      const int exponent = std::max(std::ilogb(value), 1 - bias);
+      const auto biased = static_cast<int>(std::bit_cast<std::uint64_t>(std::abs(value)) >> 52);
+      const int exponent = std::max(biased - 1023, 1 - bias);
       // A mantissa that rounds up to the next power of two carries into the exponent by itself.
-      const double steps = std::nearbyint(std::ldexp(std::abs(value), mantissa_bits - exponent));
-      magnitude = std::ldexp(exponent + bias - 1, mantissa_bits) + steps;
+      const double steps = std::abs(value) * two_to_the(mantissa_bits - exponent) + 0x1p52 - 0x1p52;
+      magnitude = ((exponent + bias - 1) << mantissa_bits) + steps;
     }
     if (magnitude == 0 && !has_negative_zero()) return 0;
     if (magnitude <= largest) return sign | static_cast<std::uint32_t>(magnitude);
@@ -121,9 +128,6 @@ void widen(DType from, const void* source, Wide* wide, std::int64_t count) {
     return transform<std::uint8_t, Wide>(source, wide, count, [](int code) {
       return static_cast<Wide>(code == kExponentNaN ? kNaN : std::ldexp(1, code - kExponentBias));
     });
-  }
-  if (from == DType::Bool) {
-    return transform<std::uint8_t, Wide>(source, wide, count, [](int byte) { return byte != 0; });
   }
   if (from == DType::Bool) {
     return transform<std::uint8_t, Wide>(source, wide, count,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "core/dtype.h"
 #include "kernels/cpu/map/map_evaluator.h"
@@ -108,6 +109,146 @@ TEST(Map, VectorFunctionsKeepTheirRelativeAccuracy) {
             << map_op_info(op).name << " of " << values[at];
       }
     });
+  }
+}
+
+/// Also expects NaN, infinities and zeros to match, with their signs.
+void expect_within_units(const Tensor& result, const std::vector<double>& expected, double units,
+                         const std::vector<double>& x) {
+  const bool is_wide = result.dtype() == DType::Float64;
+  const std::vector<double> found = as_doubles(result);
+  for (std::size_t at = 0; at < found.size(); ++at) {
+    const double rounded = is_wide ? expected[at] : static_cast<float>(expected[at]);
+    if (std::isnan(rounded)) {
+      ASSERT_TRUE(std::isnan(found[at])) << "of " << x[at];
+      continue;
+    }
+    ASSERT_EQ(std::signbit(found[at]), std::signbit(rounded)) << "of " << x[at];
+    if (found[at] == rounded) continue;
+    const int exponent = std::max(std::ilogb(rounded), is_wide ? -1022 : -126);
+    ASSERT_LE(std::abs(found[at] - expected[at]), std::ldexp(units, exponent - (is_wide ? 52 : 23)))
+        << "of " << x[at] << ": " << found[at] << ", not " << rounded;
+  }
+}
+
+/// Numbers of every size, most of them moderate, and those at which functions change their ways.
+std::vector<double> numbers_of_all_sizes(DType type) {
+  std::vector<double> values = {0, 0.5, 1, 2, 1 - 0x1p-24, 1 + 0x1p-23, 88.5, 710, kInf, kNaN};
+  for (double x = 1e-320; x < 1e308; x *= x > 1e-3 && x < 1e5 ? 1.002 : 3) values.push_back(x);
+  for (int turns = 1; turns < 2000; turns += 7) values.push_back(turns * std::numbers::pi / 2);
+  for (std::size_t at = 0, end = values.size(); at < end; ++at) values.push_back(-values[at]);
+  return as_doubles(tensor_of(type, values));
+}
+
+TEST(Map, FunctionsAreAccurateAtEverySize) {
+  for (const DType type : {DType::Float32, DType::Float64}) {
+    const std::vector<double> x = numbers_of_all_sizes(type);
+    const Tensor input = tensor_of(type, x);
+    std::vector ops = {Sign, Exp,  Expm1, Log,  Log1p, Tan,   Asin,  Acos,
+                       Atan, Sinh, Cosh,  Tanh, Asinh, Acosh, Atanh, Softsign};
+    if (type == DType::Float64) ops.insert(ops.end(), {Erf, Sigmoid, Softplus, Mish, Gelu});
+    for (const MapOp op : ops) {
+      SCOPED_TRACE(format("{} {}", map_op_info(op).name, type));
+      const auto expected = reference(map_op_info(op), {input, input, input});
+      // The reference has errors of its own in float64, most of all where it takes several steps.
+      const double units = op > Sigmoid && op != Softsign ? 6 : 4;
+      for_each_simd_target(
+          [&] { expect_within_units(run_op(op, type, {input}), expected, units, x); });
+    }
+  }
+}
+
+TEST(Map, PowersRoundWellAndRemaindersAreExact) {
+  std::mt19937 random(2);
+  for (const DType type : {DType::Float32, DType::Float64}) {
+    std::vector<double> x = numbers_of_all_sizes(type);
+    std::vector<double> y = x;
+    std::ranges::shuffle(y, random);
+    const std::vector<double> special = {0, -0.0, 1, -1, 2, -3, 10, 0.5, 7, 1e9, kInf, -kInf, kNaN};
+    for (const double first : special) {
+      x.insert(x.end(), special.size(), first);
+      y.insert(y.end(), special.begin(), special.end());
+    }
+    const std::vector inputs = {tensor_of(type, x), tensor_of(type, y), tensor_of(type, y)};
+    for (const MapOp op : {Pow, Mod, FMod}) {
+      SCOPED_TRACE(format("{} {}", map_op_info(op).name, type));
+      const auto expected = reference(map_op_info(op), inputs);
+      for_each_simd_target([&] {
+        expect_within_units(run_op(op, type, inputs), expected, op == Pow ? 0.51 : 0, x);
+      });
+    }
+  }
+}
+
+TEST(Map, IntegersOfEverySizeDivideExactly) {
+  std::mt19937_64 random(3);
+  for (const DType type :
+       {DType::Int16, DType::Int32, DType::UInt32, DType::Int64, DType::UInt64}) {
+    const auto draw = [&] {
+      Tensor wide = Tensor::uninitialized(DType::Int64, {4000});
+      for (std::int64_t& value : wide.mutable_data<std::int64_t>()) {
+        value = static_cast<std::int64_t>(random()) >> random() % 64 | 1;
+      }
+      return wide.cast(type);
+    };
+    const std::vector inputs = {draw(), draw()};
+    visit_arithmetic(type, [&]<typename T>(T) {
+      for (const MapOp op : {Div, Mod, FMod}) {
+        for_each_simd_target([&] {
+          const Tensor found = run_op(op, type, inputs);
+          for (std::int64_t at = 0; at < found.size(); ++at) {
+            const T expected =
+                scalar::map<T>(op, inputs[0].data<T>()[at], inputs[1].data<T>()[at], 0, 0, 0);
+            ASSERT_TRUE(found.data<T>()[at] == expected) << format("{} {}", type, at);
+          }
+        });
+      }
+    });
+  }
+}
+
+TEST(Map, QuantizesInOneStepAsInFive) {
+  constexpr DType kFloat = DType::Float32;
+  const std::vector<double> x = {0, 0.25, 0.75, -1.25, 3, 70, -70, 1e30, kInf, -kInf, kNaN};
+  const auto number = [](double value) { return tensor_of(kFloat, {value}); };
+  for (const DType type : {DType::Int8, DType::UInt8, DType::Int16}) {
+    for (const Tensor& high : {number(127), number(300), number(kInf), tensor_of(kFloat, x)}) {
+      for (const std::uint8_t clipped : {6, 7}) {
+        const std::vector inputs = {tensor_of(kFloat, x), number(0.5), number(3), number(-128),
+                                    high};
+        std::vector<MapInstruction> program = {{Div, kFloat, {0, 1}}, {Round, kFloat, {5}}};
+        if (clipped == 7) program.push_back({Add, kFloat, {6, 2}});
+        program.push_back({Clip, kFloat, {clipped, 3, 4}});
+        const auto expected = as_doubles(run_map(program, inputs, {std::ssize(x)}).cast(type));
+        program.push_back({Cast, type, {static_cast<std::uint8_t>(clipped + 1)}});
+        for_each_simd_target(
+            [&] { expect_close(run_map(program, inputs, {std::ssize(x)}), expected, 0); });
+      }
+    }
+  }
+}
+
+TEST(Map, DequantizesInOneStepUnlessAPartIsReadAgain) {
+  constexpr DType kFloat = DType::Float32;
+  std::mt19937 random(4);
+  for (const DType type : {DType::Int8, DType::UInt8, DType::Int16, DType::UInt16}) {
+    for (const std::uint8_t other : {1, 3, 4, 5}) {
+      const std::vector inputs = {random_tensor(type, {3, 77}, random),
+                                  tensor_of(kFloat, {9}).reshaped({1, 1}),
+                                  tensor_of(kFloat, {0.5, 2, -4}).reshaped({3, 1})};
+      std::vector<double> expected = as_doubles(inputs[0]);
+      for (std::size_t at = 0; at < expected.size(); ++at) {
+        const double x = expected[at];
+        const double scale = inputs[2].data<float>()[at / 77];
+        const std::array<double, 6> registers = {x, 9, scale, x, x - 9, (x - 9) * scale};
+        expected[at] = registers[5] + registers[other];
+      }
+      const std::vector<MapInstruction> program = {{Cast, kFloat, {0}},
+                                                   {Sub, kFloat, {3, 1}},
+                                                   {Mul, kFloat, {4, 2}},
+                                                   {Add, kFloat, {5, other}}};
+      for_each_simd_target([&] { expect_close(run_map(program, inputs, {3, 77}), expected, 0); });
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,7 @@ namespace minirt::cpu {
 namespace {
 
 using Input = MapEvaluator::Input;
+using Steps = std::span<const PreparedStep>;
 
 // Intermediate values live on the stack, since a caller may be using the thread's scratch memory.
 constexpr std::int64_t kScratchBytes = 40 << 10;
@@ -58,18 +60,22 @@ bool is_flat(const Input& input, std::int64_t columns) {
   return input.row_stride == input.column_stride * columns;
 }
 
+/// Whether a quantizing step can take the input for a bound.
+bool is_plain_bound(const Input& input) {
+  return input.row_stride == 0 && input.column_stride == 0 &&
+         std::abs(*static_cast<const float*>(input.data)) < 0x1p31F;
+}
+
 }  // namespace
 
 struct MapEvaluator::Code {
   explicit Code(const MapProgram& program) : input_count(program.input_types.size()) {
     const LoweredMap lowered = lower_map(program);
-    steps.reserve(lowered.steps.size());
+    steps = prepare_steps(lowered);
     for (const MapStep& step : lowered.steps) {
-      const StepFunction function = vector_step(step);
-      steps.push_back({step, function != nullptr ? function : scalar_step(step), {}});
-      if (step.op == MapOp::Cast) steps.back().cast.emplace(step.operand_type, step.result_type);
       widest = std::max<std::int64_t>(widest, dtype_size(step.result_type));
     }
+    quantizing_steps = with_quantizing_step(steps, input_count);
     for (std::size_t index = 0; index < input_count; ++index) {
       input_types[index] = program.input_types[index];
       input_sizes[index] = static_cast<std::int64_t>(dtype_size(input_types[index]));
@@ -93,8 +99,8 @@ struct MapEvaluator::Code {
   }
 
   /// A value that is the same along an axis is computed once for it.
-  void run_block(Input* slots, const StepTarget& target, std::byte* scratch) const {
-    for (const PreparedStep& step : std::span(steps).first(steps.size() - 1)) {
+  void run_block(Steps chosen, Input* slots, const StepTarget& target, std::byte* scratch) const {
+    for (const PreparedStep& step : chosen.first(chosen.size() - 1)) {
       const Input& x = slots[step.operands[0]];
       const Input& y = slots[step.operands[1]];
       const Input& z = slots[step.operands[2]];
@@ -105,10 +111,10 @@ struct MapEvaluator::Code {
       step.function(step, slots, {data, columns, rows_differ ? target.rows : 1, columns});
       slots[step.result] = {data, rows_differ ? columns : 0, column_stride};
     }
-    steps.back().function(steps.back(), slots, target);
+    chosen.back().function(chosen.back(), slots, target);
   }
 
-  void run_blocks(const Input* inputs, const StepTarget& target) const {
+  void run_blocks(Steps chosen, const Input* inputs, const StepTarget& target) const {
     alignas(kAlignment) std::array<std::byte, kScratchBytes> scratch;
     std::array<Input, LoweredMap::kMaxSlots> slots;
     const bool fits = target.rows * target.columns <= block;
@@ -119,7 +125,7 @@ struct MapEvaluator::Code {
         for (std::size_t index = 0; index < input_count; ++index) {
           slots[index] = moved(inputs, index, row, column);
         }
-        run_block(slots.data(),
+        run_block(chosen, slots.data(),
                   {moved(target, row, column), target.row_stride,
                    std::min(height, target.rows - row), std::min(block, target.columns - column)},
                   scratch.data());
@@ -128,8 +134,12 @@ struct MapEvaluator::Code {
   }
 
   void run(const Input* inputs, const StepTarget& target) const {
-    if (steps.size() > 1) return run_blocks(inputs, target);
-    steps[0].function(steps[0], inputs, target);
+    const bool quantizes = !quantizing_steps.empty() &&
+                           is_plain_bound(inputs[quantizing_steps.back().bounds[0]]) &&
+                           is_plain_bound(inputs[quantizing_steps.back().bounds[1]]);
+    const Steps chosen = quantizes ? quantizing_steps : steps;
+    if (chosen.size() > 1) return run_blocks(chosen, inputs, target);
+    chosen[0].function(chosen[0], inputs, target);
   }
 
   /// Runs many short rows as one, with dense copies of the inputs that are not flat already.
@@ -162,6 +172,7 @@ struct MapEvaluator::Code {
   }
 
   std::vector<PreparedStep> steps;
+  std::vector<PreparedStep> quantizing_steps;
   std::size_t input_count;
   std::array<DType, MapProgram::kMaxInputs> input_types = {};
   std::array<std::int64_t, MapProgram::kMaxInputs> input_sizes = {};

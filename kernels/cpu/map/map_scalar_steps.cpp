@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <string>
 #include <string_view>
 
@@ -17,9 +19,11 @@ void for_each_element(const PreparedStep& step, const Input* slots, const StepTa
                       Function function) {
   for (std::int64_t row = 0; row < target.rows; ++row) {
     Result* results = static_cast<Result*>(target.data) + row * target.row_stride;
+    const std::array inputs = {slots[step.operands[0]], slots[step.operands[1]],
+                               slots[step.operands[2]]};
     for (std::int64_t column = 0; column < target.columns; ++column) {
       const auto operand = [&](int index) {
-        const Input& input = slots[step.operands[index]];
+        const Input& input = inputs[index];
         const std::int64_t offset = row * input.row_stride + column * input.column_stride;
         return static_cast<const T*>(input.data)[offset];
       };
@@ -34,6 +38,11 @@ void map_step(const PreparedStep& step, const Input* slots, const StepTarget& ta
     if (scalar::divides_by_zero(step.op, x, y)) fail_division_by_zero();
     return scalar::map(step.op, x, y, z, step.alpha, step.beta);
   });
+}
+
+void power_step(const PreparedStep& step, const Input* slots, const StepTarget& target) {
+  for_each_element<double, double>(step, slots, target,
+                                   [](double x, double y, double) { return std::pow(x, y); });
 }
 
 template <typename T>
@@ -72,6 +81,7 @@ StepFunction scalar_step(const MapStep& step) {
                          []<typename T>(T) -> StepFunction { return cast_step<T>; });
   }
   if (step.operand_type == DType::String) return equal_strings_step;
+  if (step.op == MapOp::Pow && step.operand_type == DType::Float64) return power_step;
   return visit_arithmetic(step.operand_type, [&]<typename T>(T) -> StepFunction {
     return map_op_info(step.op).returns_bool ? test_step<T> : map_step<T>;
   });
