@@ -68,10 +68,14 @@ TEST(Scan, PassesACarryFromBlockToBlock) {
   for (const AxisSplit shape : {AxisSplit{1, 140'001, 1}, {2, 40'001, 3}, {1, 83, 2101}}) {
     for (const DType type : {DType::Float32, DType::Int64, DType::Float16, DType::Float64}) {
       const ScanProblem problem = random_problem(type, shape, random);
-      EXPECT_EQ(cpu::prepare(problem).name, "scan-chained-blocks");
+      EXPECT_EQ(cpu::prepare(problem).name,
+                shape.inner <= 3 ? "scan-chained-blocks" : "scan-strips");
       check_scan(problem, random);
     }
   }
+  const ScanProblem beyond_cache = random_problem(DType::Float64, {1, 350, 2101}, random);
+  EXPECT_EQ(cpu::prepare(beyond_cache).name, "scan-chained-blocks");
+  check_scan(beyond_cache, random);
 }
 
 TEST(Scan, RoundsAlikeOnAnyThreadsAndStreamsWhatExceedsTheCache) {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <limits>
+#include <optional>
 
 #include "core/float_mode.h"
 #include "core/format.h"
@@ -21,7 +21,6 @@ namespace {
 struct SoftmaxPart {
   AxisSplit shape;
   std::int64_t width;
-  bool logarithm;
 };
 
 using SoftmaxFunction = void (*)(const SoftmaxPart& part, const void* x, void* y);
@@ -39,213 +38,214 @@ constexpr std::int64_t kLongLine = 1 << 18;
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/common/vector_math-inl.h"
+#include "kernels/cpu/common/vector_math64-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace minirt::cpu::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
-using D = hn::ScalableTag<float>;
-using V = hn::Vec<D>;
-constexpr D d;
-constexpr auto kLanes = static_cast<std::int64_t>(hn::MaxLanes(d));
-constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
-/// Sums are cut after this many terms, so that a long line stays accurate.
-constexpr std::int64_t kTermsPerSum = 128;
+template <typename T, bool kLogarithm>
+struct Softmax {
+  using D = hn::ScalableTag<T>;
+  using V = hn::Vec<D>;
+  static constexpr D d{};
+  static constexpr auto kLanes = static_cast<std::int64_t>(hn::MaxLanes(d));
+  /// A denormal weight adds nothing to the others, but would slow this and the product after it.
+  static constexpr bool kFlushes = std::is_same_v<T, float>;
+  static constexpr T kLowest = -std::numeric_limits<T>::infinity();
 
-/// Up to `count` values, and -inf after them.
-HWY_INLINE V load(const float* source, std::int64_t count) {
-  if (count >= kLanes) return hn::LoadU(d, source);
-  return hn::LoadNOr(hn::Set(d, kLowest), d, source, count);
-}
+  /// Sums are cut after this many terms, so that a long line stays accurate.
+  static constexpr std::int64_t kTermsPerSum = 128;
 
-HWY_INLINE void store(V values, float* target, std::int64_t count) {
-  if (count >= kLanes) return hn::StoreU(values, d, target);
-  hn::StoreN(values, d, target, count);
-}
-
-/// Only a long line pays for looking at the deadline, which it does between two vectors.
-template <bool kIsLong>
-HWY_INLINE void pace_line(std::int64_t at) {
-  if (kIsLong && at % kLongLine == 0) check_interrupt();
-}
-
-/// May miss a NaN, which the sum then meets.
-template <bool kIsLong>
-HWY_INLINE V row_maximum(const float* x, std::int64_t length) {
-  V even = hn::Set(d, kLowest);
-  V odd = even;
-  std::int64_t at = 0;
-  for (; at + 2 * kLanes <= length; at += 2 * kLanes) {
-    pace_line<kIsLong>(at);
-    even = hn::Max(even, hn::LoadU(d, x + at));
-    odd = hn::Max(odd, hn::LoadU(d, x + at + kLanes));
+  /// Up to `count` values, and -inf after them.
+  static HWY_INLINE V load(const T* source, std::int64_t count) {
+    if (count >= kLanes) return hn::LoadU(d, source);
+    return hn::LoadNOr(hn::Set(d, kLowest), d, source, count);
   }
-  for (; at < length; at += kLanes) even = hn::Max(even, load(x + at, length - at));
-  return hn::MaxOfLanes(d, hn::Max(even, odd));
-}
 
-/// The sum of the powers of shifted values. For a logarithm, the ones that the maxima give are kept
-/// apart, since they would swallow a small rest, which is all of a confident class's result.
-template <bool kLogarithm>
-struct PowerSum {
-  /// Returns the power.
-  HWY_INLINE V add(V shifted) {
-    const V power = math::exp_flushed(d, shifted);
-    if constexpr (kLogarithm) {
-      const auto is_maximum = hn::Eq(shifted, hn::Zero(d));
-      maxima = hn::Add(maxima, hn::IfThenElseZero(is_maximum, hn::Set(d, 1)));
-      rest = hn::Add(rest, hn::IfThenZeroElse(is_maximum, power));
-    } else {
-      rest = hn::Add(rest, power);
+  static HWY_INLINE void store(V values, T* target, std::int64_t count) {
+    if (count >= kLanes) return hn::StoreU(values, d, target);
+    hn::StoreN(values, d, target, count);
+  }
+
+  /// Only a long line pays for looking at the deadline, which it does between two vectors.
+  template <bool kIsLong>
+  static HWY_INLINE void pace_line(std::int64_t at) {
+    if (kIsLong && at % kLongLine == 0) check_interrupt();
+  }
+
+  /// May miss a NaN, which the sum then meets.
+  template <bool kIsLong>
+  static HWY_INLINE V row_maximum(const T* x, std::int64_t length) {
+    V even = hn::Set(d, kLowest);
+    V odd = even;
+    std::int64_t at = 0;
+    for (; at + 2 * kLanes <= length; at += 2 * kLanes) {
+      pace_line<kIsLong>(at);
+      even = hn::Max(even, hn::LoadU(d, x + at));
+      odd = hn::Max(odd, hn::LoadU(d, x + at + kLanes));
     }
-    return power;
+    for (; at < length; at += kLanes) even = hn::Max(even, load(x + at, length - at));
+    return hn::MaxOfLanes(d, hn::Max(even, odd));
   }
 
-  HWY_INLINE void add(const PowerSum& other) {
-    if constexpr (kLogarithm) maxima = hn::Add(maxima, other.maxima);
-    rest = hn::Add(rest, other.rest);
+  /// The sum of the powers of shifted values. For a logarithm, the ones that the maxima give are
+  /// kept apart, since they would swallow a small rest, which is all of a confident class's result.
+  struct Sum {
+    /// Returns the power.
+    HWY_INLINE V add(V shifted) {
+      const V power = kFlushes ? math::exp_flushed(d, shifted) : math::exp(d, shifted);
+      if constexpr (kLogarithm) {
+        const auto is_maximum = hn::Eq(shifted, hn::Zero(d));
+        maxima = hn::Add(maxima, hn::IfThenElseZero(is_maximum, hn::Set(d, 1)));
+        rest = hn::Add(rest, hn::IfThenZeroElse(is_maximum, power));
+      } else {
+        rest = hn::Add(rest, power);
+      }
+      return power;
+    }
+
+    HWY_INLINE void add(const Sum& other) {
+      if constexpr (kLogarithm) maxima = hn::Add(maxima, other.maxima);
+      rest = hn::Add(rest, other.rest);
+    }
+
+    /// What to subtract from a shifted value, or else what to multiply its power by.
+    HWY_INLINE V normalizer() const {
+      const V one = hn::Set(d, 1);
+      if constexpr (!kLogarithm) return hn::Div(one, rest);
+      const V excess = hn::Add(hn::Sub(maxima, one), rest);
+      return hn::IfThenElse(hn::Le(excess, one), math::log1p_in_range(d, excess),
+                            math::log(d, hn::Add(maxima, rest)));
+    }
+
+    static HWY_INLINE Sum zero() { return {hn::Zero(d), hn::Zero(d)}; }
+
+    V maxima;
+    V rest;
+  };
+
+  template <bool kIsLong>
+  static void along_row(const T* x, T* y, std::int64_t length) {
+    const V maximum = row_maximum<kIsLong>(x, length);
+    const std::int64_t whole = length - length % kLanes;
+    // The partial vector stays in a register. Its padding adds nothing to the sum.
+    const V last = hn::Sub(load(x + whole, length - whole), maximum);
+    Sum total = Sum::zero();
+    const V last_power = whole < length ? total.add(last) : hn::Zero(d);
+    for (std::int64_t first = 0; first < whole; first += kTermsPerSum * kLanes) {
+      const std::int64_t end = std::min(whole, first + kTermsPerSum * kLanes);
+      pace_line<kIsLong>(first);
+      Sum sum = Sum::zero();
+      for (std::int64_t at = first; at < end; at += kLanes) {
+        const V shifted = hn::Sub(hn::LoadU(d, x + at), maximum);
+        const V power = sum.add(shifted);
+        hn::StoreU(kLogarithm ? shifted : power, d, y + at);
+      }
+      total.add(sum);
+    }
+    const V normalizer =
+        Sum{hn::SumOfLanes(d, total.maxima), hn::SumOfLanes(d, total.rest)}.normalizer();
+    for (std::int64_t at = 0; at < whole; at += kLanes) {
+      pace_line<kIsLong>(at);
+      const V value = hn::LoadU(d, y + at);
+      hn::StoreU(kLogarithm ? hn::Sub(value, normalizer) : hn::Mul(value, normalizer), d, y + at);
+    }
+    store(kLogarithm ? hn::Sub(last, normalizer) : hn::Mul(last_power, normalizer), y + whole,
+          length - whole);
   }
 
-  /// What to subtract from a shifted value, or else what to multiply its power by.
-  HWY_INLINE V normalizer() const {
-    const V one = hn::Set(d, 1);
-    if constexpr (!kLogarithm) return hn::Div(one, rest);
-    const V excess = hn::Add(hn::Sub(maxima, one), rest);
-    return hn::IfThenElse(hn::Le(excess, one), math::log1p_in_range(d, excess),
-                          math::log(d, hn::Add(maxima, rest)));
+  /// Along columns, each in a lane of its own. `y` may be `x`.
+  static void along_strip(const T* x, T* y, std::int64_t length, std::int64_t stride,
+                          std::int64_t width) {
+    std::array<V, kStripWidth / kLanes> maxima;
+    std::array<V, kStripWidth / kLanes> normalizers;
+    std::array<Sum, kStripWidth / kLanes> totals;
+    std::array<Sum, kStripWidth / kLanes> sums;
+    const std::int64_t vectors = divide_up(width, kLanes);
+    Pace pace;
+    for (std::int64_t v = 0; v < vectors; ++v) {
+      maxima[v] = hn::Set(d, kLowest);
+      totals[v] = sums[v] = Sum::zero();
+    }
+    for (std::int64_t row = 0; row < length; ++row) {
+      pace.add(vectors);
+      for (std::int64_t v = 0; v < vectors; ++v) {
+        maxima[v] = hn::Max(maxima[v], load(x + row * stride + v * kLanes, width - v * kLanes));
+      }
+    }
+    for (std::int64_t row = 0; row < length; ++row) {
+      pace.add(vectors);
+      for (std::int64_t v = 0; v < vectors; ++v) {
+        const std::int64_t at = row * stride + v * kLanes;
+        const V shifted = hn::Sub(load(x + at, width - v * kLanes), maxima[v]);
+        const V power = sums[v].add(shifted);
+        store(kLogarithm ? shifted : power, y + at, width - v * kLanes);
+      }
+      if ((row + 1) % kTermsPerSum != 0 && row + 1 != length) continue;
+      for (std::int64_t v = 0; v < vectors; ++v) {
+        totals[v].add(sums[v]);
+        sums[v] = Sum::zero();
+      }
+    }
+    for (std::int64_t v = 0; v < vectors; ++v) normalizers[v] = totals[v].normalizer();
+    for (std::int64_t row = 0; row < length; ++row) {
+      pace.add(vectors);
+      for (std::int64_t v = 0; v < vectors; ++v) {
+        T* at = y + row * stride + v * kLanes;
+        const V value = load(at, width - v * kLanes);
+        store(kLogarithm ? hn::Sub(value, normalizers[v]) : hn::Mul(value, normalizers[v]), at,
+              width - v * kLanes);
+      }
+    }
   }
 
-  static HWY_INLINE PowerSum zero() { return {hn::Zero(d), hn::Zero(d)}; }
+  /// Rows that would leave most of a vector empty are turned into columns.
+  static constexpr std::int64_t kShortRow = 12;
 
-  V maxima;
-  V rest;
+  static void along_short_rows(const T* x, T* y, std::int64_t rows, std::int64_t length) {
+    HWY_ALIGN std::array<T, kShortRow * kStripWidth> columns;
+    for (std::int64_t first = 0; first < rows; first += kStripWidth) {
+      const std::int64_t width = std::min(kStripWidth, rows - first);
+      for (std::int64_t at = 0; at < length; ++at) {
+        for (std::int64_t row = 0; row < width; ++row) {
+          columns[at * kStripWidth + row] = x[(first + row) * length + at];
+        }
+      }
+      along_strip(columns.data(), columns.data(), length, kStripWidth, width);
+      for (std::int64_t at = 0; at < length; ++at) {
+        for (std::int64_t row = 0; row < width; ++row) {
+          y[(first + row) * length + at] = columns[at * kStripWidth + row];
+        }
+      }
+    }
+  }
+
+  static void run(const SoftmaxPart& part, const void* input, void* output) {
+    std::optional<os::FloatModeScope> flushing;
+    if (kFlushes) flushing.emplace(true);
+    const auto [outer, length, inner] = part.shape;
+    const auto* x = static_cast<const T*>(input);
+    auto* y = static_cast<T*>(output);
+    if (inner == 1 && length <= kShortRow && outer >= kLanes) {
+      return along_short_rows(x, y, outer, length);
+    }
+    for (std::int64_t slab = 0; slab < outer; ++slab, x += length * inner, y += length * inner) {
+      if (inner == 1) {
+        (length > kLongLine ? along_row<true> : along_row<false>)(x, y, length);
+      } else {
+        along_strip(x, y, length, inner, part.width);
+      }
+    }
+  }
 };
 
-template <bool kLogarithm, bool kIsLong>
-void softmax_row(const float* x, float* y, std::int64_t length) {
-  using Sum = PowerSum<kLogarithm>;
-  const V maximum = row_maximum<kIsLong>(x, length);
-  const std::int64_t whole = length - length % kLanes;
-  // The partial vector stays in a register. Its padding adds nothing to the sum.
-  const V last = hn::Sub(load(x + whole, length - whole), maximum);
-  Sum total = Sum::zero();
-  const V last_power = whole < length ? total.add(last) : hn::Zero(d);
-  for (std::int64_t first = 0; first < whole; first += kTermsPerSum * kLanes) {
-    const std::int64_t end = std::min(whole, first + kTermsPerSum * kLanes);
-    pace_line<kIsLong>(first);
-    Sum sum = Sum::zero();
-    for (std::int64_t at = first; at < end; at += kLanes) {
-      const V shifted = hn::Sub(hn::LoadU(d, x + at), maximum);
-      const V power = sum.add(shifted);
-      hn::StoreU(kLogarithm ? shifted : power, d, y + at);
-    }
-    total.add(sum);
-  }
-  const V normalizer =
-      Sum{hn::SumOfLanes(d, total.maxima), hn::SumOfLanes(d, total.rest)}.normalizer();
-  for (std::int64_t at = 0; at < whole; at += kLanes) {
-    pace_line<kIsLong>(at);
-    const V value = hn::LoadU(d, y + at);
-    hn::StoreU(kLogarithm ? hn::Sub(value, normalizer) : hn::Mul(value, normalizer), d, y + at);
-  }
-  store(kLogarithm ? hn::Sub(last, normalizer) : hn::Mul(last_power, normalizer), y + whole,
-        length - whole);
-}
-
-/// Along columns, each in a lane of its own. `y` may be `x`.
-template <bool kLogarithm>
-void softmax_strip(const float* x, float* y, std::int64_t length, std::int64_t stride,
-                   std::int64_t width) {
-  using Sum = PowerSum<kLogarithm>;
-  std::array<V, kStripWidth / kLanes> maxima;
-  std::array<V, kStripWidth / kLanes> normalizers;
-  std::array<Sum, kStripWidth / kLanes> totals;
-  std::array<Sum, kStripWidth / kLanes> sums;
-  const std::int64_t vectors = divide_up(width, kLanes);
-  Pace pace;
-  for (std::int64_t v = 0; v < vectors; ++v) {
-    maxima[v] = hn::Set(d, kLowest);
-    totals[v] = sums[v] = Sum::zero();
-  }
-  for (std::int64_t row = 0; row < length; ++row) {
-    pace.add(vectors);
-    for (std::int64_t v = 0; v < vectors; ++v) {
-      maxima[v] = hn::Max(maxima[v], load(x + row * stride + v * kLanes, width - v * kLanes));
-    }
-  }
-  for (std::int64_t row = 0; row < length; ++row) {
-    pace.add(vectors);
-    for (std::int64_t v = 0; v < vectors; ++v) {
-      const std::int64_t at = row * stride + v * kLanes;
-      const V shifted = hn::Sub(load(x + at, width - v * kLanes), maxima[v]);
-      const V power = sums[v].add(shifted);
-      store(kLogarithm ? shifted : power, y + at, width - v * kLanes);
-    }
-    if ((row + 1) % kTermsPerSum != 0 && row + 1 != length) continue;
-    for (std::int64_t v = 0; v < vectors; ++v) {
-      totals[v].add(sums[v]);
-      sums[v] = Sum::zero();
-    }
-  }
-  for (std::int64_t v = 0; v < vectors; ++v) normalizers[v] = totals[v].normalizer();
-  for (std::int64_t row = 0; row < length; ++row) {
-    pace.add(vectors);
-    for (std::int64_t v = 0; v < vectors; ++v) {
-      float* at = y + row * stride + v * kLanes;
-      const V value = load(at, width - v * kLanes);
-      store(kLogarithm ? hn::Sub(value, normalizers[v]) : hn::Mul(value, normalizers[v]), at,
-            width - v * kLanes);
-    }
-  }
-}
-
-/// Rows that would leave most of a vector empty are turned into columns.
-constexpr std::int64_t kShortRow = 12;
-
-template <bool kLogarithm>
-void softmax_short_rows(const float* x, float* y, std::int64_t rows, std::int64_t length) {
-  HWY_ALIGN std::array<float, kShortRow * kStripWidth> columns;
-  for (std::int64_t first = 0; first < rows; first += kStripWidth) {
-    const std::int64_t width = std::min(kStripWidth, rows - first);
-    for (std::int64_t at = 0; at < length; ++at) {
-      for (std::int64_t row = 0; row < width; ++row) {
-        columns[at * kStripWidth + row] = x[(first + row) * length + at];
-      }
-    }
-    softmax_strip<kLogarithm>(columns.data(), columns.data(), length, kStripWidth, width);
-    for (std::int64_t at = 0; at < length; ++at) {
-      for (std::int64_t row = 0; row < width; ++row) {
-        y[(first + row) * length + at] = columns[at * kStripWidth + row];
-      }
-    }
-  }
-}
-
-template <bool kLogarithm>
-void softmax_float32(const SoftmaxPart& part, const void* input, void* output) {
-  // A weight that small adds nothing to the others, but would slow this and the product after it.
-  const os::FloatModeScope flushing(true);
-  const auto [outer, length, inner] = part.shape;
-  const auto* x = static_cast<const float*>(input);
-  auto* y = static_cast<float*>(output);
-  if (inner == 1 && length <= kShortRow && outer >= kLanes) {
-    return softmax_short_rows<kLogarithm>(x, y, outer, length);
-  }
-  for (std::int64_t slab = 0; slab < outer; ++slab, x += length * inner, y += length * inner) {
-    if (inner == 1) {
-      (length > kLongLine ? softmax_row<kLogarithm, true> : softmax_row<kLogarithm, false>)(x, y,
-                                                                                            length);
-    } else {
-      softmax_strip<kLogarithm>(x, y, length, inner, part.width);
-    }
-  }
-}
-
-SoftmaxFunction choose_softmax(bool logarithm) {
-  return logarithm ? softmax_float32<true> : softmax_float32<false>;
+SoftmaxFunction choose_softmax(DType type, bool logarithm) {
+  if (type == DType::Float32)
+    return logarithm ? Softmax<float, true>::run : Softmax<float, false>::run;
+  return logarithm ? Softmax<double, true>::run : Softmax<double, false>::run;
 }
 
 }  // namespace
@@ -260,58 +260,28 @@ HWY_EXPORT(choose_softmax);
 
 constexpr std::int64_t kTaskElements = 8 << 10;
 
-void softmax_float64(const SoftmaxPart& part, const void* input, void* output) {
-  const auto [outer, length, inner] = part.shape;
-  const std::int64_t end = length * inner;
-  Pace pace;
-  for (std::int64_t line = 0; line < outer * part.width; ++line) {
-    const std::int64_t start = line / part.width * end + line % part.width;
-    const double* x = static_cast<const double*>(input) + start;
-    double* y = static_cast<double*>(output) + start;
-    double maximum = x[0];
-    for (std::int64_t at = 0; at < end; at += inner) {
-      pace.add();
-      maximum = std::max(maximum, x[at]);
-    }
-    double maxima = 0;
-    double rest = 0;
-    for (std::int64_t at = 0; at < end; at += inner) {
-      pace.add();
-      y[at] = std::exp(x[at] - maximum);
-      (x[at] == maximum ? maxima : rest) += y[at];
-    }
-    const double sum = maxima + rest;
-    const double shift = std::log1p(maxima - 1 + rest);
-    for (std::int64_t at = 0; at < end; at += inner) {
-      pace.add();
-      y[at] = part.logarithm ? x[at] - maximum - shift : y[at] / sum;
-    }
-  }
-}
-
 }  // namespace
 
 Kernel prepare(const SoftmaxProblem& problem) {
   if (problem.type != DType::Float32 && problem.type != DType::Float64) {
     fail(ErrorKind::Unsupported, "Softmax does not take {}", problem.type);
   }
-  const SoftmaxFunction function = problem.type == DType::Float32
-                                       ? HWY_DYNAMIC_DISPATCH(choose_softmax)(problem.logarithm)
-                                       : softmax_float64;
+  const SoftmaxFunction function =
+      HWY_DYNAMIC_DISPATCH(choose_softmax)(problem.type, problem.logarithm);
   const AxisSplit shape = problem.shape;
   const auto size = static_cast<std::int64_t>(dtype_size(problem.type));
   const std::int64_t strips = divide_up(shape.inner, kStripWidth);
   const std::int64_t slabs_per_task =
       divide_up(kTaskElements, shape.length * std::min(shape.inner, kStripWidth));
   const std::int64_t tasks = divide_up(shape.outer, slabs_per_task) * strips;
-  const auto run = [=, logarithm = problem.logarithm](const Operands& operands) {
+  const auto run = [=](const Operands& operands) {
     parallel_for(tasks, [&](std::int64_t task) {
       const std::int64_t slab = task / strips * slabs_per_task;
       const std::int64_t column = task % strips * kStripWidth;
       const std::int64_t offset = (slab * shape.length * shape.inner + column) * size;
       const AxisSplit slabs{std::min(slabs_per_task, shape.outer - slab), shape.length,
                             shape.inner};
-      function({slabs, std::min(kStripWidth, shape.inner - column), logarithm},
+      function({slabs, std::min(kStripWidth, shape.inner - column)},
                operands.input<std::byte>(0) + offset, operands.output<std::byte>(0) + offset);
     });
   };

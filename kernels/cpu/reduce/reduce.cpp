@@ -29,6 +29,16 @@ constexpr std::int64_t kTaskBytes = 128 << 10;
 constexpr std::int64_t kEnoughTasks = 64;
 constexpr std::int64_t kTilesPerInterrupt = 256;
 
+/// Zen 5 reads one long run from memory at 36 GB/s, and four of 8 KiB side by side at 28. Zen 3
+/// reads them at 28 and 42.
+bool prefers_one_run() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
 bool finds_index(ReduceOp op) {
   return op == ReduceOp::ArgMin || op == ReduceOp::ArgMax;
 }
@@ -164,7 +174,8 @@ class Reduction {
         finish_(find_finish(problem.op, type_)),
         writer_(locate_ != nullptr ? DType::Int64 : type_, output_type_),
         tiling_(form, row_bytes(problem.op) / size_, widen_ ? 8 : kTileRows, 4 * kRowBytes / size_),
-        folds_quarters_(!widen_ && locate_ == nullptr && problem.op != ReduceOp::LogSumExp) {
+        folds_quarters_(!widen_ && locate_ == nullptr && problem.op != ReduceOp::LogSumExp &&
+                        !(tiling_.row_size() == 1 && prefers_one_run())) {
     std::int64_t outputs = 1;
     for (std::size_t axis = 0; axis < form.extents.size(); ++axis) {
       (form.pattern[axis] == 'R' ? terms_ : outputs) *= form.extents[axis];
@@ -331,8 +342,8 @@ class Reduction {
       locate_(x, shape, slot, last_index_, part * rows.part, indices_of(slot));
   }
 
-  /// Folds four quarters of adjacent rows onto each other, since memory serves four long runs
-  /// faster than one. Returns how many rows are left.
+  /// Folds four quarters of adjacent rows onto each other, since most processors read four long
+  /// runs faster than one. Returns how many rows are left.
   std::int64_t fold_quarters(const std::byte* x, const FoldShape& shape, std::byte* rows) const {
     const std::int64_t quarter = shape.rows / 4 * shape.width;
     const std::int64_t rest = shape.rows % 4 * shape.width;

@@ -12,8 +12,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include <hwy/contrib/math/math-inl.h>
-
+#include "kernels/cpu/common/vector_math64-inl.h"
 #include "kernels/cpu/reduce/reduce_loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -52,61 +51,121 @@ struct LogSumExp {
   using V = hn::Vec<D>;
   static constexpr std::int64_t kLanes = hn::MaxLanes(D());
 
-  /// Exponentials are taken relative to the greatest value, so that none overflows.
+  /// Exponentials are taken relative to the greatest value, so that none overflows. They take most
+  /// of the time, so every shape is brought into one that fills the vectors.
   static void fold(const void* input, const FoldShape& shape, void* output) {
     const auto* x = static_cast<const T*>(input);
     auto* results = static_cast<T*>(output);
+    const bool is_narrow = shape.width < kLanes;
+    if (is_narrow && shape.rows < kFewRows) return fold_small(x, shape, results);
     if (shape.pitch == 1) return fold_runs(x, shape.batch, shape.rows, results);
-    for (std::int64_t batch = 0; batch < shape.batch; ++batch, x += shape.rows * shape.pitch) {
-      for (std::int64_t at = 0; at < shape.width; at += kLanes) {
-        const std::int64_t lanes = std::min(kLanes, shape.width - at);
-        fold_columns(x + at, {1, shape.rows, lanes, shape.pitch},
-                     results + batch * shape.width + at);
+    for (std::int64_t batch = 0; batch < shape.batch; ++batch) {
+      if (is_narrow && shape.pitch == shape.width) {
+        fold_narrow(x, shape.rows, shape.width, results);
+      } else {
+        for (std::int64_t at = 0; at < shape.width; at += kStrip) {
+          fold_columns(x + at, {1, shape.rows, std::min(kStrip, shape.width - at), shape.pitch},
+                       results + at);
+        }
       }
+      x += shape.rows * shape.pitch;
+      results += shape.width;
     }
   }
 
  private:
   static constexpr Fold kFoldMax = FoldLoops<Extreme<T, ReduceOp::Max>>::fold;
+  static constexpr std::int64_t kFewRows = 4 * kLanes;
+  static constexpr std::int64_t kStrip = 4096 / sizeof(T);
+
+  static HWY_INLINE V power(V value, V maximum) {
+    return math::exp_flushed(D(), hn::Sub(value, maximum));
+  }
 
   /// An infinite or NaN maximum is the result itself.
-  static HWY_INLINE void store_result(const T* maxima, V sums, T* results) {
-    const D d;
-    const V maximum = hn::LoadU(d, maxima);
-    const V result = hn::Add(maximum, hn::Log(d, sums));
-    hn::StoreU(hn::IfThenElse(hn::IsFinite(maximum), result, maximum), d, results);
+  static HWY_INLINE void store_result(V maximum, V sum, T* results) {
+    const V result = hn::Add(maximum, math::log(D(), sum));
+    hn::StoreU(hn::IfThenElse(hn::IsFinite(maximum), result, maximum), D(), results);
   }
 
-  static void fold_columns(const T* x, const FoldShape& shape, T* results) {
+  /// One batch, of at most kStrip columns.
+  static HWY_NOINLINE void fold_columns(const T* x, const FoldShape& shape, T* results) {
     const D d;
-    std::array<T, kLanes> maxima = {};
+    HWY_ALIGN std::array<T, kStrip + 64> maxima;
+    HWY_ALIGN std::array<T, kStrip> sums;
+    const std::int64_t width = shape.width;
+    const std::int64_t pitch = shape.pitch;
     kFoldMax(x, shape, maxima.data());
-    const V maximum = hn::LoadU(d, maxima.data());
-    V sum = hn::Zero(d);
-    for (std::int64_t row = 0; row < shape.rows; ++row) {
-      const V value = hn::LoadN(d, x + row * shape.pitch, shape.width);
-      sum = hn::Add(sum, hn::Exp(d, hn::Sub(value, maximum)));
+    const auto add_rows = [&](const T* rows, int count, bool is_first) HWY_ATTR {
+      for (std::int64_t at = 0; at < width; at += kLanes) {
+        const V maximum = hn::Load(d, &maxima[at]);
+        V sum = is_first ? hn::Zero(d) : hn::Load(d, &sums[at]);
+        for (int row = 0; row < count; ++row) {
+          const T* from = rows + row * pitch + at;
+          const V value =
+              at + kLanes <= width ? hn::LoadU(d, from) : hn::LoadN(d, from, width - at);
+          sum = hn::Add(sum, power(value, maximum));
+        }
+        hn::Store(sum, d, &sums[at]);
+      }
+    };
+    for (std::int64_t row = 0; row < shape.rows; row += 4) {
+      add_rows(x + row * pitch, std::min<std::int64_t>(4, shape.rows - row), row == 0);
     }
-    store_result(maxima.data(), sum, results);
+    for (std::int64_t at = 0; at < width; at += kLanes) {
+      store_result(hn::Load(d, &maxima[at]), hn::Load(d, &sums[at]), results + at);
+    }
   }
 
+  /// Sees kLanes rows as one row of whole vectors, and then folds the pieces of that.
+  static void fold_narrow(const T* x, std::int64_t rows, std::int64_t width, T* results) {
+    const std::int64_t wide = kLanes * width;
+    const std::int64_t rest = rows % kLanes;
+    std::array<T, 2 * kLanes * kLanes> pieces;
+    fold_columns(x, {1, rows / kLanes, wide, wide}, pieces.data());
+    std::copy_n(x + (rows - rest) * width, rest * width, &pieces[wide]);
+    fold_columns(pieces.data(), {1, kLanes + rest, width, width}, results);
+  }
+
+  /// Deals the few terms of each result out to a column of its own.
+  static void fold_small(const T* x, const FoldShape& shape, T* results) {
+    constexpr std::int64_t kColumns = 8 * kLanes;
+    HWY_ALIGN std::array<T, kFewRows * kColumns> columns;
+    const auto [batches, rows, width, pitch] = shape;
+    // Whole vectors of results, or all that fit.
+    const std::int64_t most = width <= 8 ? 8 / width * kLanes : kColumns / width;
+    for (std::int64_t first = 0; first < batches; first += most) {
+      const std::int64_t count = std::min(most, batches - first);
+      for (std::int64_t row = 0; row < rows; ++row) {
+        for (std::int64_t column = 0; column < width; ++column) {
+          const T* from = x + (first * rows + row) * pitch + column;
+          T* to = &columns[row * kColumns + column];
+#pragma GCC unroll 4
+          for (std::int64_t at = 0; at < count; ++at) to[at * width] = from[at * rows * pitch];
+        }
+      }
+      fold_columns(columns.data(), {1, rows, count * width, kColumns}, results + first * width);
+    }
+  }
+
+  /// Each is at least a vector long.
   static void fold_runs(const T* x, std::int64_t runs, std::int64_t length, T* results) {
     const D d;
+    const auto is_repeated = hn::FirstN(d, -length & (kLanes - 1));
     for (std::int64_t first = 0; first < runs; first += kLanes) {
       const std::int64_t count = std::min(kLanes, runs - first);
-      std::array<T, kLanes> maxima = {};
+      std::array<T, kLanes + 64> maxima = {};
       std::array<T, kLanes> sums = {};
       kFoldMax(x, {count, length, 1, 1}, maxima.data());
       for (std::int64_t run = 0; run < count; ++run, x += length) {
-        V sum = hn::Zero(d);
-        for (std::int64_t at = 0; at < length; at += kLanes) {
-          const std::int64_t lanes = std::min(kLanes, length - at);
-          const V shifted = hn::Sub(hn::LoadN(d, x + at, lanes), hn::Set(d, maxima[run]));
-          sum = hn::Add(sum, hn::IfThenElseZero(hn::FirstN(d, lanes), hn::Exp(d, shifted)));
+        const V maximum = hn::Set(d, maxima[run]);
+        V sum = hn::IfThenZeroElse(is_repeated, power(hn::LoadU(d, x + length - kLanes), maximum));
+        for (std::int64_t at = 0; at < length - kLanes; at += kLanes) {
+          sum = hn::Add(sum, power(hn::LoadU(d, x + at), maximum));
         }
         sums[run] = hn::ReduceSum(d, sum);
       }
-      store_result(maxima.data(), hn::LoadU(d, sums.data()), results + first);
+      store_result(hn::LoadU(d, maxima.data()), hn::LoadU(d, sums.data()), results + first);
     }
   }
 };

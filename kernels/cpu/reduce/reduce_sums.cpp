@@ -1,7 +1,6 @@
 // The folds that add or multiply, and what turns their sums into results.
 
 #include <algorithm>
-#include <cmath>
 
 #include "kernels/cpu/reduce/reduce_loops.h"
 
@@ -10,6 +9,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/common/vector_math64-inl.h"
 #include "kernels/cpu/reduce/reduce_loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -62,15 +62,12 @@ void finish_floats(void* values, std::int64_t count, std::int64_t terms) {
   T* sums = static_cast<T*>(values);
   for (T* sum = sums; sum < sums + count; sum += hn::Lanes(d)) {
     const auto value = hn::LoadU(d, sum);
-    const auto divisor = hn::Set(d, static_cast<T>(terms));
-    hn::StoreU(kOp == ReduceOp::L2 ? hn::Sqrt(value) : hn::Div(value, divisor), d, sum);
+    if constexpr (kOp == ReduceOp::L2) hn::StoreU(hn::Sqrt(value), d, sum);
+    if constexpr (kOp == ReduceOp::LogSum) hn::StoreU(math::log(d, value), d, sum);
+    if constexpr (kOp == ReduceOp::Mean) {
+      hn::StoreU(hn::Div(value, hn::Set(d, static_cast<T>(terms))), d, sum);
+    }
   }
-}
-
-template <typename T>
-void take_logarithms(void* values, std::int64_t count, std::int64_t /*terms*/) {
-  T* sums = static_cast<T*>(values);
-  for (T* sum = sums; sum < sums + count; ++sum) *sum = std::log(*sum);
 }
 
 template <typename T>
@@ -84,7 +81,7 @@ Finish choose_float_finish(ReduceOp op) {
   switch (op) {
     case ReduceOp::Mean: return finish_floats<T, ReduceOp::Mean>;
     case ReduceOp::L2: return finish_floats<T, ReduceOp::L2>;
-    case ReduceOp::LogSum: return take_logarithms<T>;
+    case ReduceOp::LogSum: return finish_floats<T, ReduceOp::LogSum>;
     default: return nullptr;
   }
 }

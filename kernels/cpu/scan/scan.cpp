@@ -65,7 +65,9 @@ class Scan {
     piece_rows_ = width_ == inner ? kPieceBytes / (width_ * size_) : 1;
     pieces_per_strip_ = divide_up(length, piece_rows_);
     blocks_per_strip_ = divide_up(pieces_per_strip_, kPiecesPerBlock);
-    chained_ = strips_ < kEnoughStrips && blocks_per_strip_ > 2;
+    // In the cache, rows of whole vectors are scanned faster than a chain can stage them.
+    const bool is_quick = !streams_ && width_ * size_ >= kCacheLine;
+    chained_ = strips_ < kEnoughStrips && blocks_per_strip_ > 2 && !is_quick;
     strips_per_piece_ = std::max<std::int64_t>(1, piece_rows_ / length);
     strips_per_task_ =
         round_up(divide_up(streams_ ? 4 * kBlockBytes : kBlockBytes, length * width_ * size_),
