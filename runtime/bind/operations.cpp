@@ -200,6 +200,15 @@ View Operations::reduce(ReduceOp op, const View& view, const std::vector<bool>& 
 }
 
 View Operations::iota(std::int64_t count) {
+  // A running sum is slow, so a long series is the sums of two short ones.
+  constexpr std::int64_t kRow = 1024;
+  if (count > 16 * kRow) {
+    const std::int64_t rows = divide_up(count, kRow);
+    const View sums =
+        chain(reshape(iota(rows), {rows, 1}),
+              {{MapOp::Mul, constant(Tensor::scalar(kRow))}, {MapOp::Add, iota(kRow)}});
+    return reshape(sums, {rows * kRow}).sliced(0, 0, count);
+  }
   View result = allocate(DType::Int64, {count});
   const View ones = dense(scalar(1, DType::Int64).broadcast_to({count}));
   launch(ScanProblem{.type = DType::Int64, .shape = {1, count, 1}, .exclusive = true}, {ones},

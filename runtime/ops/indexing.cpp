@@ -172,48 +172,63 @@ void bind_reverse_sequence(Binder& binder) {
   binder.set_output(0, gather(binder, table, indices, along_axis(table, indices, time)));
 }
 
-/// Compares the diagonal that each element of the output's matrices lies on with `k`.
-View diagonal_mask(Binder& binder, MapOp comparison, const View& k) {
-  const Extents& shape = binder.output_shape();
-  const View rows = as_axis(binder, binder.iota(shape[shape.size() - 2]), 0, 2);
-  return binder.chain(binder.iota(shape.back()),
-                      {{MapOp::Sub, rows}, {comparison, binder.reshape(k, {})}});
+/// `yes` where the comparison of two positions holds, and else `no`. Positions lie within twice
+/// `length` of 0, so most fit int32, of which a vector compares twice as many.
+View select_by_position(Operations& operations, MapOp comparison, const View& left,
+                        const View& right, std::int64_t length, const View& yes, const View& no) {
+  const DType type = length < INT32_MAX / 2 ? DType::Int32 : DType::Int64;
+  const MapProgram program{
+      {type, type, yes.dtype, no.dtype},
+      {{comparison, DType::Bool, {0, 1}}, {MapOp::Where, yes.dtype, {4, 2, 3}}}};
+  return operations.map(
+      program, {operations.converted(left, type), operations.converted(right, type), yes, no});
 }
 
-View where(Operations& operations, const View& mask, const View& yes, const View& no) {
-  const MapProgram program{{DType::Bool, yes.dtype, no.dtype},
-                           {{MapOp::Where, yes.dtype, {0, 1, 2}}}};
-  return operations.map(program, {mask, yes, no});
+/// The value, but no further from 0 than `limit`.
+View within(Operations& operations, const View& value, std::int64_t limit) {
+  return operations.chain(value, {{MapOp::Max, operations.constant(Tensor::scalar(-limit))},
+                                  {MapOp::Min, operations.constant(Tensor::scalar(limit))}});
+}
+
+/// Keeps the elements of the output's matrices whose diagonal compares so with `k`.
+void keep_diagonals(Binder& binder, MapOp comparison, const View& k, const View& elements) {
+  const Extents& shape = binder.output_shape();
+  const std::int64_t rows = shape[shape.size() - 2];
+  const std::int64_t length = std::max(rows, shape.back());
+  const View columns_of_k =
+      binder.chain(as_axis(binder, binder.iota(rows), 0, 2),
+                   {{MapOp::Add, within(binder, binder.reshape(k, {}), length)}});
+  const View zero = binder.constant(Tensor::zeros(elements.dtype, {}));
+  binder.set_output(0, select_by_position(binder, comparison, binder.iota(shape.back()),
+                                          columns_of_k, length, elements, zero));
 }
 
 void bind_trilu(Binder& binder) {
-  const View mask = diagonal_mask(
+  keep_diagonals(
       binder, binder.attributes().flag("upper") ? MapOp::GreaterOrEqual : MapOp::LessOrEqual,
-      binder.has_input(1) ? binder.input(1) : binder.scalar(0, DType::Int64));
-  const View zero = binder.constant(Tensor::zeros(binder.output_type(), {}));
-  binder.set_output(0, where(binder, mask, binder.input(0), zero));
+      binder.has_input(1) ? binder.input(1) : binder.scalar(0, DType::Int64), binder.input(0));
 }
 
 void bind_eye_like(Binder& binder) {
   const View k = binder.constant(Tensor::scalar(binder.attributes().integer("k")));
-  binder.set_output(0, diagonal_mask(binder, MapOp::Equal, k));
+  keep_diagonals(binder, MapOp::Equal, k, binder.scalar(1, binder.output_type()));
 }
 
 void bind_one_hot(Binder& binder) {
   Extents shape = binder.output_shape();
   const std::size_t axis = normalize_axis(binder.attributes().integer("axis"), shape.size());
   const std::int64_t depth = std::exchange(shape[axis], 1);
-  const View indices = binder.reshape(binder.converted(binder.input(0), DType::Int64), shape);
+  const View indices = within(
+      binder, binder.reshape(binder.converted(binder.input(0), DType::Int64), shape), depth + 1);
+  const View from_end =
+      binder.chain(indices, {{MapOp::Sign},
+                             {MapOp::Min, binder.scalar(0, DType::Int64)},
+                             {MapOp::Mul, binder.constant(Tensor::scalar(-depth))},
+                             {MapOp::Add, indices}});
   const View places = as_axis(binder, binder.iota(depth), axis, shape.size());
-  const View places_from_end =
-      binder.chain(places, {{MapOp::Sub, binder.constant(Tensor::scalar(depth))}});
-  const MapProgram is_hot{{DType::Int64, DType::Int64, DType::Int64},
-                          {{MapOp::Equal, DType::Bool, {0, 1}},
-                           {MapOp::Equal, DType::Bool, {0, 2}},
-                           {MapOp::Or, DType::Bool, {3, 4}}}};
   const View values = binder.reshape(binder.input(2), {2});
-  binder.set_output(0, where(binder, binder.map(is_hot, {indices, places, places_from_end}),
-                             values.sliced(0, 1, 1), values.sliced(0, 0, 1)));
+  binder.set_output(0, select_by_position(binder, MapOp::Equal, from_end, places, depth,
+                                          values.sliced(0, 1, 1), values.sliced(0, 0, 1)));
 }
 
 void bind_top_k(Binder& binder) {
@@ -222,7 +237,7 @@ void bind_top_k(Binder& binder) {
   Extents order = identity_permutation(std::ssize(x.shape));
   std::erase(order, axis);
   order.push_back(static_cast<std::int64_t>(axis));
-  const View rows = binder.arranged(x, order, compute_type(x.dtype));
+  const View rows = binder.arranged(x, order, cpu::sortable_type(x.dtype, x.shape[axis]));
   const View indices = binder.allocate(DType::Int64, binder.output_shape(), order);
   binder.launch(cpu::prepare_top_k(rows.dtype, x.size() / x.shape[axis], x.shape[axis],
                                    indices.shape[axis], binder.attributes().flag("largest")),

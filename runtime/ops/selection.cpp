@@ -53,8 +53,15 @@ Tensor as_tensor(std::span<const std::int64_t> numbers) {
 /// Whether each element is not zero, or not empty.
 Tensor as_flags(const Tensor& tensor) {
   if (tensor.dtype() == DType::Bool) return tensor;
-  if (tensor.dtype() != DType::String) return tensor.cast(DType::Bool);
   Tensor flags = Tensor::uninitialized(DType::Bool, tensor.shape());
+  if (tensor.size() == 0) return flags;
+  if (tensor.dtype() != DType::String) {
+    const void* input = tensor.raw_data();
+    void* output = flags.mutable_raw_data();
+    cpu::prepare(CopyProblem{tensor.dtype(), DType::Bool, {tensor.size()}, {1}, {1}})
+        .run({&input, &output});
+    return flags;
+  }
   std::int64_t index = 0;
   for (bool& flag : flags.mutable_data<bool>()) flag = !tensor.string_at(index++).empty();
   return flags;
@@ -62,23 +69,7 @@ Tensor as_flags(const Tensor& tensor) {
 
 Positions find_non_zero(const Tensor& tensor) {
   const Tensor flags = as_flags(tensor);
-  const std::span bytes(static_cast<const std::uint8_t*>(flags.raw_data()), flags.size());
-  constexpr std::size_t kPiece = 1 << 16;
-  Pace pace;
-  std::size_t count = bytes.size();
-  for (std::size_t first = 0; first < bytes.size(); first += kPiece) {
-    const std::span piece = bytes.subspan(first, std::min(kPiece, bytes.size() - first));
-    pace.add(std::ssize(piece));
-    count -= std::ranges::count(piece, 0);
-  }
-  Positions positions(count);
-  // Every position is written, and only some are kept: a branch here could not be predicted.
-  for (std::int64_t index = 0, found = 0; found < std::ssize(positions); ++index) {
-    pace.add();
-    positions[found] = index;
-    found += bytes[index] != 0 ? 1 : 0;
-  }
-  return positions;
+  return cpu::find_true({static_cast<const std::uint8_t*>(flags.raw_data()), flags.byte_size()});
 }
 
 void run_non_zero(EagerCall& call) {
@@ -88,11 +79,14 @@ void run_non_zero(EagerCall& call) {
   Pace pace;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     auto* index = call.outputs[0].mutable_data<std::int64_t>().data() + axis * positions.size();
+    // Positions rise, so most lie in the same row as the one before, and need no division.
+    const std::int64_t length = shape[axis];
+    std::int64_t row = 0;
     for (std::int64_t& position : positions) {
       pace.add();
-      const std::int64_t outer = axis > 0 ? position / shape[axis] : 0;
-      *index++ = position - outer * shape[axis];
-      position = outer;
+      if (position - row * length >= length) row = position / length;
+      *index++ = position - row * length;
+      position = row;
     }
   }
 }
@@ -109,12 +103,12 @@ void run_compress(EagerCall& call) {
 void run_unique(EagerCall& call) {
   const Slices slices(call);
   const AxisSplit split = slices.split;
-  const ChargedArray<std::uint64_t> keys = cpu::sort_keys(slices.data);
+  const ChargedArray<std::int64_t> keys = cpu::sort_keys(slices.data);
   Pace pace;
   const auto compare = [&](std::int64_t left, std::int64_t right) {
     for (std::int64_t outer = 0; outer < split.outer && split.inner > 0; ++outer) {
-      const std::uint64_t* one = keys.data() + (outer * split.length + left) * split.inner;
-      const std::uint64_t* two = keys.data() + (outer * split.length + right) * split.inner;
+      const std::int64_t* one = keys.data() + (outer * split.length + left) * split.inner;
+      const std::int64_t* two = keys.data() + (outer * split.length + right) * split.inner;
       const auto [first, second] = std::mismatch(one, one + split.inner, two);
       pace.add(first - one);
       if (first != one + split.inner) return *first <=> *second;
@@ -128,12 +122,22 @@ void run_unique(EagerCall& call) {
     }
   };
   const Positions order(split.length);
-  for_each_slice([&](std::int64_t slice) { order[slice] = slice; });
-  std::ranges::sort(order, [&](std::int64_t left, std::int64_t right) {
-    pace.add();
-    const std::strong_ordering sign = compare(left, right);
-    return std::is_eq(sign) ? left < right : std::is_lt(sign);
-  });
+  const bool is_empty = slices.data.size() == 0;
+  const std::int64_t no_key = 0;
+  cpu::order_by_keys(is_empty ? &no_key : keys.data(), is_empty ? 0 : split.inner, order);
+  // That went by first elements alone, so slices that share theirs are left to sort.
+  for (auto first = order.begin(); split.outer * split.inner > 1 && first != order.end();) {
+    const auto end = std::find_if(first, order.end(), [&](std::int64_t slice) {
+      pace.add();
+      return keys[slice * split.inner] != keys[*first * split.inner];
+    });
+    std::sort(first, end, [&](std::int64_t left, std::int64_t right) {
+      pace.add();
+      const std::strong_ordering sign = compare(left, right);
+      return std::is_eq(sign) ? left < right : std::is_lt(sign);
+    });
+    first = end;
+  }
 
   // The first slice of each kind moves to the front of the order.
   const Positions first_of(split.length);

@@ -13,25 +13,6 @@ namespace {
 
 constexpr std::int64_t kTaskElements = 1 << 14;
 
-/// Moves rows of `row` elements, which lie at the offsets in one array and are dense in the other.
-using RowMover = void (*)(std::span<const std::int64_t> offsets, std::int64_t row,
-                          const void* source, void* target);
-
-template <typename T>
-void gather_rows(std::span<const std::int64_t> offsets, std::int64_t row, const void* source,
-                 void* target) {
-  const auto* table = static_cast<const T*>(source);
-  auto* rows = static_cast<T*>(target);
-  if (row == 1) {
-    for (const std::int64_t offset : offsets) *rows++ = table[offset];
-    return;
-  }
-  for (const std::int64_t offset : offsets) {
-    copy_bytes(rows, table + offset, row * sizeof(T));
-    rows += row;
-  }
-}
-
 template <ScatterReduction reduction, typename T>
 T combine(T old, T update) {
   // Integers wrap around.
@@ -46,82 +27,125 @@ T combine(T old, T update) {
   }
 }
 
+/// In pieces of a fixed size, which the compiler turns into vectors.
 template <ScatterReduction reduction, typename T>
-void scatter_rows(std::span<const std::int64_t> offsets, std::int64_t row, const void* source,
-                  void* target) {
-  const auto* rows = static_cast<const T*>(source);
-  for (const std::int64_t offset : offsets) {
-    T* place = static_cast<T*>(target) + offset;
-    for (std::int64_t index = 0; index < row; ++index) {
-      if ((index + 1) % kTaskElements == 0) check_interrupt();
-      place[index] = combine<reduction>(place[index], rows[index]);
+void combine_row(T* __restrict target, const T* __restrict source, std::int64_t count) {
+  constexpr std::int64_t kPiece = 16 / sizeof(T);
+  for (std::int64_t first = 0; first < count; first += kTaskElements) {
+    if (first > 0) check_interrupt();
+    const std::int64_t end = std::min(count, first + kTaskElements);
+    std::int64_t at = first;
+    for (; at + kPiece <= end; at += kPiece) {
+      for (std::int64_t lane = 0; lane < kPiece; ++lane) {
+        target[at + lane] = combine<reduction>(target[at + lane], source[at + lane]);
+      }
     }
-    rows += row;
+    for (; at < end; ++at) target[at] = combine<reduction>(target[at], source[at]);
   }
+}
+
+[[noreturn]] void fail_out_of_range(std::int64_t index, std::int64_t length) {
+  fail(ErrorKind::RunFailed, "the index {} is out of range for an axis of length {}", index,
+       length);
+}
+
+/// The positions from `first` to `end`, with the arrays that they are in.
+struct Span {
+  const Addressing& addressing;
+  const std::int64_t* indices;
+  const void* source;
+  void* target;
+  std::int64_t first;
+  std::int64_t end;
+};
+
+using RowMover = void (*)(const Span& span);
+
+/// Calls `visit(position, offset in the table)` for each position. It is simple if each has one
+/// index and one element, which then takes a few instructions.
+template <bool kIsSimple, typename Visit>
+void for_each_offset(const Span& span, Visit visit) {
+  const Addressing& addressing = span.addressing;
+  const std::span axes(addressing.axes);
+  const Addressing::Axis only = kIsSimple ? axes[0] : Addressing::Axis{};
+  const std::int64_t wrap = addressing.counts_from_end ? -1 : 0;
+  const auto along = [wrap](Addressing::Axis axis, std::int64_t index) {
+    const std::int64_t place = index + (index >> 63 & wrap & axis.length);
+    if (static_cast<std::uint64_t>(place) >= static_cast<std::uint64_t>(axis.length)) [[unlikely]] {
+      fail_out_of_range(index, axis.length);
+    }
+    return place * axis.stride;
+  };
+  const Loop line = addressing.positions.back();
+  Odometer lines(std::span(addressing.positions).first(addressing.positions.size() - 1),
+                 span.first / line.extent);
+  std::int64_t step = span.first % line.extent;
+  for (std::int64_t position = span.first; position < span.end; lines.advance(), step = 0) {
+    const std::int64_t stop = std::min(span.end, position + line.extent - step);
+    std::int64_t start = lines.source() + step * line.source;
+    std::int64_t tuple = lines.target() + step * line.target;
+    for (const std::int64_t* indices = span.indices; position < stop; ++position) {
+      std::int64_t offset = start;
+      if constexpr (kIsSimple) {
+        offset += along(only, indices[tuple]);
+      } else {
+        for (std::int64_t at = 0; at < std::ssize(axes); ++at)
+          offset += along(axes[at], indices[tuple + at]);
+      }
+      visit(position, offset);
+      start += line.source;
+      tuple += line.target;
+    }
+  }
+}
+
+template <bool kGathers, ScatterReduction reduction, typename T>
+void move_rows(const Span& span) {
+  const auto* source = static_cast<const T*>(span.source);
+  auto* target = static_cast<T*>(span.target);
+  const auto move_one = [=](std::int64_t position, std::int64_t offset) {
+    T& place = target[kGathers ? position : offset];
+    place = combine<reduction>(place, source[kGathers ? offset : position]);
+  };
+  const std::int64_t row = span.addressing.row;
+  if (row == 1 && span.addressing.axes.size() == 1) return for_each_offset<true>(span, move_one);
+  for_each_offset<false>(span, [=](std::int64_t position, std::int64_t offset) {
+    if (row == 1) return move_one(position, offset);
+    T* to = target + (kGathers ? position * row : offset);
+    const T* from = source + (kGathers ? offset : position * row);
+    if (reduction == ScatterReduction::None && row >= 64)
+      return copy_bytes(to, from, row * sizeof(T));
+    combine_row<reduction>(to, from, row);
+  });
 }
 
 RowMover choose_scatter(DType type, ScatterReduction reduction) {
   using enum ScatterReduction;
   if (reduction == None) {
-    return visit_storage(type, []<typename T>(T) -> RowMover { return scatter_rows<None, T>; });
+    return visit_storage(type, []<typename T>(T) -> RowMover { return move_rows<false, None, T>; });
   }
   if (type == DType::Bool && reduction == Add) reduction = Max;
   return visit_arithmetic(type, [&]<typename T>(T) -> RowMover {
     switch (reduction) {
-      case Add: return scatter_rows<Add, T>;
-      case Mul: return scatter_rows<Mul, T>;
-      case Max: return scatter_rows<Max, T>;
-      default: return scatter_rows<Min, T>;
+      case Add: return move_rows<false, Add, T>;
+      case Mul: return move_rows<false, Mul, T>;
+      case Max: return move_rows<false, Max, T>;
+      default: return move_rows<false, Min, T>;
     }
   });
 }
 
-/// Adds where some indices, which lie `step` apart, lead along an axis.
-void add_offsets(std::span<std::int64_t> offsets, const std::int64_t* indices, std::int64_t step,
-                 Addressing::Axis axis, bool counts_from_end) {
-  const std::int64_t wrap = counts_from_end ? axis.length : 0;
-  for (std::int64_t place = 0; place < std::ssize(offsets); ++place) {
-    const std::int64_t index = indices[place * step];
-    const std::int64_t position = index < 0 ? index + wrap : index;
-    if (position < 0 || position >= axis.length) {
-      fail(ErrorKind::RunFailed, "the index {} is out of range for an axis of length {}",
-           indices[place * step], std::int64_t{axis.length});
-    }
-    offsets[place] += position * axis.stride;
-  }
-}
-
-/// Calls `visit(position, offsets)` for one block after another of the positions in a range.
-void for_each_block(const Addressing& addressing, const std::int64_t* indices, std::int64_t first,
-                    std::int64_t end,
-                    FunctionRef<void(std::int64_t, std::span<const std::int64_t>)> visit) {
-  std::array<std::int64_t, 256> block;
-  const Loop line = addressing.positions.back();
-  Odometer lines(std::span(addressing.positions).first(addressing.positions.size() - 1),
-                 first / line.extent);
-  for (std::int64_t step = first % line.extent; first < end;) {
-    const std::int64_t count = std::min({end - first, line.extent - step, std::ssize(block)});
-    const std::span offsets(block.data(), count);
-    const std::int64_t start = lines.source();
-    const std::int64_t* tuples = indices + lines.target() + step * line.target;
-    for (std::int64_t& offset : offsets) offset = start + step++ * line.source;
-    for (const Addressing::Axis& axis : addressing.axes) {
-      add_offsets(offsets, tuples++, line.target, axis, addressing.counts_from_end);
-    }
-    visit(first, offsets);
-    first += count;
-    if (step == line.extent) {
-      lines.advance();
-      step = 0;
-    }
-  }
-}
-
-/// Drops the loops that do nothing, but leaves one. Returns the number of positions.
+/// Drops the loops that do nothing, and makes longer rows where indices repeat along adjacent ones.
+/// Leaves one loop, and returns the number of positions.
 std::int64_t simplify(Addressing& addressing) {
-  std::erase_if(addressing.positions, [](const Loop& loop) { return loop.extent == 1; });
-  if (addressing.positions.empty()) addressing.positions.emplace_back();
-  return step_count(addressing.positions);
+  LoopNest& loops = addressing.positions;
+  std::erase_if(loops, [](const Loop& loop) { return loop.extent == 1; });
+  for (; !loops.empty() && loops.back().target == 0 && loops.back().source == addressing.row;
+       loops.pop_back()) {
+    addressing.row *= loops.back().extent;
+  }
+  if (loops.empty()) loops.emplace_back();
+  return step_count(loops);
 }
 
 }  // namespace
@@ -131,16 +155,12 @@ Kernel prepare_indexed_gather(DType type, Addressing addressing) {
   const std::int64_t row_bytes = addressing.row * static_cast<std::int64_t>(dtype_size(type));
   const std::int64_t per_task = divide_up(kTaskElements, addressing.row);
   const std::int64_t tasks = divide_up(count, per_task);
-  const RowMover move =
-      visit_storage(type, []<typename T>(T) -> RowMover { return gather_rows<T>; });
+  const RowMover move = visit_storage(
+      type, []<typename T>(T) -> RowMover { return move_rows<true, ScatterReduction::None, T>; });
   const auto run = [=, addressing = std::move(addressing)](const Operands& operands) {
-    const auto gather = [&](std::int64_t position, std::span<const std::int64_t> offsets) {
-      move(offsets, addressing.row, operands.inputs[0],
-           operands.output<std::byte>(0) + position * row_bytes);
-    };
     parallel_for(tasks, [&](std::int64_t task) {
-      for_each_block(addressing, operands.input<std::int64_t>(1), task * per_task,
-                     std::min(count, (task + 1) * per_task), gather);
+      move({addressing, operands.input<std::int64_t>(1), operands.inputs[0], operands.outputs[0],
+            task * per_task, std::min(count, (task + 1) * per_task)});
     });
   };
   return {.name = "indexed-gather",
@@ -157,22 +177,17 @@ Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReducti
   const RowMover move = choose_scatter(type, reduction);
   // One thread, since rows may meet in the table.
   const auto run = [=, addressing = std::move(addressing)](const Operands& operands) {
-    const auto scatter = [&](std::int64_t position, std::span<const std::int64_t> offsets) {
-      move(offsets, addressing.row, operands.input<std::byte>(0) + position * row_bytes,
-           operands.outputs[0]);
+    const auto go_through = [&](RowMover mover) {
+      for (std::int64_t first = 0; first < count; first += per_check) {
+        if (first > 0) check_interrupt();
+        mover({addressing, operands.input<std::int64_t>(1), operands.inputs[0], operands.outputs[0],
+               first, std::min(count, first + per_check)});
+      }
     };
     if (checks_first) {
-      Pace pace;
-      for_each_block(addressing, operands.input<std::int64_t>(1), 0, count,
-                     [&](std::int64_t, std::span<const std::int64_t> offsets) {
-                       pace.add(std::ssize(offsets));
-                     });
+      go_through([](const Span& span) { for_each_offset<false>(span, [](auto...) {}); });
     }
-    for (std::int64_t first = 0; first < count; first += per_check) {
-      if (first > 0) check_interrupt();
-      for_each_block(addressing, operands.input<std::int64_t>(1), first,
-                     std::min(count, first + per_check), scatter);
-    }
+    go_through(move);
   };
   return {
       .name = "indexed-scatter", .run = run, .bytes = 2 * static_cast<double>(count * row_bytes)};

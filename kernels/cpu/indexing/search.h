@@ -12,11 +12,20 @@
 
 namespace minirt::cpu {
 
-/// For each element, a number that sorts as the element does. Strings too.
-ChargedArray<std::uint64_t> sort_keys(const Tensor& tensor);
+/// Where the bytes are not 0.
+ChargedArray<std::int64_t> find_true(std::span<const std::uint8_t> flags);
+
+/// The type to convert to, for sorting that many elements.
+DType sortable_type(DType type, std::int64_t length);
+
+/// Begins with a number for each element, which sorts as the element does. Strings too.
+ChargedArray<std::int64_t> sort_keys(const Tensor& tensor);
+
+/// Writes 0, 1, 2 and so on, in the order of keys that lie `stride` apart. Ties keep theirs.
+void order_by_keys(const std::int64_t* keys, std::int64_t stride, std::span<std::int64_t> order);
 
 /// Where the k largest or smallest of each row are, in that order; of equal ones, the first.
-/// Inputs: (rows, length). Outputs: int64 of (rows, k).
+/// Inputs: (rows, length), of a sortable type. Outputs: int64 of (rows, k).
 Kernel prepare_top_k(DType type, std::int64_t rows, std::int64_t length, std::int64_t k,
                      bool largest);
 
