@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/os.h"
 #include "graph/onnx/import.h"
+#include "graph/ops/recurrent.h"
 #include "graph/shape_context.h"
 #include "runtime/device/run.h"
 
@@ -61,7 +62,10 @@ std::shared_ptr<const Model::Impl> load_with(FunctionRef<ModelGraph()> import,
 }  // namespace
 
 OptimizerOptions optimizer_options(const LoadOptions& options) {
-  const auto can_run = [](const Node& node) { return find_implementation(node) != nullptr; };
+  const auto can_run = [is_cpu = options.device == "cpu"](const Node& node) {
+    // A device does better with the standard operators that this one lowers to.
+    return find_implementation(node) != nullptr && (is_cpu || node.op != kRecurrenceOp);
+  };
   return {.backend = {can_run, evaluate_node},
           .optimize = options.optimize,
           .disabled_rules = options.disabled_rules};

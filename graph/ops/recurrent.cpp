@@ -1,9 +1,20 @@
-// The shapes of LSTM, GRU and RNN, which run as a Scan.
+// The shapes of LSTM, GRU and RNN, and of what they are lowered to.
 
-#include "graph/ops/control_flow.h"
+#include "graph/ops/recurrent.h"
+
+#include "graph/operator.h"
 
 namespace minirt {
 namespace {
+
+void require_shapes(const ShapeContext& context, const std::vector<Dims>& expected) {
+  for (std::size_t index = 1; index < expected.size(); ++index) {
+    if (!context.has_input(index) || !context.input(index).shape) continue;
+    require(may_equal(context.shape(index), expected[index]),
+            "input {} has the shape {}, but must have {}", index, dims_text(context.shape(index)),
+            dims_text(expected[index]));
+  }
+}
 
 template <std::int64_t gates>
 void recurrent_rule(ShapeContext& context) {
@@ -31,14 +42,33 @@ void recurrent_rule(ShapeContext& context) {
                                       state,
                                       state,
                                       {directions, hidden * 3}};
-  for (std::size_t index = 1; index < expected.size(); ++index) {
-    if (!context.has_input(index) || !context.input(index).shape) continue;
-    require(may_equal(context.shape(index), expected[index]),
-            "input {} has the shape {}, but must have {}", index, dims_text(context.shape(index)),
-            dims_text(expected[index]));
-  }
+  require_shapes(context, expected);
   context.set_shape(0, is_batch_first ? Dims{batch, steps, directions, hidden}
                                       : Dims{steps, directions, batch, hidden});
+  context.set_shape(1, state);
+  context.set_shape(2, state);
+}
+
+/// The kernel relies on all of this, and the model's own shapes may not have been known at load.
+void recurrence_rule(ShapeContext& context) {
+  using Input = RecurrenceInput;
+  const Dims x = context.shape(Input::X);
+  const Dims state = context.shape(Input::State);
+  require(x.size() == 3 && state.size() == 2, "the input must have 3 axes, and each state 2");
+  const Dim& hidden = state[1];
+  const std::string& cell = context.attributes().text("cell");
+  const Dim units = hidden * (cell == "LSTM" ? 4 : (cell == "GRU" ? 3 : 1));
+  const Dim state_units = context.has_input(Input::CandidateWeights) ? hidden * 2 : units;
+  require_shapes(context, {x,
+                           {units, x[2]},
+                           {state_units, hidden},
+                           {hidden, hidden},
+                           {units},
+                           {units},
+                           {x[1]},
+                           {x[1], hidden},
+                           {x[1], hidden}});
+  context.set_shape(0, Dims{x[0], x[1], hidden});
   context.set_shape(1, state);
   context.set_shape(2, state);
 }
@@ -49,6 +79,7 @@ void define_recurrent_operators(OperatorTable& table) {
   table["RNN"] = {recurrent_rule<1>};
   table["GRU"] = {recurrent_rule<3>};
   table["LSTM"] = {recurrent_rule<4>};
+  table[std::string(kRecurrenceOp)] = {recurrence_rule};
 }
 
 }  // namespace minirt

@@ -1,5 +1,6 @@
-// LSTM, GRU and RNN. For each direction, one matrix product takes in the whole sequence, and a Scan
-// runs the cell, whose weights are packed and whose gates are fused like any other graph's.
+// LSTM, GRU and RNN. Each direction is a minirt::Recurrence, if that has a kernel for it. Otherwise
+// one matrix product takes in the whole sequence, and a Scan runs the cell, whose weights are
+// packed and whose gates are fused like any other graph's.
 
 #include <algorithm>
 #include <array>
@@ -8,12 +9,25 @@
 #include "core/dtype.h"
 #include "graph/inference.h"
 #include "graph/ops/products/matrix.h"
+#include "graph/ops/recurrent.h"
 #include "optimizer/lowering.h"
 
 namespace minirt {
 namespace {
 
 using Values = std::vector<Value*>;
+
+/// One direction of a layer.
+struct Direction {
+  /// The layer's operator, and its node.
+  std::string cell;
+  const Node& node;
+  std::size_t side;
+  bool is_backwards;
+  /// As RecurrenceInput lists them.
+  Values inputs;
+  Value* peepholes = nullptr;
+};
 
 struct Activation {
   std::string_view op;
@@ -43,11 +57,17 @@ Activation find_activation(std::string_view name) {
   fail(ErrorKind::InvalidModel, "there is no activation named '{}'", name);
 }
 
-std::vector<Activation> activations_of(const Node& node, std::size_t direction) {
-  std::vector<std::string> defaults = {"Sigmoid", "Tanh", "Tanh"};
-  if (node.op == "GRU") defaults.pop_back();
-  if (node.op == "RNN") defaults = {"Tanh"};
-  const std::size_t first = node.attributes.has("activations") ? direction * defaults.size() : 0;
+std::vector<std::string> default_activations(std::string_view cell) {
+  if (cell == "RNN") return {"Tanh"};
+  if (cell == "GRU") return {"Sigmoid", "Tanh"};
+  return {"Sigmoid", "Tanh", "Tanh"};
+}
+
+std::vector<Activation> activations_of(const Direction& direction) {
+  const Node& node = direction.node;
+  const std::vector<std::string> defaults = default_activations(direction.cell);
+  const std::size_t first =
+      node.attributes.has("activations") ? direction.side * defaults.size() : 0;
   const std::vector<std::string> names = node.attributes.get_or("activations", defaults);
   require(names.size() >= first + defaults.size(), "it has too few activations");
 
@@ -89,6 +109,7 @@ struct Operands {
   /// For each row of the batch, whether its sequence has this step.
   Value* is_active;
   Value* weights;
+  Value* candidate_weights;
   /// Only a GRU's reset gate can keep this from being added to x.
   Value* bias;
   Value* peepholes;
@@ -96,20 +117,21 @@ struct Operands {
 
 class Cell {
  public:
-  Cell(Builder& builder, const Node& node, std::size_t direction, DType dtype)
+  Cell(Builder& builder, const Direction& direction, DType dtype)
       : builder_(builder),
-        node_(node),
-        activations_(activations_of(node, direction)),
+        cell_(direction.cell),
+        node_(direction.node),
+        activations_(activations_of(direction)),
         dtype_(dtype) {}
 
   /// The new hidden state, an LSTM's memory, and the step's output.
   Values step(const Operands& in) {
     Values results;
-    if (node_.op == "LSTM") {
+    if (cell_ == "LSTM") {
       results = lstm(in);
     } else {
-      results = {node_.op == "GRU" ? gru(in)
-                                   : gate(0, project(builder_, in.hidden, in.weights, in.x))};
+      results = {cell_ == "GRU" ? gru(in)
+                                : gate(0, project(builder_, in.hidden, in.weights, in.x))};
     }
     Value* output = unless_ended(in, results[0], number(0));
     results[0] = unless_ended(in, results[0], in.hidden);
@@ -162,37 +184,38 @@ class Cell {
   }
 
   Value* gru(const Operands& in) {
-    const bool resets_last = node_.attributes.flag("linear_before_reset");
+    const bool resets_last = in.candidate_weights == nullptr;
     const Values x = split(builder_, in.x, -1, 3);
-    const Values weights = resets_last ? Values{} : split(builder_, in.weights, 0, 3);
-    Value* first_weights =
-        resets_last ? in.weights : builder_.add("Concat", {weights[0], weights[1]}, {{"axis", 0}});
-    const Values h = split(builder_, project(builder_, in.hidden, first_weights, in.bias), -1,
-                           resets_last ? 3 : 2);
+    const Values h =
+        split(builder_, project(builder_, in.hidden, in.weights, in.bias), -1, resets_last ? 3 : 2);
     Value* update = gate(0, add(x[0], h[0]));
     Value* reset = gate(0, add(x[1], h[1]));
-    Value* candidate =
-        gate(1, resets_last ? add(x[2], multiply(reset, h[2]))
-                            : project(builder_, multiply(reset, in.hidden), weights[2], x[2]));
+    Value* candidate = gate(
+        1, resets_last ? add(x[2], multiply(reset, h[2]))
+                       : project(builder_, multiply(reset, in.hidden), in.candidate_weights, x[2]));
     return add(candidate, multiply(update, subtract(in.hidden, candidate)));
   }
 
   Builder& builder_;
+  std::string_view cell_;
   const Node& node_;
   std::vector<Activation> activations_;
   DType dtype_;
 };
 
+bool has_one_step(const Value* x) {
+  return x->type.shape && x->type.shape->front() == 1;
+}
+
 /// Runs the cell along the first axis of `x` and `is_active`, and returns what Cell::step does.
-Values scan(Builder& builder, const Node& node, std::size_t direction, bool is_backwards,
-            Operands operands) {
+Values scan(Builder& builder, const Direction& direction, Operands operands) {
   const DType dtype = operands.x->type.dtype;
   const std::array sliced = {&operands.x, &operands.is_active};
-  if (operands.x->type.shape && operands.x->type.shape->front() == 1) {
+  if (has_one_step(operands.x)) {
     for (Value** value : sliced) {
       if (*value != nullptr) *value = builder.add("Squeeze", {*value, builder.integers({0})});
     }
-    return Cell(builder, node, direction, dtype).step(operands);
+    return Cell(builder, direction, dtype).step(operands);
   }
 
   auto body = std::make_shared<Graph>(builder.graph().history());
@@ -200,23 +223,74 @@ Values scan(Builder& builder, const Node& node, std::size_t direction, bool is_b
   for (Value** value : {&operands.hidden, &operands.memory, sliced[0], sliced[1]}) {
     if (*value != nullptr) *value = body->add_input({}, {inputs.emplace_back(*value)->type.dtype});
   }
-  for (Value** value : {&operands.weights, &operands.bias, &operands.peepholes}) {
+  for (Value** value :
+       {&operands.weights, &operands.candidate_weights, &operands.bias, &operands.peepholes}) {
     if (*value != nullptr)
       *value = body->add_capture({}, {inputs.emplace_back(*value)->type.dtype});
   }
   Builder inner(*body);
-  for (Value* result : Cell(inner, node, direction, dtype).step(operands)) {
+  for (Value* result : Cell(inner, direction, dtype).step(operands)) {
     body->add_output(result, {});
   }
   for (Node& part : body->all_nodes())
-    body->history()->set_original(part.id, part.name = node.name);
-  const Extents directions(operands.is_active != nullptr ? 2 : 1, is_backwards ? 1 : 0);
+    body->history()->set_original(part.id, part.name = direction.node.name);
+  const Extents directions(operands.is_active != nullptr ? 2 : 1, direction.is_backwards ? 1 : 0);
   return builder.add_with_outputs("Scan", inputs,
                                   {{"body", body},
                                    {"num_scan_inputs", std::ssize(directions)},
                                    {"scan_input_directions", directions},
                                    {"scan_output_directions", Extents{directions[0]}}},
                                   body->outputs().size());
+}
+
+/// The outputs of a minirt::Recurrence, by standard operators. The first may lack an axis of 1.
+Values spell_out(Builder& builder, const Direction& direction) {
+  using Input = RecurrenceInput;
+  const Values& inputs = direction.inputs;
+  Value* x = inputs[Input::X];
+  const auto weights = [&](std::size_t index) {
+    return inputs[index] != nullptr ? builder.cast(inputs[index], x->type.dtype) : nullptr;
+  };
+  Value* is_active = nullptr;
+  if (Value* lengths = inputs[Input::Lengths]) {
+    is_active = builder.add("Less", {builder.unsqueeze(builder.positions(x, 0), {1, 2}),
+                                     builder.unsqueeze(lengths, {1})});
+  }
+  Values results = scan(builder, direction,
+                        {inputs[Input::State], inputs[Input::Memory],
+                         project(builder, x, weights(Input::InputWeights), inputs[Input::Bias]),
+                         is_active, weights(Input::StateWeights), weights(Input::CandidateWeights),
+                         inputs[Input::StateBias], direction.peepholes});
+  std::rotate(results.begin(), results.end() - 1, results.end());
+  return results;
+}
+
+/// A single step is better off with no loop, fused with what is around it.
+bool suits_kernel(const Direction& direction) {
+  const Attributes& attributes = direction.node.attributes;
+  const Value* x = direction.inputs[RecurrenceInput::X];
+  return x->type.dtype == DType::Float32 && !has_one_step(x) && direction.peepholes == nullptr &&
+         !attributes.has("clip") && !attributes.flag("input_forget") &&
+         std::ranges::equal(activations_of(direction), default_activations(direction.cell), {},
+                            &Activation::op);
+}
+
+Values add_direction(Builder& builder, const Direction& direction) {
+  if (!suits_kernel(direction)) return spell_out(builder, direction);
+  return builder.add_with_outputs(
+      std::string(kRecurrenceOp), direction.inputs,
+      {{"cell", direction.cell}, {"backwards", std::int64_t{direction.is_backwards}}},
+      direction.cell == "LSTM" ? 3 : 2);
+}
+
+/// For a device that has no kernel for it.
+Values lower_recurrence(Builder& builder, const Node& node) {
+  Values inputs = node.inputs;
+  inputs.resize(RecurrenceInput::Count);
+  Values results = spell_out(
+      builder, {node.attributes.text("cell"), node, 0, node.attributes.flag("backwards"), inputs});
+  if (has_one_step(inputs[RecurrenceInput::X])) results[0] = builder.unsqueeze(results[0], {0});
+  return results;
 }
 
 Values lower_recurrent(Builder& builder, const Node& node) {
@@ -261,16 +335,11 @@ Values lower_recurrent(Builder& builder, const Node& node) {
                              ? shaped(builder.transpose(input(index), swap), extents)
                              : builder.add("Expand", {builder.scalar(0, dtype), join(extents, 0)}));
   };
-  Value* is_active = nullptr;
-  if (Value* lengths = node.input(4)) {
-    Value* times =
-        builder.add("Range", {builder.scalar(0, DType::Int64), builder.reshape(steps, {}),
-                              builder.scalar(1, DType::Int64)});
-    is_active = builder.add("Less", {builder.unsqueeze(times, {1, 2}),
-                                     shaped(builder.cast(lengths, DType::Int64), {batch, one})});
-  }
-  const Values input_weights = per_direction(input(1));
-  const Values weights = per_direction(input(2));
+  Value* lengths = node.input(4) != nullptr
+                       ? shaped(builder.cast(node.input(4), DType::Int64), {batch})
+                       : nullptr;
+  const Values input_weights = per_direction(node.input(1));
+  const Values weights = per_direction(node.input(2));
   const Values biases = per_direction(input(3));
   const Values hidden = initial_state(5);
   const Values memory = node.op == "LSTM" ? initial_state(6) : Values(directions);
@@ -283,13 +352,22 @@ Values lower_recurrent(Builder& builder, const Node& node) {
     if (bias[0] != nullptr && !node.attributes.flag("linear_before_reset")) {
       bias = {builder.add("Add", bias), nullptr};
     }
+    Values state_weights = {weights[side], nullptr};
+    if (node.op == "GRU" && !node.attributes.flag("linear_before_reset")) {
+      const Values gates = split(builder, weights[side], 0, 3);
+      state_weights = {join({gates[0], gates[1]}, 0), gates[2]};
+    }
     const Values results =
-        scan(builder, node, side, course == 1 || side == 1,
-             {hidden[side], memory[side], project(builder, x, input_weights[side], bias[0]),
-              is_active, weights[side], bias[1], peepholes[side]});
-    parts[0].push_back(shaped(results.back(), {steps, one, batch, size}));
-    for (std::size_t state = 0; state + 1 < results.size(); ++state) {
-      parts[state + 1].push_back(shaped(results[state], {one, batch, size}));
+        add_direction(builder, {node.op,
+                                node,
+                                side,
+                                course == 1 || side == 1,
+                                {x, input_weights[side], state_weights[0], state_weights[1],
+                                 bias[0], bias[1], lengths, hidden[side], memory[side]},
+                                peepholes[side]});
+    parts[0].push_back(shaped(results[0], {steps, one, batch, size}));
+    for (std::size_t state = 1; state < results.size(); ++state) {
+      parts[state].push_back(shaped(results[state], {one, batch, size}));
     }
   }
   Values outputs;
@@ -305,6 +383,7 @@ Values lower_recurrent(Builder& builder, const Node& node) {
 
 void add_recurrent_lowerings(LoweringTable& table) {
   table["RNN"] = table["GRU"] = table["LSTM"] = lower_recurrent;
+  table[std::string(kRecurrenceOp)] = lower_recurrence;
 }
 
 }  // namespace minirt

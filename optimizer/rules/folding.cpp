@@ -28,11 +28,20 @@ Outcome fold_shapes(Rewriter& rewriter, const Node& node) {
   return replace_with(first.output(), rewriter.is_logging() ? dims_text(*type.contents) : "");
 }
 
-/// The bytes that would be freed with the node.
-double bytes_only_read_by(const Node& node) {
+/// The node's share of the bytes that would be freed with it and its like. Exporters cut a weight
+/// into Slices to reorder it, and none of those would free anything alone.
+double bytes_freed_with(const Node& node) {
+  constexpr std::size_t kMostReaders = 64;
+  const auto folds_too = [&](const Use& use) {
+    return use.node != nullptr && use.node->op == node.op && are_constant(*use.node);
+  };
   double bytes = 0;
   for (const Value* input : node.inputs) {
-    if (input == nullptr || !is_read_only_by(input, node)) continue;
+    if (input == nullptr) continue;
+    const bool is_freed =
+        is_read_only_by(input, node) ||
+        (input->uses.size() <= kMostReaders && std::ranges::all_of(input->uses, folds_too));
+    if (!is_freed) continue;
     bytes += static_cast<double>(input->constant().byte_size()) /
              static_cast<double>(input->uses.size());
   }
@@ -61,7 +70,7 @@ Outcome fold_constants(Rewriter& rewriter, const Node& node) {
   }
   const std::optional<double> bytes = result_bytes(node);
   if (!bytes) return decline("the size of its result is not known");
-  const double growth = std::max(*bytes - bytes_only_read_by(node), 0.0);
+  const double growth = std::max(*bytes - bytes_freed_with(node), 0.0);
   if (growth > kMostGrowth || (growth > 0 && rewriter.folded_bytes() > kMostTotalGrowth)) {
     return decline("its result would be much larger than the constants that it frees");
   }

@@ -1,4 +1,7 @@
+import json
+
 import numpy as np
+import onnx
 import pytest
 from graphs import assert_close, check, parse, peer, run
 
@@ -6,21 +9,22 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 BATCH, WIDTH, HIDDEN = 3, 7, 20
 
 
-def make(op, settings="", *, steps=5, direction="bidirectional", lengths=None, layout=0):
-    """Return a model with all optional inputs and a symbolic batch, and inputs for it."""
+def make(op, settings="", *, steps=5, direction="bidirectional", lengths=None, layout=0, **sizes):
+    """Return a model with a symbolic batch, and inputs for it. With peepholes, it is a Scan."""
+    batch, hidden = sizes.get("batch", BATCH), sizes.get("hidden", HIDDEN)
     rng = np.random.default_rng(0)
     sides = 2 if direction == "bidirectional" else 1
 
     def draw(*shape):
-        return rng.uniform(-0.5, 0.5, shape).astype(np.float32)
+        return (rng.uniform(-2, 2, shape) / hidden**0.5).astype(np.float32)
 
-    rows = GATES[op] * HIDDEN
-    weights = {"w": draw(sides, rows, WIDTH), "r": draw(sides, rows, HIDDEN)}
-    weights |= {"b": draw(sides, 2 * rows), "p": draw(sides, 3 * HIDDEN)}
-    feed = {"x": draw(steps, BATCH, WIDTH), "h": draw(sides, BATCH, HIDDEN)}
+    rows = GATES[op] * hidden
+    weights = {"w": draw(sides, rows, WIDTH), "r": draw(sides, rows, hidden)}
+    weights |= {"b": draw(sides, 2 * rows), "p": draw(sides, 3 * hidden)}
+    feed = {"x": draw(steps, batch, WIDTH), "h": draw(sides, batch, hidden)}
     outputs = ["y", "last"]
     if op == "LSTM":
-        feed["c"] = draw(sides, BATCH, HIDDEN)
+        feed["c"] = draw(sides, batch, hidden)
         outputs.append("memory")
     declared = [f"float[?, ?, ?] {name}" for name in feed]
     if steps == 1:
@@ -28,8 +32,9 @@ def make(op, settings="", *, steps=5, direction="bidirectional", lengths=None, l
     if lengths:
         feed["lengths"] = np.array(lengths, np.int32)
         declared.append("int32[?] lengths")
-    inputs = ["x, w, r, b", "lengths" if lengths else '""', "h, c, p" if op == "LSTM" else "h"]
-    attributes = f'hidden_size = {HIDDEN}, direction = "{direction}", layout = {layout}{settings}'
+    inputs = ["x, w, r, b", "lengths" if lengths else '""', "h, c" if op == "LSTM" else "h"]
+    inputs += ["p"] if op == "LSTM" and sizes.get("peepholes") else []
+    attributes = f'hidden_size = {hidden}, direction = "{direction}", layout = {layout}{settings}'
     graph = f"""({", ".join(declared)}) => ({", ".join(f"float[] {name}" for name in outputs)}) {{
       {", ".join(outputs)} = {op} <{attributes}> ({", ".join(inputs)}) }}"""
     return parse(graph, **weights), feed
@@ -45,8 +50,13 @@ def make(op, settings="", *, steps=5, direction="bidirectional", lengths=None, l
         {"steps": 1},
         {"steps": 1, "lengths": [1, 1, 1]},
         {"settings": ", clip = 0.3"},
+        {"peepholes": True, "lengths": [2, 5, 4]},
+        {"steps": 70, "batch": 1},
+        {"steps": 23, "batch": 67, "lengths": [1 + row * 7 % 21 for row in range(67)]},
+        {"hidden": 370, "batch": 5, "lengths": [1, 5, 2, 4, 4]},
+        {"hidden": 370, "batch": 17, "direction": "forward"},
     ],
-    ids=str,
+    ids=lambda options: str(options)[:60],
 )
 def test_directions_lengths_and_clipping(minirt, op, options):
     model, feed = make(op, **options)
@@ -90,3 +100,28 @@ def test_no_steps_leave_the_state_as_it_was(minirt):
 def test_a_state_for_another_batch_is_refused(minirt):
     model, feed = make("GRU")
     assert "(2,20)" in run(minirt, model, x=feed["x"], h=feed["h"][:, :2], code=4)
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_weights_may_come_at_run_time(minirt, op):
+    model, feed = make(op, lengths=[2, 5, 4])
+    for tensor in model.graph.initializer:
+        feed[tensor.name] = onnx.numpy_helper.to_array(tensor)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, 1, None))
+    del model.graph.initializer[:]
+    check(minirt, model, **feed)
+
+
+def test_weights_that_an_exporter_reorders_are_folded(minirt):
+    """PyTorch cuts each matrix into its gates, and joins them in ONNX's order."""
+    graph = """(float[3, 1, 300] x) => (float[] y) {
+      i = Slice(m, at0, at1) f = Slice(m, at1, at2) c = Slice(m, at2, at3) o = Slice(m, at3, at4)
+      joined = Concat <axis = 0> (i, o, f, c)
+      w = Unsqueeze(joined, at0)
+      y = LSTM <hidden_size = 300> (x, w, w) }"""
+    rng = np.random.default_rng(0)
+    cuts = {f"at{index}": np.array([300 * index]) for index in range(5)}
+    model = parse(graph, m=rng.uniform(-0.1, 0.1, (1200, 300)).astype(np.float32), **cuts)
+    check(minirt, model, x=rng.uniform(-1, 1, (3, 1, 300)).astype(np.float32))
+    report = minirt("model.onnx", "-i", "in.npz", "--profile", "--json").stdout
+    assert [step["kernel"] for step in json.loads(report)["profile"]] == ["recurrence"]
