@@ -57,6 +57,7 @@ GROUPS = {
             cases.transpose((8, 1080, 1920, 3), (0, 3, 1, 2), "uint8"),
             cases.transpose((8, 512, 12, 64), (0, 2, 3, 1)),
             cases.transpose((16,) * 6, (5, 3, 1, 4, 0, 2)),
+            cases.transpose((5003, 4099), (1, 0), "float16"),
         ],
     ),
     "reduce": Group(
@@ -73,6 +74,17 @@ GROUPS = {
             cases.reduce((32,) * 5, (0, 2, 4)),
             cases.reduce((2**22, 3), (0,)),
             cases.reduce((2**22, 3), (1,)),
+            cases.reduce((300, 250, 7, 7, 5), (0, 2, 3, 4), "ReduceMin"),
+        ],
+    ),
+    "arithmetic": Group(
+        "",
+        [
+            cases.reduce((26, 2, 190, 27, 1, 14), (1, 4, 5), "ReduceLogSumExp"),
+            cases.reduce((28, 10, 3, 175, 23), (0, 1, 2, 4), "ReduceLogSumExp", "float64"),
+            cases.reduce((2, 8, 4, 8192, 4), (4,), "ReduceLogSumExp", "float64"),
+            cases.reduce((151, 104886), (0,), "ReduceLogSumExp"),
+            cases.reduce((262144, 8, 4), (0, 1), "ReduceLogSumExp"),
         ],
     ),
     "copy": Group(

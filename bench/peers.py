@@ -37,23 +37,15 @@ def onnxruntime_outputs(session: Any, feed: Feed) -> Feed:
 
 
 class OnnxRuntime:
-    """ONNX Runtime, with its inputs and outputs bound once."""
+    """ONNX Runtime, through the call that gives new outputs each time, as `Model::run` does."""
 
     def __init__(self, model: Path, threads: int) -> None:
         self.session = onnxruntime_session(model, threads)
 
     def first_run(self, feed: Feed) -> Run:
-        """Run once, and return a function that runs again into the same outputs."""
-        binding = self.session.io_binding()
-        for name, array in feed.items():
-            binding.bind_cpu_input(name, array)
-        names = [output.name for output in self.session.get_outputs()]
-        for name in names:
-            binding.bind_output(name)
-        self.session.run_with_iobinding(binding)
-        for name, value in zip(names, binding.get_outputs(), strict=True):
-            binding.bind_ortvalue_output(name, value)
-        return lambda: self.session.run_with_iobinding(binding)
+        """Run once, and return a function that runs again."""
+        self.session.run(None, feed)
+        return lambda: self.session.run(None, feed)
 
 
 class OpenVino:
