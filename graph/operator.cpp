@@ -26,6 +26,7 @@ OperatorTable make_table() {
   define_pooling_operators(table);
   define_append_operator(table);
   define_attention_operators(table);
+  define_decoder_operators(table);
   define_convolution_operators(table);
   define_resize_operators(table);
   define_normalization_operators(table);

@@ -33,6 +33,7 @@ void define_attention_operators(OperatorTable& table);
 void define_lookup_operators(OperatorTable& table);
 void define_control_flow_operators(OperatorTable& table);
 void define_convolution_operators(OperatorTable& table);
+void define_decoder_operators(OperatorTable& table);
 void define_einsum_operator(OperatorTable& table);
 void define_elementwise_operators(OperatorTable& table);
 void define_forest_operators(OperatorTable& table);

@@ -27,6 +27,8 @@ void add_classical_lowerings(LoweringTable& table);
 void add_microsoft_attention_lowerings(LoweringTable& table);
 void add_microsoft_lowerings(LoweringTable& table);
 void add_microsoft_block_lowerings(LoweringTable& table);
+void add_microsoft_decoder_lowerings(LoweringTable& table);
+void add_microsoft_expert_lowerings(LoweringTable& table);
 void add_microsoft_quantized_lowerings(LoweringTable& table);
 void add_quantization_lowerings(LoweringTable& table);
 void add_recurrent_lowerings(LoweringTable& table);

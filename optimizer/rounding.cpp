@@ -11,6 +11,7 @@
 
 #include "core/dtype.h"
 #include "graph/inference.h"
+#include "graph/ops/decoders/decoders.h"
 #include "graph/ops/elementwise.h"
 #include "graph/ops/layout.h"
 #include "graph/ops/products/attention.h"
@@ -25,9 +26,9 @@ constexpr auto kSelectingOps = std::to_array<std::string_view>(
     {"Transpose", "Slice", "Split", "Shape", "Size", "Cast", "Abs", "Neg", "Relu", "Clip", "Min",
      "Max", "Where", "MaxPool", "GlobalMaxPool", "ReduceMin", "ReduceMax"});
 constexpr auto kSummingOps = std::to_array<std::string_view>(
-    {"MatMul", kFusedMatMulOp, "Conv", kAttentionOp, "LayerNormalization", "RMSNormalization",
-     "InstanceNormalization", "GroupNormalization", "Softmax", "LogSoftmax", "AveragePool",
-     "GlobalAveragePool"});
+    {"MatMul", kFusedMatMulOp, "Conv", kAttentionOp, kRotateOp, "LayerNormalization",
+     "RMSNormalization", "InstanceNormalization", "GroupNormalization", "Softmax", "LogSoftmax",
+     "AveragePool", "GlobalAveragePool"});
 /// Their results jump, although they are floats.
 constexpr auto kSteppingOps = std::to_array<std::string_view>(
     {"Floor", "Ceil", "Round", "Sign", "Mod", "Shrink", "ThresholdedRelu", "BitCast"});

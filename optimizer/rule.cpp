@@ -16,6 +16,8 @@ const std::vector<Rule>& all_rules() {
     add_quantization_rules(rules);
     add_recognition_rules(rules);
     add_attention_rules(rules);
+    add_head_rules(rules);
+    add_rotation_rules(rules);
     add_cache_rules(rules);
     add_selection_rules(rules);
     add_lowering_rules(rules);

@@ -1,4 +1,4 @@
-// ONNX's Attention.
+// ONNX's Attention and RotaryEmbedding.
 
 #include "optimizer/lowerings/attention.h"
 
@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "graph/onnx/import.h"
+#include "graph/ops/decoders/decoders.h"
 #include "graph/shape_context.h"
 #include "optimizer/lowering.h"
 
@@ -93,6 +94,26 @@ std::vector<Value*> lower_onnx_attention(Builder& builder, const Node& node) {
   return outputs;
 }
 
+std::vector<Value*> lower_onnx_rotation(Builder& builder, const Node& node) {
+  Value* x = node.input(0);
+  if (!x->type.shape) throw NotKnown{};
+  const bool has_heads = x->type.shape->size() == 4;
+  // The heads of a position then stay side by side.
+  const Extents swap = {0, 2, 1, 3};
+  if (!has_heads)
+    x = builder.transpose(split_heads(builder, x, head_count(node, "num_heads")), swap);
+  const auto table = [&](std::size_t index) {
+    Value* rows = node.input(index);
+    if (node.input(3) != nullptr) rows = builder.add("Gather", {rows, node.input(3)});
+    return builder.unsqueeze(rows, {has_heads ? -3 : -2});
+  };
+  const RotationSettings settings = {
+      std::max<std::int64_t>(0, node.attributes.get_or<std::int64_t>("rotary_embedding_dim", 0)),
+      node.attributes.flag("interleaved")};
+  Value* y = builder.add(std::string(kRotateOp), {x, table(1), table(2)}, settings.attributes());
+  return {has_heads ? y : join_heads(builder, builder.transpose(y, swap))};
+}
+
 }  // namespace
 
 Value* split_heads(Builder& builder, Value* x, std::int64_t heads, std::int64_t size) {
@@ -141,6 +162,7 @@ Visibility spans_of(Builder& builder, Value* q, const KeyWindow& window, Value* 
 
 void add_attention_lowerings(LoweringTable& table) {
   table["Attention"] = lower_onnx_attention;
+  table["RotaryEmbedding"] = lower_onnx_rotation;
 }
 
 }  // namespace minirt

@@ -32,6 +32,9 @@ ImplementationTable make_table() {
   implement_packed_operators(table);
   implement_pooling_operators(table);
   implement_attention_operators(table);
+  implement_expert_operator(table);
+  implement_rotation_operator(table);
+  implement_sliding_cache_operator(table);
   implement_convolution_operators(table);
   implement_integer_products(table);
   implement_weight_operators(table);

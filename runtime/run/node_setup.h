@@ -34,6 +34,7 @@ class NodeSetup {
   Graph& graph() const { return *graph_; }
   /// Whether the products' weights may be rounded to bfloat16 as they are packed.
   bool uses_bfloat16() const;
+  bool has_device() const { return compilation_->device != nullptr; }
 
   /// The node's state. Weights that it has not packed are dense constants afterwards. Either way,
   /// their own node is removed once nothing reads it.

@@ -221,6 +221,25 @@ def test_repeated_heads_are_shared(minirt, target):
     assert re.fullmatch(r"attention-\w+", kernels_of(minirt))
 
 
+@pytest.mark.parametrize("key_batch", [2, 1])
+def test_heads_are_shared_as_pytorch_repeats_them(minirt, key_batch):
+    """Its extents come from other inputs, and it transposes the keys with three axes."""
+    feed = normals(x=(1, 5, 24), k=(key_batch, 2, 9, 4), v=(key_batch, 2, 9, 4), other=(2, 9))
+    shapes = {"x": "[a,n,24]", "k": "[b,2,m,4]", "v": "[b,2,m,4]", "other": "[b,m]"}
+    body = """b = Shape<end=1>(other) m = Shape<start=1>(other) front = Shape<end=2>(x)
+        split = Concat<axis=0>(front, any, four) r = Reshape<allowzero=1>(x, split)
+        q = Transpose<perm=[0,2,1,3]>(r)
+        copies = Concat<axis=0>(b, axis2, axis3, m, four) merged = Concat<axis=0>(b, six, m, four)
+        k1 = Unsqueeze(k, axis2) k2 = Expand(k1, copies) k3 = Reshape<allowzero=1>(k2, merged)
+        v1 = Unsqueeze(v, axis2) v2 = Expand(v1, copies) values = Reshape<allowzero=1>(v2, merged)
+        flat = Concat<axis=0>(any, m, four) k4 = Reshape(k3, flat) k5 = Transpose<perm=[0,2,1]>(k4)
+        full = Concat<axis=0>(b, six, four, m) k6 = Reshape(k5, full)
+        s = MatMul(q, k6) p = Softmax(s) y = MatMul(p, values)"""
+    numbers = {"any": np.int64([-1]), "four": np.int64([4]), "six": np.int64([6])}
+    compare(minirt, write(body, feed, shapes, **numbers), feed)
+    assert re.fullmatch(r"attention-\w+", kernels_of(minirt))
+
+
 @pytest.mark.parametrize("queries", [1, 7])
 @pytest.mark.parametrize("filler", ["lowest", "minus_infinity", "minus_billion"])
 def test_only_what_is_visible_can_spoil_a_result(minirt, filler, queries):

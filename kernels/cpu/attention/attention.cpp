@@ -16,8 +16,10 @@ namespace {
 
 using attention::Call;
 
-/// More queries fill enough lanes of a tile to pay for its copy of the keys and values.
-constexpr std::int64_t kMostRowQueries = 7;
+/// More queries fill enough lanes of a tile to pay for each head's copy of the keys and values.
+bool goes_by_rows(const AttentionProblem& problem) {
+  return problem.queries < (problem.heads > problem.key_heads ? 16 : 8);
+}
 
 class AttentionByTiles {
  public:
@@ -121,11 +123,14 @@ class AttentionByRows {
   /// A power of two, so that an odd number of bundles divides evenly among threads.
   std::int64_t chunks_for(std::int64_t keys) const {
     static_assert(std::bit_ceil(std::uint64_t{kWantedTasks}) <= attention::kMostChunks);
-    constexpr std::int64_t kLeastKeys = 32;
+    // Each chunk has a state for each row, which must be small beside its keys. The first cut is
+    // worth more than the others.
+    const std::int64_t least_keys =
+        std::max<std::int64_t>(128, 32 * std::min<std::int64_t>(bundle_rows_, 8));
     const auto wanted = static_cast<std::int64_t>(
         std::bit_ceil(static_cast<std::uint64_t>(divide_up(kWantedTasks, bundles_))));
     std::int64_t chunks = 1;
-    while (chunks < wanted && keys / (2 * chunks) >= kLeastKeys &&
+    while (chunks < wanted && keys / (2 * chunks) >= (chunks == 1 ? 32 : least_keys) &&
            work_of_bundle(keys / (2 * chunks)) >= kLeastTaskWork) {
       chunks *= 2;
     }
@@ -203,8 +208,8 @@ Kernel prepare_as(const AttentionProblem& problem) {
 }  // namespace
 
 Kernel prepare(const AttentionProblem& problem) {
-  return problem.queries <= kMostRowQueries ? prepare_as<AttentionByRows>(problem)
-                                            : prepare_as<AttentionByTiles>(problem);
+  return goes_by_rows(problem) ? prepare_as<AttentionByRows>(problem)
+                               : prepare_as<AttentionByTiles>(problem);
 }
 
 }  // namespace minirt::cpu

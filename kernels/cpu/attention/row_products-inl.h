@@ -37,10 +37,24 @@ struct RowBlock {
   std::int64_t depth;
 };
 
+constexpr std::int64_t kLineBytes = 64;
+
+/// Into the second-level cache, as the first is too small for two blocks.
+HWY_INLINE void fetch_line(const void* address) {
+  __builtin_prefetch(address, 0, 2);
+}
+
 /// Memory that will be read next.
 struct Upcoming {
   const std::byte* data = nullptr;
   std::int64_t bytes = 0;
+
+  /// Asks for some of its first lines now, and leaves the rest.
+  void fetch(std::int64_t lines) {
+    for (; lines > 0 && bytes > kLineBytes; --lines, data += kLineBytes, bytes -= kLineBytes) {
+      fetch_line(data);
+    }
+  }
 };
 
 template <typename T>
@@ -84,20 +98,19 @@ class RowProducts {
    public:
     Fetcher(Upcoming upcoming, std::int64_t steps)
         : next_(reinterpret_cast<std::uintptr_t>(upcoming.data)),
-          pace_(std::min(kLine,
+          pace_(std::min(kLineBytes,
                          divide_up(upcoming.bytes, std::max<std::int64_t>(steps, 1) * kLines))) {}
 
     HWY_INLINE void step() {
       HWY_UNROLL(4)
       for (int line = 0; line < kLines; ++line, next_ += pace_) {
-        __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 3);
+        fetch_line(reinterpret_cast<const void*>(next_));
       }
     }
 
    private:
-    static constexpr std::int64_t kLine = 64;
     /// As many as a step reads.
-    static constexpr int kLines = (kSpan * Cache::kVectorBytes + kLine - 1) / kLine;
+    static constexpr int kLines = (kSpan * Cache::kVectorBytes + kLineBytes - 1) / kLineBytes;
 
     /// No pointer, as it may pass the end of the cache.
     std::uintptr_t next_;

@@ -156,19 +156,19 @@ class Rows {
   /// The keys of the block that this thread will most likely take after the one that ends here.
   Upcoming keys_after(const Head& head, std::int64_t end) const {
     if (end < reach_.end) {
-      return fetching(head.k.from(end), std::min(kBlockKeys, reach_.end - end), problem_.depth);
+      return fetching(head.k.from(end), std::min(block_keys_, reach_.end - end), problem_.depth);
     }
     const bool is_last = bundle_.rows.end == problem_.heads * problem_.queries;
     if (is_last) return fetching(head.k, 0, 0);
-    return fetching(row_at(count_).head.k.from(reach_.first), std::min(kBlockKeys, reach_.size()),
+    return fetching(row_at(count_).head.k.from(reach_.first), std::min(block_keys_, reach_.size()),
                     problem_.depth);
   }
 
   void attend_keys(IndexRange keys) {
     const Head head = row_at(0).head;
     const Products products = products_for(problem_.cache_type);
-    for (std::int64_t first = keys.first; first < keys.end; first += kBlockKeys) {
-      const IndexRange block = {first, std::min(first + kBlockKeys, keys.end)};
+    for (std::int64_t first = keys.first; first < keys.end; first += block_keys_) {
+      const IndexRange block = {first, std::min(first + block_keys_, keys.end)};
       const std::int64_t size = block.size();
       pace_.add(count_ * kBlockKeys * (1 + value_vectors_));
       const bool is_masked = head.bias || head.keep || overlap(block, shared_span_).size() < size;
@@ -177,12 +177,14 @@ class Rows {
       products.score(
           {count_, queries_, query_stride_, scores_, head.k.from(first), size, problem_.depth},
           fetching(values, size, problem_.value_depth));
+      Upcoming next_keys = keys_after(head, block.end);
       for (std::int64_t index = 0; index < count_; ++index) {
+        next_keys.fetch(kLinesPerSoftmax);
         finish_scores(index, block, is_masked);
         weigh(index, divide_up(size, kLanes));
       }
       products.mix({count_, states_, state_size_, scores_, values, size, problem_.value_depth},
-                   keys_after(head, block.end));
+                   next_keys);
     }
   }
 
@@ -276,6 +278,8 @@ class Rows {
     return hn::AllFalse(kFloats, hn::IsNaN(flaws));
   }
 
+  /// As many as memory delivers while one row's scores become weights.
+  static constexpr std::int64_t kLinesPerSoftmax = 12;
   static_assert(kMostChunks <= kBlockKeys, "a row of scores holds the chunks' corrections");
 
   const Call& call_;
@@ -286,6 +290,8 @@ class Rows {
   std::int64_t state_size_;
   std::int64_t value_vectors_;
   std::int64_t element_bytes_ = static_cast<std::int64_t>(dtype_size(problem_.cache_type));
+  /// Short blocks keep the stream from memory even, and long ones save arithmetic.
+  std::int64_t block_keys_ = count_ <= 4 && element_bytes_ == 4 ? kBlockKeys / 2 : kBlockKeys;
   /// Whether each row has a plain key.
   bool is_plain_ = true;
   /// The keys that can matter to some row.

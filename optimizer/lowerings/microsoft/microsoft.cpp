@@ -250,6 +250,8 @@ void add_microsoft_lowerings(LoweringTable& table) {
   add_hybrid_decoder_lowerings(table);
   add_retired_lowerings(table);
   add_microsoft_attention_lowerings(table);
+  add_microsoft_decoder_lowerings(table);
+  add_microsoft_expert_lowerings(table);
   add_microsoft_quantized_lowerings(table);
 }
 

@@ -1,6 +1,8 @@
 // ONNX Runtime's operators for weights that are quantized in blocks. Constant ones keep their
 // format; any others are spelled out.
 
+#include "optimizer/lowerings/microsoft/microsoft_blocks.h"
+
 #include <algorithm>
 #include <numeric>
 #include <optional>
@@ -52,35 +54,12 @@ StoredArray block_parameters(const Tensor& tensor, const Weights& weights) {
   return {tensor, tensor.dtype(), weights.blocks(), 1};
 }
 
-/// Unsigned codes, with a zero point in the middle of their range unless there is one.
-Weights unsigned_blocks(const Value* codes, const Value* scales, const Value* zeros, Extents shape,
-                        std::int64_t bits, std::int64_t block) {
-  const WeightFormat* format = find_weight_format(minirt::format("uint{}", bits));
-  if (format == nullptr) fail(ErrorKind::Unsupported, "{} bits are not supported", bits);
-  Weights weights = {.format = format, .shape = std::move(shape), .codes = {}};
-  weights.block = std::min(block, weights.inputs());
-  weights.codes = packed_rows(codes, weights, weights.inputs());
-  weights.scales = block_parameters(scales->constant(), weights);
-  if (zeros == nullptr) {
-    weights.zeros = {Tensor::scalar<std::uint8_t>(1 << (bits - 1)), DType::UInt8};
-  } else {
-    weights.zeros = is_floating(zeros->type.dtype) ? block_parameters(zeros->constant(), weights)
-                                                   : packed_rows(zeros, weights, weights.blocks());
-  }
-  return weights;
-}
-
 Value* multiply_by_rows(const ContribCall& call, Value* weights) {
   const DType dtype = call[0]->type.dtype;
   if (dtype == DType::Undefined) throw NotKnown{};
   require(dtype == weights->type.dtype, "the input is {}, but the scales are {}", dtype,
           weights->type.dtype);
   return call.add(std::string(kFusedMatMulOp), {call[0], weights}, {{"transB", 1}});
-}
-
-bool are_constants(std::initializer_list<const Value*> values) {
-  return std::ranges::all_of(
-      values, [](const Value* value) { return value == nullptr || value->is_constant(); });
 }
 
 std::vector<Value*> lower_matmul_n_bits(Builder& builder, const Node& node) {
@@ -94,8 +73,6 @@ std::vector<Value*> lower_matmul_n_bits(Builder& builder, const Node& node) {
   const std::int64_t bits = call.integer("bits", 4);
   const DType dtype = call[0]->type.dtype;
   if (call.optional(4) == nullptr && are_constants({call[1], call[2], call.optional(3)})) {
-    // The lower levels stand for float32, float16 and bfloat16, which all run in float32.
-    constexpr std::int64_t kInt8Level = 4;
     Weights weights = unsigned_blocks(call[1], call[2], call.optional(3), {n, k}, bits, block);
     weights.allows_rounded_input = call.integer("accuracy_level", 0) == kInt8Level;
     Value* product = multiply_by_rows(call, add_weights(builder, weights, call[2]->type.dtype));
@@ -245,6 +222,28 @@ std::vector<Value*> lower_gather_block_quantized(Builder& builder, const Node& n
 }
 
 }  // namespace
+
+bool are_constants(std::initializer_list<const Value*> values) {
+  return std::ranges::all_of(
+      values, [](const Value* value) { return value == nullptr || value->is_constant(); });
+}
+
+Weights unsigned_blocks(const Value* codes, const Value* scales, const Value* zeros, Extents shape,
+                        std::int64_t bits, std::int64_t block) {
+  const WeightFormat* format = find_weight_format(minirt::format("uint{}", bits));
+  if (format == nullptr) fail(ErrorKind::Unsupported, "{} bits are not supported", bits);
+  Weights weights = {.format = format, .shape = std::move(shape), .codes = {}};
+  weights.block = std::min(block, weights.inputs());
+  weights.codes = packed_rows(codes, weights, weights.inputs());
+  weights.scales = block_parameters(scales->constant(), weights);
+  if (zeros == nullptr) {
+    weights.zeros = {Tensor::scalar<std::uint8_t>(1 << (bits - 1)), DType::UInt8};
+  } else {
+    weights.zeros = is_floating(zeros->type.dtype) ? block_parameters(zeros->constant(), weights)
+                                                   : packed_rows(zeros, weights, weights.blocks());
+  }
+  return weights;
+}
 
 void add_microsoft_block_lowerings(LoweringTable& table) {
   table["com.microsoft::MatMulNBits"] = lower_matmul_n_bits;

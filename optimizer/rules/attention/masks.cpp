@@ -1,4 +1,4 @@
-#include "optimizer/rules/attention_masks.h"
+#include "optimizer/rules/attention/masks.h"
 
 #include <algorithm>
 #include <cmath>

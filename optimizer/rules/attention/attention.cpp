@@ -12,7 +12,7 @@
 #include "optimizer/match.h"
 #include "optimizer/rewriter.h"
 #include "optimizer/rule.h"
-#include "optimizer/rules/attention_masks.h"
+#include "optimizer/rules/attention/masks.h"
 
 namespace minirt {
 namespace {
@@ -226,73 +226,6 @@ Value* transposed_matrices(Builder& builder, Value* value) {
   return builder.transpose(first != nullptr ? first->input(0) : value, order);
 }
 
-/// Heads that are each repeated, as (batch, head, copy, position, feature), and then merged.
-struct RepeatedHeads {
-  const Node* repeat;
-  const Node* reshape;
-  std::int64_t heads;
-};
-
-std::optional<RepeatedHeads> match_repeated_heads(const Value* value, const Dim& query_heads) {
-  const Node* reshape = produced_by(value, "Reshape");
-  const Node* repeat = reshape != nullptr ? reshape->input(0)->producer : nullptr;
-  if (repeat == nullptr || (repeat->op != "Expand" && repeat->op != "Tile")) return {};
-  const std::optional<Dims>& single = repeat->input(0)->type.shape;
-  const std::optional<Dims>& repeated = repeat->output()->type.shape;
-  const std::optional<Dims>& merged = value->type.shape;
-  if (!single || !repeated || !merged || single->size() != 5 || merged->size() != 4 ||
-      repeat->input(1)->type.shape != Dims{5}) {
-    return {};
-  }
-  const Dim& heads = (*repeated)[1];
-  const bool fits = (*single)[2] == 1 && heads.is_constant() && query_heads.is_at_least(1) &&
-                    heads * (*repeated)[2] == query_heads && (*merged)[1] == query_heads &&
-                    merged->back() == repeated->back();
-  return fits ? std::optional(RepeatedHeads{repeat, reshape, heads.value()}) : std::nullopt;
-}
-
-/// The same nodes with one copy of each head, or what they start from if they then change nothing.
-Value* without_copies(Builder& builder, const RepeatedHeads& match) {
-  constexpr std::int64_t kAny = std::numeric_limits<std::int64_t>::max();
-  const Dims& merged = match.reshape->output()->type.shape.value();
-  Dims shape = match.repeat->output()->type.shape.value();
-  shape[2] = 1;
-  Value* single = match.repeat->input(0);
-  if (single->type.shape != shape) {
-    Value* limits = builder.integers({kAny, kAny, 1, kAny, kAny});
-    single = builder.add(match.repeat->op,
-                         {single, builder.add("Min", {match.repeat->input(1), limits})});
-  }
-  shape.erase(shape.begin() + 2);
-  if (merged[0] == shape[0]) {
-    const Node* first = single->producer;
-    const bool is_undone =
-        first != nullptr && is_reshaping(*first) && first->input(0)->type.shape == shape;
-    return is_undone ? first->input(0) : builder.add("Squeeze", {single, builder.integers({2})});
-  }
-  // The batch is named twice. The second Reshape fails if the first moved positions into it.
-  Value* target = builder.add("Mul", {match.reshape->input(1), builder.integers({1, 0, 1, 1})});
-  target = builder.add("Add", {target, builder.integers({0, match.heads, 0, 0})});
-  Value* heads = builder.add("Reshape", {single, target}, match.reshape->attributes);
-  target = builder.add("Concat",
-                       {builder.extent(heads, 0), builder.integers({match.heads}),
-                        builder.extent(single, 3), builder.extent(single, 4)},
-                       {{"axis", 0}});
-  return builder.add("Reshape", {heads, target}, {{"allowzero", 1}});
-}
-
-/// Has groups of heads share their keys and values, where the model repeats those.
-void share_repeated_heads(Builder& builder, AttentionCall& call) {
-  const std::optional<Dims>& queries = call.q->type.shape;
-  if (!queries || queries->size() != 4) return;
-  const std::optional<RepeatedHeads> keys = match_repeated_heads(call.k, (*queries)[1]);
-  const std::optional<RepeatedHeads> values = match_repeated_heads(call.v, (*queries)[1]);
-  if (!keys || !values || keys->heads != values->heads) return;
-  call.k = without_copies(builder, *keys);
-  call.v = without_copies(builder, *values);
-  call.settings.is_grouped = true;
-}
-
 /// The x of Where(IsNaN(x), 0, x), which PyTorch writes for rows that are wholly masked.
 Value* without_nan_guard(Value* value) {
   const Node* where = produced_by(value, "Where");
@@ -342,7 +275,6 @@ Outcome fuse_attention(Rewriter& rewriter, const Node& node) {
   AttentionCall call = {.q = q.value, .k = keys.value, .v = v};
   call.settings = {.scale = scale, .softcap = softcap};
   if (is_guarded) call.settings.undefined_weights = UndefinedWeights::Zeros;
-  share_repeated_heads(rewriter, call);
   MaskWriter(rewriter, call).write(scores->steps, k.value->type.shape->back());
   return replace_with(add_attention(rewriter, call));
 }
