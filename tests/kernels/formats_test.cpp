@@ -25,9 +25,8 @@ struct Numbers {
   }
 };
 
-Numbers random_floats(DType dtype, std::int64_t count, std::mt19937& random) {
-  // Some are wider than their values need, which packing makes use of.
-  const DType precision = std::array{dtype, DType::Float16, DType::BFloat16}[pick(random, 0, 2)];
+Numbers random_floats(DType dtype, std::int64_t count, std::mt19937& random,
+                      DType precision = DType::Float32) {
   const Tensor tensor = random_tensor(DType::Float32, {count}, random).cast(precision).cast(dtype);
   return {{tensor, dtype}, as_doubles(tensor)};
 }
@@ -72,7 +71,10 @@ struct WeightCase {
       const std::int64_t count = shape[0] * weights.blocks();
       const DType dtype =
           std::array{DType::Float32, DType::Float16, DType::BFloat16}[pick(random, 0, 2)];
-      scales = lay_out(random_floats(dtype, count, random), weights.blocks(), 1);
+      // Some are wider than their values need, which packing makes use of.
+      const DType precision =
+          std::array{dtype, DType::Float16, DType::BFloat16}[pick(random, 0, 2)];
+      scales = lay_out(random_floats(dtype, count, random, precision), weights.blocks(), 1);
       switch (pick(random, 0, format.is_integer() ? 3 : 1)) {
         case 0: break;
         case 1: zeros = lay_out(random_floats(dtype, count, random), weights.blocks(), 1); break;
@@ -188,8 +190,23 @@ TEST(WeightFormats, OfIntegersAreMultipliedByRoundedRows) {
   }
 }
 
-/// The products of rows with 64 outputs whose codes are all one, in blocks of 32 with the scale 1.
-Tensor rounded_products(int bits, int code, const Tensor& a) {
+TEST(WeightFormats, HoldFloatsInHalfTheMemoryOnlyIfAllFit) {
+  std::mt19937 random(7);
+  for (const bool is_transposed : {false, true}) {
+    for (const bool do_all_fit : {false, true}) {
+      Tensor floats = random_tensor(DType::BFloat16, {301, 299}, random).cast(DType::Float32);
+      if (!do_all_fit) floats.mutable_data<float>().back() = 1 + 0x1p-8F;
+      WeightCase one(weight_formats().front(), {1, 1}, random);
+      one.weights = Weights::of(floats, is_transposed);
+      one.values = as_doubles(one.weights.decoded(DType::Float32));
+      EXPECT_EQ(check_product(one, 1, random), do_all_fit ? "gemm-few-rows" : "gemm-packed");
+      EXPECT_EQ(check_product(one, 9, random), do_all_fit ? "gemm-decoding" : "gemm-packed");
+    }
+  }
+}
+
+/// The products of rows with 64 outputs that all have one code, in blocks of 32 with the scale 1.
+Tensor uniform_products(int bits, int code, const Tensor& a, bool rounds = true) {
   constexpr std::int64_t kOutputs = 64;
   const std::int64_t m = a.shape()[0];
   const std::int64_t k = a.shape()[1];
@@ -197,10 +214,10 @@ Tensor rounded_products(int bits, int code, const Tensor& a) {
   Weights weights = Weights::of(*find_weight_format(minirt::format("uint{}", bits)),
                                 Tensor::copy_of(bytes, {std::ssize(bytes)}), {kOutputs, k});
   weights.block = 32;
-  weights.allows_rounded_input = true;
+  weights.allows_rounded_input = rounds;
   const Kernel kernel = cpu::prepare(GemmProblem{
       DType::Float32, {}, m, kOutputs, k, {{}, k, 1}, {}, 1, cpu::pack(std::move(weights), {})});
-  EXPECT_EQ(kernel.name, "gemm-rounding");
+  EXPECT_EQ(kernel.name, rounds ? "gemm-rounding" : "gemm-few-rows");
   const Tensor c = Tensor::uninitialized(DType::Float32, {m, kOutputs});
   run_kernel(kernel, {a, Tensor()}, {c});
   return c;
@@ -218,7 +235,7 @@ TEST(RoundedRows, DoNotSaturate) {
   for (const int bits : {2, 4, 8}) {
     for (const int code : {0, (1 << bits) - 1}) {
       for_each_byte_target([&] {
-        expect_close(rounded_products(bits, code, Tensor::copy_of(a, {2, 128})),
+        expect_close(uniform_products(bits, code, Tensor::copy_of(a, {2, 128})),
                      each_64_times({128.0 * 127 * code, -128.0 * 127 * code}), 0);
       });
     }
@@ -231,9 +248,23 @@ TEST(RoundedRows, HideNoInfinityOrNanAndMakeNone) {
   for (std::size_t row = 0; row < odd.size(); ++row) a[row * 64 + row * 9] = odd[row];
   for (const int bits : {2, 4, 8}) {
     for_each_byte_target([&] {
-      expect_close(rounded_products(bits, 1, Tensor::copy_of(a, {8, 64})),
+      expect_close(uniform_products(bits, 1, Tensor::copy_of(a, {8, 64})),
                    each_64_times({NAN, NAN, NAN, NAN, 0, 0, 0, 1e38}), 1e-6);
     });
+  }
+}
+
+TEST(ExactRows, KeepTheWholeRangeOfFloats) {
+  const std::vector<float> odd = {INFINITY, NAN, 1e38F, 3, -1e35F, 1e-37F, 1e-44F};
+  for (const int bits : {2, 4, 8}) {
+    for (const float value : odd) {
+      std::vector<float> a(64);
+      a[37] = value;
+      for_each_simd_target([&] {
+        expect_close(uniform_products(bits, 2, Tensor::copy_of(a, {1, 64}), false),
+                     each_64_times({2.0 * value}), 0);
+      });
+    }
   }
 }
 

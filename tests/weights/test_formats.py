@@ -76,13 +76,13 @@ def test_activations_are_rounded_only_where_allowed(minirt, rng, bits, level):
 
 
 def test_verifying_is_not_misled_by_rounded_activations(minirt, rng):
-    """The rule keep-float32 changes the products' inputs by less than a step of their rounding."""
-    parts, y = Parts(), "x"
-    for _ in range(3):
-        y = parts.add("Cast", parts.add("Cast", y, to=TensorProto.FLOAT16), to=FLOAT)
-        y, _ = n_bits(parts, rng, y, 64, 64, bits=4, accuracy_level=4)
+    """A rewrite changes the last bit of the product's inputs, and so how some of them round."""
+    parts = Parts()
+    y = parts.add("BatchNormalization", "x", *(scales_of(rng, 64) * 50 for _ in range(4)))
+    y, _ = n_bits(parts, rng, y, 64, 64, bits=4, accuracy_level=4)
     onnx.save(parts.model([rows_of(64)], [y]), "model.onnx")
-    minirt("inspect", "model.onnx", "--verify", "--dim", "x_rows=64")
+    report = minirt("inspect", "model.onnx", "--verify", "--dim", "x_rows=16384", "--json")
+    assert json.loads(report.stdout)["verify"]["largest_error"] < 1e-5
 
 
 def test_both_branches_read_narrow_constants_of_the_outer_graph(minirt, rng):

@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/extents.h"
 #include "kernels/cpu/product/codecs.h"
 #include "kernels/cpu/product/gemm_store-inl.h"
 
@@ -74,22 +75,57 @@ HWY_INLINE PanelRow load_zeros(const CodeLayout& layout, const std::byte* block)
 /// Asks for a stretch of the weights that lie far enough ahead to arrive in time.
 template <std::int64_t kBytes>
 HWY_INLINE void prefetch_ahead_of(const std::byte* weights) {
-  constexpr std::int64_t kAhead = 4096;
+  constexpr std::int64_t kAhead = 96 * kPanelWidth;
   HWY_UNROLL(40)
   for (std::int64_t line = 0; line < kBytes; line += 64) {
     __builtin_prefetch(weights + kAhead + line);
   }
 }
 
-/// Writes the first columns of a panel's totals.
-template <int kRows>
-HWY_INLINE void finish_panel(Sums<kRows, kPanelVectors>& totals, std::int64_t columns,
-                             const TileOutput& output, std::int64_t row, std::int64_t column) {
-  if (columns >= kPanelWidth) return totals.finish(output, row, column);
-  HWY_ALIGN float spilled[kRows * kPanelWidth];
-  totals.store(spilled, kPanelWidth);
-  for (int index = 0; index < kRows; ++index) {
-    finish_row(spilled + index * kPanelWidth, columns, output, row + index, column);
+/// Some panels that are read side by side, a few steps of each in turn. A core gets up to a third
+/// more from memory in several long streams than in one, so they lie far apart.
+struct Streams {
+  static constexpr std::int64_t kMost = 4;
+
+  const std::byte* first;
+  std::int64_t count;
+  /// From one panel to the next.
+  std::int64_t bytes_apart;
+  std::int64_t columns_apart;
+  /// The first one's, and the end of the product's.
+  std::int64_t column;
+  std::int64_t end_column;
+
+  /// Writes each one's totals.
+  template <int kRows>
+  HWY_NOINLINE void finish(const Sums<kRows, kPanelVectors>* totals, const TileOutput& output,
+                           std::int64_t top) const {
+    for (std::int64_t stream = 0; stream < count; ++stream) {
+      const std::int64_t left = column + stream * columns_apart;
+      Sums<kRows, kPanelVectors> sums = totals[stream];
+      if (left + kPanelWidth <= end_column) {
+        sums.finish(output, top, left);
+        continue;
+      }
+      HWY_ALIGN float spilled[kRows * kPanelWidth];
+      sums.store(spilled, kPanelWidth);
+      for (int row = 0; row < kRows; ++row) {
+        finish_row(spilled + row * kPanelWidth, end_column - left, output, top + row, left);
+      }
+    }
+  }
+};
+
+/// Calls `body(streams)` until it has had all panels of those columns. Many rows take one panel at
+/// a time, which then stays in the cache.
+template <typename Body>
+HWY_INLINE void for_each_panel(const CodeLayout& layout, const std::byte* panels, std::int64_t rows,
+                               std::int64_t columns, const Body& body) {
+  const std::int64_t count = divide_up(columns, kPanelWidth);
+  const std::int64_t run = rows <= kFewRows ? divide_up(count, Streams::kMost) : count;
+  for (std::int64_t panel = 0; panel < run; ++panel) {
+    body(Streams{panels + panel * layout.panel_bytes, divide_up(count - panel, run),
+                 run * layout.panel_bytes, run * kPanelWidth, panel * kPanelWidth, columns});
   }
 }
 

@@ -29,6 +29,8 @@ struct CodeLayout {
   DType scale_type = DType::Undefined;
   DType zero_type = DType::Undefined;
   float zero = 0;
+  /// Of a code.
+  int bits = 0;
   /// Within a block, in bytes.
   std::int64_t zeros_offset = 0;
   std::int64_t codes_offset = 0;

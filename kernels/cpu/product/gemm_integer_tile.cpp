@@ -291,7 +291,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
     for (int row = 0; row < kRows; ++row) {
       for (const Excess& excess : std::span(a.excess + starts[row], a.excess + starts[row + 1])) {
         for_each_vector<1>([&](int, int vector) HWY_ATTR {
-          add_products<kHasDots>(sums[row][vector], load(header + (2 + excess.step) * kPanelRowBytes, vector),
+          add_products<kHasDots>(sums[row][vector],
+                                 load(header + (2 + excess.step) * kPanelRowBytes, vector),
                                  dots::repeat_quad(&excess.bytes));
         });
       }

@@ -34,11 +34,12 @@ class CodeWriter {
         inputs_(weights.inputs()),
         columns_(columns),
         bits_(bits),
-        mask_((1U << weights.format->bits()) - 1),
+        mask_((1U << std::min(bits, weights.format->bits())) - 1),
         flip_(code_sign_bit(weights.codes.type)),
         has_words_(weights.taps() == 1 && codes_->input_stride == 1 && codes_->bits() == bits &&
                    weights.format->bits() == bits && bits <= 8 &&
-                   codes_->output_stride * bits % 8 == 0) {}
+                   codes_->output_stride * bits % 8 == 0),
+        has_whole_bytes_(weights.taps() == 1 && bits >= 8) {}
 
   /// `first` begins a unit.
   void write(std::int64_t first, std::int64_t end, std::byte* target) const {
@@ -47,6 +48,10 @@ class CodeWriter {
       copy_words(first, words, target);
       first += words * 32 / bits_;
       target += words * columns_.width * kWordBytes;
+    }
+    if (has_whole_bytes_) {
+      return bits_ == 8 ? copy_elements<std::uint8_t, kWordBytes>(first, end, target)
+                        : copy_elements<std::uint16_t, 1>(first, end, target);
     }
     for (; first < end; first += kBand, target += kBand * bits_ / 8 * columns_.width) {
       const std::int64_t steps = std::min(kBand, end - first);
@@ -76,6 +81,28 @@ class CodeWriter {
         std::memcpy(target + index * row_bytes + column * kWordBytes, &word, kWordBytes);
       }
     }
+  }
+
+  /// A lane has `kRun` steps side by side. Of a float32, it takes the upper half.
+  template <typename T, std::size_t kRun>
+  void copy_elements(std::int64_t first, std::int64_t end, std::byte* target) const {
+    codes_->visit([=, mask = mask_, flip = flip_, shift = codes_->bits() == 32 ? 16 : 0,
+                   columns = columns_, across = codes_->output_stride,
+                   down = codes_->input_stride](auto bits_at) {
+      constexpr std::int64_t kAhead = 16;
+      for (std::int64_t step = first; step < end; ++step) {
+        const std::size_t done = step - first;
+        T* row = reinterpret_cast<T*>(target) + done / kRun * kRun * columns.width + done % kRun;
+        std::int64_t at = columns.first * across + step * down;
+        if (across == 1 && step + kAhead < end) {
+          __builtin_prefetch(bits_at.address(at + kAhead * down));
+          __builtin_prefetch(bits_at.address(at + kAhead * down + columns.count - 1));
+        }
+        for (std::int64_t column = 0; column < columns.count; ++column, at += across) {
+          row[column * kRun] = static_cast<T>((bits_at(at) >> shift & mask) ^ flip);
+        }
+      }
+    });
   }
 
   void read_band(std::int64_t first, std::int64_t steps, Band& band) const {
@@ -128,6 +155,7 @@ class CodeWriter {
   std::uint32_t mask_;
   std::uint32_t flip_;
   bool has_words_;
+  bool has_whole_bytes_;
 };
 
 void plan_panels(Panels& panels, std::int64_t panel_bytes) {
@@ -179,8 +207,33 @@ std::int64_t row_bytes(DType type, std::int64_t width) {
   return type != DType::Undefined ? static_cast<std::int64_t>(dtype_size(type)) * width : 0;
 }
 
-CodeLayout choose_layout(const Weights& weights, std::int64_t width) {
-  const WeightFormat& format = *weights.format;
+/// A float32 export of a bfloat16 checkpoint has nothing in the lower half of each weight. Leaving
+/// that out changes no number, and halves what a product must read.
+const WeightFormat& packed_format(const Weights& weights) {
+  constexpr std::int64_t kPiece = 1 << 16;
+  const bool is_large_matrix =
+      weights.shape.size() == 2 && weights.outputs() * weights.inputs() >= kPiece;
+  if (weights.codes.type != DType::Float32 || !is_large_matrix) return *weights.format;
+  const std::span<const float> numbers = weights.codes.memory.data<float>();
+  const auto has_long_number = [&](std::int64_t first, std::int64_t count) {
+    constexpr std::int64_t kRun = 64;  // The compiler vectorizes loops of a known length.
+    const std::int64_t end = std::min(first + count, std::ssize(numbers));
+    std::uint32_t bits = 0;
+    for (; first + kRun <= end; first += kRun) {
+      for (int at = 0; at < kRun; ++at) bits |= std::bit_cast<std::uint32_t>(numbers[first + at]);
+    }
+    for (; first < end; ++first) bits |= std::bit_cast<std::uint32_t>(numbers[first]);
+    return (bits & 0xffff) != 0;
+  };
+  if (has_long_number(0, 1024)) return *weights.format;
+  std::atomic<bool> fits = true;
+  parallel_for(divide_up(std::ssize(numbers), kPiece), [&](std::int64_t piece) {
+    if (fits && has_long_number(piece * kPiece, kPiece)) fits = false;
+  });
+  return fits ? *find_weight_format(dtype_name(DType::BFloat16)) : *weights.format;
+}
+
+CodeLayout choose_layout(const Weights& weights, const WeightFormat& format, std::int64_t width) {
   const StoredArray& zeros = weights.zeros;
   const std::int64_t depth = weights.inputs() * weights.taps();
   CodeLayout layout = {.depth = depth,
@@ -188,6 +241,7 @@ CodeLayout choose_layout(const Weights& weights, std::int64_t width) {
                                     ? weights.block
                                     : round_up(depth, steps_per_unit(format.bits())),
                        .scale_type = scale_type(weights.scales),
+                       .bits = format.bits(),
                        .values = format.values.data()};
   if (zeros.output_stride == 0 && zeros.input_stride == 0) {
     if (zeros.has_value()) zeros.read(0, {&layout.zero, 1});
@@ -206,11 +260,38 @@ CodeLayout choose_layout(const Weights& weights, std::int64_t width) {
   return layout;
 }
 
+/// For those that keep their bits, or their upper ones. Signed codes are made unsigned.
+template <typename T>
+void copy_parameters(const StoredArray& array, const CodeLayout& layout, Columns columns,
+                     std::byte* target) {
+  const int bits = dtype_bits(array.type);
+  const int shift = std::max<int>(bits - 8 * static_cast<int>(sizeof(T)), 0);
+  const std::uint32_t mask = ~0U >> (32 - bits);
+  const std::uint32_t flip = code_sign_bit(array.type);
+  array.visit([=, across = array.output_stride, down = array.input_stride,
+               blocks = divide_up(layout.depth, layout.block),
+               block_bytes = layout.block_bytes](auto bits_at) {
+    for (std::int64_t block = 0; block < blocks; ++block) {
+      T* row = reinterpret_cast<T*>(target + block * block_bytes);
+      for (std::int64_t column = 0; column < columns.count; ++column) {
+        const std::uint32_t stored = bits_at((columns.first + column) * across + block * down);
+        row[column] = static_cast<T>(((stored & mask) ^ flip) >> shift);
+      }
+    }
+  });
+}
+
 /// Writes a row in each block, from `target` on.
 void write_parameters(const StoredArray& array, float addend, DType type, const CodeLayout& layout,
                       Columns columns, std::byte* target) {
   if (type == DType::Undefined) return;
   const std::int64_t blocks = divide_up(layout.depth, layout.block);
+  const bool takes_upper_half = array.type == DType::Float32 && type == DType::BFloat16;
+  if (type == DType::UInt8) return copy_parameters<std::uint8_t>(array, layout, columns, target);
+  if (addend == 0 && (type == array.type || takes_upper_half)) {
+    return type == DType::Float32 ? copy_parameters<std::uint32_t>(array, layout, columns, target)
+                                  : copy_parameters<std::uint16_t>(array, layout, columns, target);
+  }
   const ChargedArray<float> numbers((columns.count + 1) * blocks);
   const std::span<float> line = numbers.last(blocks);
   for (std::int64_t column = 0; column < columns.count; ++column) {
@@ -225,27 +306,68 @@ void write_parameters(const StoredArray& array, float addend, DType type, const 
   }
 }
 
+/// The least, the most and the sum of each column's codes.
+struct ColumnRanges {
+  ColumnRanges(const std::uint8_t* codes, std::int64_t depth, std::int64_t width) {
+    constexpr std::int64_t kRun = 16;  // The compiler vectorizes loops of a known length.
+    const std::int64_t stride = width * kStepBytes;
+    const std::int64_t whole = depth / kStepBytes;
+    least.fill(255);
+    for (std::int64_t first = 0; first < stride; first += kRun) {
+      std::array<std::uint8_t, kRun> lows;
+      lows.fill(255);
+      std::array<std::uint8_t, kRun> highs = {};
+      std::array<std::uint32_t, kRun> totals = {};
+      for (std::int64_t row = 0; row < whole; ++row) {
+        for (std::int64_t at = 0; at < kRun; ++at) {
+          const std::uint8_t code = codes[row * stride + first + at];
+          lows[at] = code < lows[at] ? code : lows[at];
+          highs[at] = code > highs[at] ? code : highs[at];
+          totals[at] += code;
+        }
+      }
+      for (std::int64_t at = 0; at < kRun; ++at) {
+        add((first + at) / kStepBytes, lows[at], highs[at], totals[at]);
+        if (at % kStepBytes >= depth % kStepBytes) continue;
+        const std::uint8_t code = codes[whole * stride + first + at];
+        add((first + at) / kStepBytes, code, code, code);
+      }
+    }
+  }
+
+  void add(std::int64_t column, std::uint8_t low, std::uint8_t high, std::uint32_t total) {
+    least[column] = std::min(least[column], low);
+    most[column] = std::max(most[column], high);
+    sums[column] += total;
+  }
+
+  std::array<std::uint8_t, kMostPanelWidth> least;
+  std::array<std::uint8_t, kMostPanelWidth> most = {};
+  /// As every sum here, they may wrap around.
+  std::array<std::uint32_t, kMostPanelWidth> sums = {};
+};
+
 /// Takes each column's least code from the others, and fills in the panel's first two rows. Returns
 /// by how much the codes of a column differ at most.
 int center_columns(const Weights& weights, Columns columns, std::uint8_t* panel) {
   const std::int64_t depth = weights.inputs() * weights.taps();
   const std::int64_t stride = columns.width * kStepBytes;
+  const ColumnRanges ranges(panel + 2 * stride, depth, columns.width);
   int spread = 0;
   for (std::int64_t column = 0; column < columns.count; ++column) {
     std::uint8_t* header = panel + column * kStepBytes;
-    const auto code = [&](std::int64_t step) -> std::uint8_t& {
-      return header[(2 + step / kStepBytes) * stride + step % kStepBytes];
-    };
-    std::uint8_t least = 255;
-    std::uint8_t most = 0;
-    std::uint32_t sum = 0;  // As every sum here, it may wrap around.
-    for (std::int64_t step = 0; step < depth; ++step) {
-      least = std::min(least, code(step));
-      most = std::max(most, code(step));
-      sum += code(step);
+    const std::uint8_t least = ranges.least[column];
+    std::uint32_t sum = ranges.sums[column];
+    spread = std::max(spread, ranges.most[column] - least);
+    for (std::int64_t step = 0; least != 0 && step < depth; step += kStepBytes) {
+      // No byte borrows from the next, and those beyond the depth stay 0.
+      const std::int64_t missing = std::max<std::int64_t>(step + kStepBytes - depth, 0);
+      std::uint8_t* codes = header + (2 + step / kStepBytes) * stride;
+      std::uint32_t word = 0;
+      std::memcpy(&word, codes, kStepBytes);
+      word -= least * (0x01010101U >> 8 * missing);
+      std::memcpy(codes, &word, kStepBytes);
     }
-    for (std::int64_t step = 0; least != 0 && step < depth; ++step) code(step) -= least;
-    spread = std::max(spread, most - least);
 
     float zero = 0;
     if (weights.zeros.has_value()) weights.zeros.read(columns.first + column, {&zero, 1});
@@ -262,17 +384,18 @@ int center_columns(const Weights& weights, Columns columns, std::uint8_t* panel)
 }  // namespace
 
 bool try_plan_codes(const Weights& weights, Panels& panels) {
-  const int bits = weights.format->bits();
+  const WeightFormat& format = packed_format(weights);
+  const int bits = format.bits();
   if (bits == 32 || panels.shape.has_narrow_groups(*panels.kernels)) return false;
-  const CodeLayout layout = choose_layout(weights, panels.width);
+  const CodeLayout layout = choose_layout(weights, format, panels.width);
   const bool is_smaller = std::cmp_less(panels.per_group() * layout.panel_bytes,
                                         panels.shape.group_floats(*panels.kernels) * sizeof(float));
   if (layout.block % steps_per_unit(bits) != 0 || !is_smaller) return false;
 
-  panels.codec = &codec_for(*weights.format);
+  panels.codec = &codec_for(format);
   panels.layout = layout;
   plan_panels(panels, layout.panel_bytes);
-  if (weights.allows_rounded_input && weights.format->is_integer() && group_steps(layout) != 0) {
+  if (weights.allows_rounded_input && format.is_integer() && group_steps(layout) != 0) {
     panels.rounded_kernels = &rounded_kernels(bits);
     panels.bytes += RoundedGroup::kSteps * panels.width;  // For a last group that is not whole.
   }
@@ -286,7 +409,7 @@ void fill_codes(const Weights& part, std::int64_t first, Panels& panels) {
     write_parameters(part.scales, 0, layout.scale_type, layout, columns, panel);
     write_parameters(part.zeros, sign_bit, layout.zero_type, layout, columns,
                      panel + layout.zeros_offset);
-    const CodeWriter writer(part, columns, part.format->bits());
+    const CodeWriter writer(part, columns, layout.bits);
     for (std::int64_t block = 0; block < part.blocks(); ++block) {
       writer.write(block * layout.block, std::min(layout.depth, (block + 1) * layout.block),
                    panel + block * layout.block_bytes + layout.codes_offset);

@@ -98,6 +98,12 @@ void round_tile(const CodeLayout& layout, MatrixView a, std::int64_t rows, Round
   }
 }
 
+/// Keeps the compiler from reading all of a tile's quads ahead of a loop, only to spill them.
+HWY_INLINE const RoundedGroup* opaque(const RoundedGroup* groups) {
+  asm volatile("" : "+r"(groups));
+  return groups;
+}
+
 /// Sums the products of codes and quads of a row, over one group.
 template <int kBits, bool kHasDots>
 struct QuadSums {
@@ -194,13 +200,12 @@ struct RoundedTile {
   }
 
   template <int kRows>
-  static HWY_NOINLINE void multiply_tile(const CodeLayout& layout, const RoundedGroup* groups,
-                                         const std::byte* block, std::int64_t columns,
-                                         const TileOutput& output, std::int64_t top,
-                                         std::int64_t left) {
-    Sums<kRows, kPanelVectors> totals;
-    totals.clear();
+  static void multiply_tile(const CodeLayout& layout, const RoundedGroup* groups,
+                            const Streams& streams, const TileOutput& output, std::int64_t top) {
+    Sums<kRows, kPanelVectors> totals[Streams::kMost];
+    for (std::int64_t stream = 0; stream < streams.count; ++stream) totals[stream].clear();
     const std::int64_t steps = group_steps(layout);
+    const std::byte* block = streams.first;
     const std::byte* codes = block + layout.codes_offset;
     std::int64_t block_end = layout.block;
     for (std::int64_t step = 0; step < layout.depth; step += steps, groups += kRows) {
@@ -209,31 +214,33 @@ struct RoundedTile {
         block = codes;
         codes += layout.codes_offset;
       }
-      prefetch_ahead_of<2 * kHalfBytes + sizeof(float) * kPanelWidth>(codes);
-      Words sums[kRows][kPanelVectors];
-      add_half<kRows, 0>(codes, groups, sums);
-      codes += kHalfBytes;
-      if (HWY_LIKELY(steps != kHalf)) {
-        add_half<kRows, kHalf>(codes, groups, sums);
-        codes += kHalfBytes;
+      for (std::int64_t stream = 0; stream < streams.count; ++stream) {
+        const std::int64_t offset = stream * streams.bytes_apart;
+        prefetch_ahead_of<2 * kHalfBytes + sizeof(float) * kPanelWidth>(codes + offset);
+        Words sums[kRows][kPanelVectors];
+        add_half<kRows, 0>(codes + offset, opaque(groups), sums);
+        if (HWY_LIKELY(steps != kHalf)) {
+          add_half<kRows, kHalf>(codes + offset + kHalfBytes, opaque(groups), sums);
+        }
+        add_scaled(layout, block + offset, opaque(groups), sums, totals[stream]);
       }
-      add_scaled(layout, block, groups, sums, totals);
+      codes += steps == kHalf ? kHalfBytes : 2 * kHalfBytes;
     }
-    finish_panel(totals, columns, output, top, left);
+    streams.finish(totals, output, top);
   }
 
   static void multiply(const CodeLayout& layout, const RoundedGroup* a, std::int64_t rows,
-                       const std::byte* panel, std::int64_t columns, const TileOutput& output) {
+                       const std::byte* panels, std::int64_t columns, const TileOutput& output) {
     static constexpr std::array kHeights = {multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
                                             multiply_tile<4>};
     static_assert(kHeights.size() == kRoundedTileRows);
     const std::int64_t groups = groups_in_row(layout);
-    for (std::int64_t left = 0; left < columns; left += kPanelWidth, panel += layout.panel_bytes) {
+    for_each_panel(layout, panels, rows, columns, [&](const Streams& streams) HWY_ATTR {
       for (std::int64_t top = 0; top < rows; top += kRoundedTileRows) {
-        kHeights[std::min(rows - top, kRoundedTileRows) - 1](layout, a + top * groups, panel,
-                                                             columns - left, output, top, left);
+        kHeights[std::min(rows - top, kRoundedTileRows) - 1](layout, a + top * groups, streams,
+                                                             output, top);
       }
-    }
+    });
   }
 
   static constexpr RoundedKernels kKernels = {round_tile<kBits>, multiply};
