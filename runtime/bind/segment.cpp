@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/limits.h"
+#include "core/storage.h"
 #include "graph/inference.h"
 #include "graph/operator.h"
 #include "runtime/bind/binder.h"
@@ -222,6 +223,27 @@ Plan Segment::bind(const SegmentCall& call, int threads, PlannedSegment* descrip
   plan.open = open.finish();
   if (description != nullptr) *description = describe_plan(plan, recorder, nodes_, inputs.size());
   return plan;
+}
+
+Tensor Segment::with_own_strings(const Tensor& result, const SegmentCall& call) const {
+  // The model's own strings, such as a classifier's labels, are shared. Long ones are copied, so
+  // that the memory limit counts what the caller will make of them.
+  constexpr std::size_t kLongString = 64;
+  const auto is_long = [](const std::string* text) {
+    return text != nullptr && text->size() > kLongString;
+  };
+  const std::span texts(static_cast<const std::string* const*>(result.raw_data()), result.size());
+  if (std::ranges::count(call.inputs, DType::String, &Argument::dtype) > 0 ||
+      std::ranges::any_of(texts, is_long)) {
+    return result.clone();
+  }
+  const auto owners = std::make_shared<std::vector<Tensor>>();
+  for (const Value* value : constants_) {
+    if (value->type.dtype == DType::String) owners->push_back(value->constant());
+  }
+  Tensor& pointers = owners->emplace_back(Tensor::uninitialized(DType::String, result.shape()));
+  copy_on_host(result, pointers);
+  return Tensor::view(DType::String, pointers.raw_data(), result.shape(), owners);
 }
 
 std::vector<Tensor> evaluate_node(const Node& node) {

@@ -39,6 +39,8 @@ class Segment {
   void write_key(const SegmentCall& call, std::string& key) const;
   /// Makes a new plan, and describes it if asked to.
   Plan bind(const SegmentCall& call, int threads, PlannedSegment* description = nullptr) const;
+  /// Kernels move only the pointers to strings. This gives a result that keeps them alive.
+  Tensor with_own_strings(const Tensor& result, const SegmentCall& call) const;
 
  private:
   std::vector<CompiledNode> nodes_;

@@ -247,10 +247,10 @@ void Program::run_segment(std::size_t index, const Call& call) const {
     execute_on_host(stage, *plan, call);
   }
 
-  // Kernels move only the pointers to strings, which the inputs own.
   for (const Slot slot : stage.outputs) {
     Tensor& target = target_of(slot, call);
-    if (target.dtype() == DType::String) target = target.clone();
+    if (target.dtype() == DType::String)
+      target = stage.segment->with_own_strings(target, call.frame.call);
   }
 }
 

@@ -92,6 +92,13 @@ TEST(Model, MovesStringsLikeAnyOtherElement) {
       "acabbdcd");
 }
 
+TEST(Model, GivesItsOwnStringsToOutliveIt) {
+  const Tensor y = load(R"((int64[3] x) => (string y) <string[2] labels = {"no", "yes"}> {
+                             y = Gather(labels, x) })")
+                       .run({{"x", Tensor::copy_of<std::int64_t>({1, 0, 1}, {3})}})[0];
+  EXPECT_EQ(y.string_at(0) + y.string_at(1) + y.string_at(2), "yesnoyes");
+}
+
 TEST(Model, PadsBeyondTheInputsOwnLength) {
   const auto padded = [](const std::string& mode) {
     return values_of<float>(load(format(R"((float[3] x) => (float y) <int64[2] p = {{5, 4}}> {{
