@@ -388,6 +388,10 @@ minirt_dtype minirt_value_info_dtype(const minirt_value_info* info) {
   return static_cast<minirt_dtype>(info != nullptr ? info->info.dtype : DType::Undefined);
 }
 
+minirt_dtype minirt_value_info_key_dtype(const minirt_value_info* info) {
+  return static_cast<minirt_dtype>(info != nullptr ? info->info.key_dtype : DType::Undefined);
+}
+
 int64_t minirt_value_info_rank(const minirt_value_info* info) {
   return info != nullptr && info->info.shape ? std::ssize(*info->info.shape) : -1;
 }

@@ -167,6 +167,9 @@ MINIRT_API const char* minirt_value_info_name(const minirt_value_info* info);
 MINIRT_API int minirt_value_info_is_sequence(const minirt_value_info* info);
 MINIRT_API int minirt_value_info_is_optional(const minirt_value_info* info);
 MINIRT_API minirt_dtype minirt_value_info_dtype(const minirt_value_info* info);
+/* For a map, the type of its keys; the other type is that of its values. A map is passed as a
+ * sequence of two vectors, the keys and the values. MINIRT_UNDEFINED for anything else. */
+MINIRT_API minirt_dtype minirt_value_info_key_dtype(const minirt_value_info* info);
 /* -1 if the rank is unknown. */
 MINIRT_API int64_t minirt_value_info_rank(const minirt_value_info* info);
 /* -1 unless the axis has a fixed extent. */
