@@ -51,9 +51,14 @@ def check(minirt, model, x):
                 "Normalizer LogisticRegression",
                 "LinearSVC",
                 "MLPClassifier",
+                "KNeighborsClassifier",
+                "StandardScaler SVC",
+                "NuSVC",
             ]
         ),
         ("ExtraTreesRegressor", "values"),
+        ("SVR", "value"),
+        ("OneClassSVM", "value"),
         ("GradientBoostingRegressor", "value"),
         ("MinMaxScaler SelectKBest Ridge", "value"),
         ("Binarizer LinearRegression", "values"),
@@ -84,6 +89,19 @@ def test_categories(minirt, encoder):
 
     x = np.stack([TARGETS["names"], X[:, 5].astype(str)], 1)
     check(minirt, to_onnx(getattr(preprocessing, encoder)().fit(x), x[:1]), x)
+
+
+@pytest.mark.parametrize("vectorizer", ["CountVectorizer", "TfidfVectorizer"])
+def test_texts(minirt, vectorizer):
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import StringTensorType
+    from sklearn.feature_extraction import text
+
+    words = np.array(["Pay", "within", "30", "days,", "the", "invoice!", "a", "THANKS"])
+    x = np.array([" ".join(RNG.choice(words, count % 9)) for count in range(40)])
+    fitted = getattr(text, vectorizer)(ngram_range=(1, 2), stop_words=["the"]).fit(x[:20])
+    types = [("X", StringTensorType([None, 1]))]
+    check(minirt, to_onnx(fitted, initial_types=types, options={"locale": "C"}), x[:, None])
 
 
 @pytest.mark.parametrize("target", ["value", "binary", "names"])

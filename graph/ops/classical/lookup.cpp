@@ -10,6 +10,13 @@ void lookup_rule(ShapeContext& context) {
   same_shape(context);
 }
 
+void one_hot_lookup_rule(ShapeContext& context) {
+  context.set_dtype(0, DType::Float32);
+  Dims shape = context.shape(0);
+  shape.emplace_back(context.attributes().get<Tensor>("keys").size());
+  context.set_shape(0, std::move(shape));
+}
+
 void tf_idf_rule(ShapeContext& context) {
   Dims shape = context.shape(0);
   const Extents& columns = context.attributes().integers("ngram_indexes");
@@ -32,6 +39,7 @@ Tensor attribute_vector(const Attributes& attributes,
 
 void define_lookup_operators(OperatorTable& table) {
   table[std::string(kLookupOp)] = {lookup_rule};
+  table[std::string(kOneHotLookupOp)] = {one_hot_lookup_rule};
   table["TfIdfVectorizer"] = {tf_idf_rule};
 }
 

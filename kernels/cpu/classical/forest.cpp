@@ -140,8 +140,8 @@ class ForestWalk {
     Pace pace;
     Walks walks;
     for (const Forest::Tree tree : trees.first(full_rows > 0 ? trees.size() : 0)) {
-      pace.add(full_rows * (tree.depth + 1));
       for (std::int64_t row = 0; row < full_rows; row += kLanes) {
+        pace.add(kLanes * (tree.depth + 1));
         for_each_lane([&](std::int64_t lane) { walks[lane] = &nodes_[tree.root]; });
         descend(walks, tree.depth, keys_from(row));
         if (votes_.empty()) {

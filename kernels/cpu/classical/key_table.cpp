@@ -35,6 +35,39 @@ std::uint64_t hash_multiplier() {
                               : format("{}", one.cast(DType::Int64).data<std::int64_t>()[0]));
 }
 
+using Places = std::span<const std::int64_t>;
+
+/// Calls `write(operands, first, places)` for each stretch of the elements.
+template <typename Write>
+Kernel finding_kernel(std::shared_ptr<const KeyTable> table, std::int64_t count,
+                      std::size_t result_bytes, bool is_strict, Write write) {
+  constexpr std::int64_t kMostElements = 2048;
+  const auto stretch =
+      std::min(divide_up(64 << 10, static_cast<std::int64_t>(result_bytes)), kMostElements);
+  const DType key_type = table->keys().dtype();
+  const std::size_t key_bytes = dtype_size(key_type);
+  const std::int64_t tasks = divide_up(count, stretch);
+  auto run = [=, table = std::move(table)](const Operands& operands) {
+    parallel_for(tasks, [&](std::int64_t task) {
+      const std::int64_t first = task * stretch;
+      const std::byte* elements = operands.input<std::byte>(0) + first * key_bytes;
+      std::array<std::int64_t, kMostElements> room;
+      const std::span places(room.data(), std::min(stretch, count - first));
+      table->find(elements, std::ssize(places), places.data());
+      const auto unknown = is_strict ? std::ranges::find(places, table->size()) : places.end();
+      if (unknown != places.end())
+        refuse_element(key_type, elements + (unknown - places.begin()) * key_bytes);
+      write(operands, first, places);
+    });
+  };
+  const auto elements = static_cast<double>(count);
+  return {.name = "lookup",
+          .run = std::move(run),
+          .flops = elements * (key_type == DType::String ? 400 : 50),
+          .bytes = elements * static_cast<double>(key_bytes + result_bytes),
+          .tasks = tasks};
+}
+
 }  // namespace
 
 template <typename Visit>
@@ -109,36 +142,28 @@ void KeyTable::find(const void* elements, std::int64_t count, std::int64_t* plac
                 });
 }
 
-Kernel prepare_lookup(std::shared_ptr<const KeyTable> table, std::int64_t count, DType value_type,
-                      bool is_strict) {
-  constexpr std::int64_t kTaskElements = 2048;
-  const DType key_type = table->keys().dtype();
-  const std::size_t key_bytes = dtype_size(key_type);
-  const std::int64_t tasks = divide_up(count, kTaskElements);
-  auto run = visit_storage(value_type, [&]<typename T>(T) -> decltype(Kernel::run) {
-    return [=](const Operands& operands) {
-      parallel_for(tasks, [&](std::int64_t task) {
-        const std::int64_t first = task * kTaskElements;
-        const std::int64_t length = std::min(kTaskElements, count - first);
-        const std::byte* elements = operands.input<std::byte>(0) + first * key_bytes;
-        std::array<std::int64_t, kTaskElements> places;
-        table->find(elements, length, places.data());
-        const std::int64_t refused = is_strict ? table->size() : -1;
-        const T* values = operands.input<T>(1);
-        T* results = operands.output<T>(0) + first;
-        for (std::int64_t index = 0; index < length; ++index) {
-          if (places[index] == refused) refuse_element(key_type, elements + index * key_bytes);
-          results[index] = values[places[index]];
-        }
-      });
-    };
+Kernel prepare_lookup(std::shared_ptr<const KeyTable> table, std::int64_t count, DType value_type) {
+  return visit_storage(value_type, [&]<typename T>(T) {
+    return finding_kernel(std::move(table), count, sizeof(T), false,
+                          [](const Operands& operands, std::int64_t first, Places places) {
+                            const T* values = operands.input<T>(1);
+                            T* next = operands.output<T>(0) + first;
+                            for (const std::int64_t place : places) *next++ = values[place];
+                          });
   });
-  const auto elements = static_cast<double>(count);
-  return {.name = "lookup",
-          .run = std::move(run),
-          .flops = elements * (key_type == DType::String ? 400 : 50),
-          .bytes = elements * static_cast<double>(key_bytes + dtype_size(value_type)),
-          .tasks = tasks};
+}
+
+Kernel prepare_one_hot(std::shared_ptr<const KeyTable> table, std::int64_t count, bool is_strict) {
+  const std::int64_t width = table->size();
+  return finding_kernel(std::move(table), count, width * sizeof(float), is_strict,
+                        [width](const Operands& operands, std::int64_t first, Places places) {
+                          float* row = operands.output<float>(0) + first * width;
+                          clear_bytes(row, places.size() * width * sizeof(float));
+                          for (const std::int64_t place : places) {
+                            if (place < width) row[place] = 1;
+                            row += width;
+                          }
+                        });
 }
 
 }  // namespace minirt::cpu

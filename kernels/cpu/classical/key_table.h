@@ -60,8 +60,10 @@ class KeyTable {
 };
 
 /// Inputs: `count` elements of the keys' type; and a value for each key, and one for any other
-/// element unless that is an error. Outputs: the elements' values.
-Kernel prepare_lookup(std::shared_ptr<const KeyTable> table, std::int64_t count, DType value_type,
-                      bool is_strict);
+/// element. Outputs: the elements' values.
+Kernel prepare_lookup(std::shared_ptr<const KeyTable> table, std::int64_t count, DType value_type);
+
+/// Inputs: the same elements. Outputs: a float32 for each of them and each key.
+Kernel prepare_one_hot(std::shared_ptr<const KeyTable> table, std::int64_t count, bool is_strict);
 
 }  // namespace minirt::cpu

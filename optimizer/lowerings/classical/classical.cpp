@@ -145,11 +145,11 @@ Values lower_imputer(Builder& builder, const Node& node) {
   return {builder.add("Where", {is_missing, builder.constant(fills.cast(x->type.dtype)), x})};
 }
 
-Value* look_up(Builder& builder, const Node& node, const Tensor& keys, Value* values) {
+/// The keys, in the type in which the input is compared with them.
+Tensor comparable_keys(const Node& node, const Tensor& keys) {
   require((input_type(node) == DType::String) == (keys.dtype() == DType::String),
           "its input is {}, but its keys are {}", input_type(node), keys.dtype());
-  return builder.add(std::string(kLookupOp), {node.input(0), values},
-                     {{"keys", keys.cast(compute_type(keys.dtype()))}});
+  return keys.cast(compute_type(keys.dtype()));
 }
 
 Values translate(Builder& builder, const Node& node, const Tensor& keys, const Tensor& values) {
@@ -157,10 +157,12 @@ Values translate(Builder& builder, const Node& node, const Tensor& keys, const T
   const char* usual = is_floating(values.dtype()) ? "default_float" : "default_int64";
   const Tensor fallback = required_vector(
       node, {"default_tensor", values.dtype() == DType::String ? "default_string" : usual});
+  require(fallback.size() == 1, "its default must be one value");
   Value* table = builder.add(
       "Concat", {builder.constant(values), builder.constant(fallback.cast(values.dtype()))},
       {{"axis", 0}});
-  return {look_up(builder, node, keys, table)};
+  return {builder.add(std::string(kLookupOp), {node.input(0), table},
+                      {{"keys", comparable_keys(node, keys)}})};
 }
 
 Values lower_label_encoder(Builder& builder, const Node& node) {
@@ -180,11 +182,9 @@ Values lower_category_mapper(Builder& builder, const Node& node) {
 
 Values lower_one_hot_encoder(Builder& builder, const Node& node) {
   const Tensor keys = required_vector(node, {"cats_strings", "cats_int64s"});
-  const std::int64_t count = keys.size() + (node.attributes.flag("zeros") ? 1 : 0);
-  Value* places = look_up(builder, node, keys, builder.integers(identity_permutation(count)));
-  Value* is_hot = builder.add("Equal", {builder.unsqueeze(places, {-1}),
-                                        builder.integers(identity_permutation(keys.size()))});
-  return {builder.cast(is_hot, DType::Float32)};
+  return {builder.add(std::string(kOneHotLookupOp), {node.input(0)},
+                      {{"keys", comparable_keys(node, keys)},
+                       {"is_strict", node.attributes.flag("zeros") ? 0 : 1}})};
 }
 
 Values lower_array_feature_extractor(Builder& builder, const Node& node) {

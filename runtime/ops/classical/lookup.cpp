@@ -27,9 +27,17 @@ void bind_lookup(Binder& binder) {
   const View x = binder.dense(binder.input(0), table->keys().dtype());
   const View values = binder.dense(binder.input(1));
   const View result = binder.allocate(values.dtype, x.shape);
-  binder.launch(cpu::prepare_lookup(table, x.size(), values.dtype, values.size() == table->size()),
-                {x, values}, {result});
+  binder.launch(cpu::prepare_lookup(table, x.size(), values.dtype), {x, values}, {result});
   binder.set_output(0, result);
+}
+
+void bind_one_hot_lookup(Binder& binder) {
+  const auto& table = *binder.state<std::shared_ptr<const KeyTable>>();
+  const View x = binder.dense(binder.input(0), table->keys().dtype());
+  const View rows = binder.allocate(DType::Float32, binder.output_shape());
+  binder.launch(cpu::prepare_one_hot(table, x.size(), binder.attributes().flag("is_strict")), {x},
+                {rows});
+  binder.set_output(0, rows);
 }
 
 /// TfIdfVectorizer's pool, as a trie. A token goes by its place in the pool.
@@ -167,6 +175,7 @@ void vectorize(EagerCall& call) {
 
 void implement_lookup_operators(ImplementationTable& table) {
   table[std::string(kLookupOp)] = {.bind = bind_lookup, .setup = index_keys};
+  table[std::string(kOneHotLookupOp)] = {.bind = bind_one_hot_lookup, .setup = index_keys};
   table["TfIdfVectorizer"] = {.run = vectorize, .setup = index_n_grams};
 }
 

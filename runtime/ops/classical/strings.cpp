@@ -91,6 +91,8 @@ void cast_strings(EagerCall& call) {
 
 /// The element of a tensor that broadcasting puts at a place in a larger shape.
 const std::string& broadcast_element(const Tensor& tensor, const Shape& shape, std::int64_t place) {
+  if (tensor.size() == 1) return tensor.string_at(0);
+  if (tensor.shape() == shape) return tensor.string_at(place);
   std::int64_t index = 0;
   std::int64_t stride = 1;
   auto whole = shape.rbegin();
@@ -110,7 +112,11 @@ void concat_strings(EagerCall& call) {
   const std::int64_t count = element_count(shape);
   Texts texts(count);
   for (std::int64_t place = 0; place < count; ++place) {
-    texts.add(broadcast_element(left, shape, place) + broadcast_element(right, shape, place));
+    const std::string& start = broadcast_element(left, shape, place);
+    const std::string& end = broadcast_element(right, shape, place);
+    std::string text;
+    text.reserve(start.size() + end.size());
+    texts.add(std::move(text.append(start).append(end)));
   }
   call.outputs[0] = texts.into_tensor(shape);
 }

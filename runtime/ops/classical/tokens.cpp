@@ -79,7 +79,6 @@ class Tokenizer {
  private:
   static std::optional<std::string_view> search(const RE2& pattern, std::string_view text,
                                                 std::size_t start, Pace& pace) {
-    // At worst, each byte takes a step in each of the pattern's states.
     pace.add(Pace::kAllocation + std::ssize(text) - static_cast<std::int64_t>(start));
     re2::StringPiece match;
     if (start > text.size() || !pattern.Match({text.data(), text.size()}, start, text.size(),

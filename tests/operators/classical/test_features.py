@@ -35,6 +35,13 @@ def test_strings_and_floats_are_looked_up(minirt):
     assert_close(found, expected)
 
 
+def test_categories_become_rows_of_zeros_and_a_one(minirt):
+    x = np.random.default_rng(0).integers(-5, 105, (70, 40))
+    op = "ai.onnx.ml::OneHotEncoder"
+    kinds = [x, x.astype(np.float32), x[:0], x[0, 0]]
+    check(minirt, [case(op, one, cats_int64s=list(range(99, -1, -1))) for one in kinds], 21)
+
+
 def test_an_unknown_category_is_named(minirt):
     graph = """(string[n] x) => (float[n, 2] y) {
       y = ai.onnx.ml.OneHotEncoder <cats_strings = ["a", "b"], zeros = 0> (x) }"""

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from graphs import check, parse, run
@@ -55,3 +57,13 @@ def test_a_target_with_no_vote_has_its_base_value(minirt):
 )
 def test_broken_trees_are_refused(minirt, changes, code, message):
     assert message in run(minirt, regressor(**changes), x=X, code=code)
+
+
+def test_a_long_list_is_checked_when_it_is_read(minirt):
+    content = regressor(nodes_hitrates=[1.5] * 5000).SerializeToString()
+    entry = b"\x3d" + np.float32(1.5).tobytes()
+    Path("model.onnx").write_bytes(content)
+    minirt("model.onnx")
+    # No field has the wire type 7.
+    Path("model.onnx").write_bytes(content.replace(entry * 5000, entry * 4999 + b"\x3f" * 5))
+    assert "'nodes_hitrates' is damaged" in minirt("model.onnx", code=3).stderr
