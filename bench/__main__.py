@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 # Modules of this folder, each with a --help of its own. `compare` runs only when it is named.
-BENCHMARKS = ["models", "workloads", "language", "operators", "sweep", "cliffs"]
+BENCHMARKS = ["models", "workloads", "classical", "language", "operators", "sweep", "cliffs"]
 
 
 def main() -> None:
