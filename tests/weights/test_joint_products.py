@@ -132,3 +132,17 @@ def test_only_the_last_row_of_logits_is_computed(minirt, rng, name):
     (found,), _ = run(minirt, parts, [last], x)
     assert_close(found, x[:, -1:] @ matrix().T, 1e-5 if name in EXACT else 2e-2)
     assert "select-rows-early" in minirt("inspect", "model.onnx").stdout
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 1), (0, 1)])
+def test_an_epilogue_may_enlarge_its_product(minirt, rng, shape):
+    parts, scale, x = Parts(), normal(rng, WIDTH), normal(rng, *shape, WIDTH)
+    normed = parts.add("RMSNormalization", "x", scale)
+    (one, first), (other, second) = (EXACT["float32"](parts, rng, normed, 40, WIDTH) for _ in "ab")
+    rows = parts.add(
+        "Slice", parts.add("Transpose", "x", perm=[1, 0, 2]), *np.array([[0], [40], [2]])
+    )
+    (found,), _ = run(minirt, parts, [parts.add("Mul", parts.add("Add", one, rows), other)], x)
+    normed = rms_norm(x, scale)
+    expected = (normed @ first().T + x.transpose(1, 0, 2)[..., :40]) * (normed @ second().T)
+    np.testing.assert_allclose(found, expected, 1e-4, 1e-3)

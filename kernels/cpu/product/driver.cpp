@@ -17,7 +17,7 @@ constexpr std::int64_t kMostDepth = 1024;
 /// A b that is packed as it is used comes in strips this shallow, and so wide enough for the
 /// hardware to prefetch their rows.
 constexpr std::int64_t kPackingDepth = 256;
-/// With this many rows, decoding takes a few percent of a block's time.
+/// With this many rows, decoding or packing takes a few percent of a block's time.
 constexpr std::int64_t kAmpleDecodedRows = 128;
 /// With few rows, weights of fewer bytes are not worth a further task for each thread.
 constexpr std::int64_t kLongStream = 2 << 20;
@@ -72,7 +72,10 @@ void ProductDriver::plan_floats() {
   // The second-level cache holds a slice of a, the panel in use and the one being fetched.
   const std::int64_t room = cache_floats(2);
   std::int64_t most_depth = std::clamp<std::int64_t>(room / 8 / width, 64, kMostDepth);
-  if (method_ == Method::Packing) most_depth = std::min(most_depth, kPackingDepth);
+  if (method_ == Method::Packing) {
+    most_depth = std::min(most_depth, kPackingDepth);
+    tiling_.ample_rows = kAmpleDecodedRows;
+  }
   if ((method_ == Method::Packed && tiling_.shape.m <= 2) || reads_whole_rows()) most_depth = k;
   if (method_ == Method::Decoding) {
     // What is decoded should not leave the first-level cache before it is used.
@@ -83,6 +86,10 @@ void ProductDriver::plan_floats() {
   const std::int64_t strip_room = method_ == Method::Packing ? room / 4 : cache_floats(1) / 2;
   strip_width_ = std::max<std::int64_t>(strip_room / (slice_depth_ * width), 1) * width;
   tiling_.most_rows = std::clamp(room * 5 / 8 / slice_depth_, 4 * kTileRows, 64 * kTileRows);
+  if (method_ == Method::Packed && tiling_.shape.m > kFewRows) {
+    // With one slice, the rows of a stay in the cache from one block to the next.
+    tiling_.most_tasks_per_thread = slice_depth_ == k ? 16 : 8;
+  }
 }
 
 void ProductDriver::plan_bytes() {

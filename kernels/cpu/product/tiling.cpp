@@ -12,6 +12,8 @@ namespace {
 /// In instructions: a few microseconds, and a few milliseconds.
 constexpr double kLeastTaskWork = 1 << 13;
 constexpr double kMostTaskWork = 1 << 24;
+/// Some 20 microseconds, beside which the start of a task costs nothing.
+constexpr double kAmpleTaskWork = 1 << 17;
 
 /// How many tasks of that much work the products make. With few rows, reading b sets the pace.
 std::int64_t count_tasks(const Tiling& tiling, double task_work) {
@@ -85,8 +87,11 @@ void Tiling::for_each_block(FunctionRef<void(std::int64_t, const Block&)> body) 
   }
   const std::int64_t threads = team_size();
   const std::int64_t for_deadline = count_tasks(*this, kMostTaskWork);
+  const std::int64_t each =
+      std::max(tasks_per_thread,
+               std::min(count_tasks(*this, kAmpleTaskWork) / threads, most_tasks_per_thread));
   const std::int64_t wanted =
-      std::min(most, std::max(for_deadline, threads == 1 ? 1 : threads * tasks_per_thread));
+      std::min(most, std::max(for_deadline, threads == 1 ? 1 : threads * each));
   const auto [row_parts, column_parts] = choose_cut(*this, threads, wanted);
   const std::int64_t count_parts = std::min(count, divide_up(4 * wanted, row_parts * column_parts));
   const std::int64_t row_unit = converts_rows ? tile_rows : 1;

@@ -50,6 +50,8 @@ struct Tiling {
   bool converts_rows = false;
   /// More of them even out the threads, but each starts its stream of weights anew.
   std::int64_t tasks_per_thread = 4;
+  /// Where tasks are long, up to so many shorten the wait for the last one.
+  std::int64_t most_tasks_per_thread = 0;
 
   std::int64_t most_tasks() const;
 

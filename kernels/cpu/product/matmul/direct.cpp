@@ -19,6 +19,8 @@ namespace {
 constexpr std::int64_t kDirectRows = DirectKernels::kTileRows;
 /// A b of so many elements stays in the first-level cache.
 constexpr std::int64_t kSmallFactor = 4096;
+/// So many rows make up for packing b.
+constexpr std::int64_t kAmplePackedRows = 128;
 
 bool prefers_dots(const Matrices& matrices, std::int64_t lanes) {
   const auto [count, m, n, k] = matrices.shape;
@@ -87,7 +89,8 @@ class DirectGemm {
                kernels.lanes,
                kDirectRows,
                kernels.panel_width,
-               std::clamp<std::int64_t>(cached / std::min<std::int64_t>(depth, 256), 48, 4096)};
+               std::clamp<std::int64_t>(cached / std::min<std::int64_t>(depth, 256), 48, 4096),
+               kAmplePackedRows};
   }
 
   /// Whether it beats the driver on float32.

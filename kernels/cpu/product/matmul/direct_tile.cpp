@@ -22,6 +22,28 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int kDirectRows = DirectKernels::kTileRows;
 
+/// As StoreN, for at least one lane. On Zen, the masked store of AVX2 takes a dozen cycles.
+template <class D>
+HWY_INLINE void store_first(hn::Vec<D> values, D d, hn::TFromD<D>* target, std::size_t count) {
+  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) {
+    hn::StoreN(values, d, target, count);
+  } else if constexpr (hn::MaxLanes(D()) == 1) {
+    hn::StoreU(values, d, target);
+  } else {
+    constexpr std::size_t kHalf = hn::MaxLanes(D()) / 2;
+    if (count == 2 * kHalf) return hn::StoreU(values, d, target);
+    const hn::Half<D> half;
+    auto rest = hn::LowerHalf(half, values);
+    if (count > kHalf) {
+      hn::StoreU(rest, half, target);
+      rest = hn::UpperHalf(half, values);
+      target += kHalf;
+      count -= kHalf;
+    }
+    store_first(rest, half, target, count);
+  }
+}
+
 /// Products of `Element` whose sums are `Sum`. A step takes as many elements as fit in a sum.
 template <typename Element, typename Sum>
 struct Direct {
@@ -32,7 +54,7 @@ struct Direct {
   static constexpr std::int64_t kPerStep = sizeof(Sum) / sizeof(Element);
   static constexpr std::int64_t kLanes = hn::MaxLanes(kSums);
   static constexpr std::int64_t kWidth = 2 * kLanes;
-  /// A panel of so many steps stays in the first-level cache, and a strip in the second.
+  /// A panel of so many steps fits the first-level cache, and a strip the second.
   static constexpr std::int64_t kSteps = std::min<std::int64_t>(256, 16384 / sizeof(Sum) / kWidth);
   static constexpr std::int64_t kStripWidth = 8 * kWidth;
 
@@ -67,38 +89,36 @@ struct Direct {
     return hn::BitCast(kSums, hn::Set(hn::RebindToFloat<hn::ScalableTag<Sum>>(), word));
   }
 
-  /// Rows of whole steps, times a panel whose rows can be read in whole vectors.
-  struct Tile {
+  /// Rows of whole steps, times panels whose rows can be read in whole vectors.
+  struct Region {
     const Sum* a;
     std::int64_t a_row_stride;
     std::int64_t a_step;
     const Sum* b;
     std::int64_t b_step;
+    std::int64_t panel_stride;
     std::int64_t steps;
     Sum* c;
     std::int64_t c_stride;
-    std::int64_t columns;
     bool accumulates;
   };
 
+  /// `last` counts the columns of the last vector.
   template <int kRows, int kVectors>
-  static void multiply_tile(const Tile& tile) {
-    const auto columns_of = [last = tile.columns - (kVectors - 1) * kLanes](int vector) {
-      return static_cast<std::size_t>(vector + 1 < kVectors ? kLanes : last);
-    };
+  static HWY_INLINE void multiply_tile(const Region& region, const Sum* a, const Sum* b, Sum* c,
+                                       std::size_t last) {
+    const auto is_whole = [last](int vector) { return vector + 1 < kVectors || last == kLanes; };
     Vector sums[kRows][kVectors];
     HWY_UNROLL(16)
     for (int index = 0; index < kRows * kVectors; ++index) {
       const int vector = index % kVectors;
-      const Sum* c = tile.c + index / kVectors * tile.c_stride + vector * kLanes;
-      sums[index / kVectors][vector] =
-          tile.accumulates ? hn::LoadN(kSums, c, columns_of(vector)) : hn::Zero(kSums);
+      const Sum* from = c + index / kVectors * region.c_stride + vector * kLanes;
+      Vector& sum = sums[index / kVectors][vector];
+      sum = hn::Zero(kSums);
+      if (!region.accumulates) continue;
+      sum = is_whole(vector) ? hn::LoadU(kSums, from) : hn::LoadN(kSums, from, last);
     }
-    const auto [a_row_stride, a_step, b_step] =
-        std::array{tile.a_row_stride, tile.a_step, tile.b_step};
-    const Sum* a = tile.a;
-    const Sum* b = tile.b;
-    for (std::int64_t left = tile.steps; left > 0; --left, a += a_step, b += b_step) {
+    for (std::int64_t left = region.steps; left > 0; --left) {
       Vector b_row[kVectors];
       HWY_UNROLL(2)
       for (int vector = 0; vector < kVectors; ++vector) {
@@ -106,35 +126,68 @@ struct Direct {
       }
       HWY_UNROLL(8)
       for (int row = 0; row < kRows; ++row) {
-        const Vector factor = repeat(a + row * a_row_stride);
+        const Vector factor = repeat(a + row * region.a_row_stride);
         HWY_UNROLL(2)
         for (int vector = 0; vector < kVectors; ++vector) {
           add_product(sums[row][vector], factor, b_row[vector]);
         }
       }
+      a += region.a_step;
+      b += region.b_step;
     }
     HWY_UNROLL(16)
     for (int index = 0; index < kRows * kVectors; ++index) {
       const int vector = index % kVectors;
-      hn::StoreN(sums[index / kVectors][vector], kSums,
-                 tile.c + index / kVectors * tile.c_stride + vector * kLanes, columns_of(vector));
+      const Vector sum = sums[index / kVectors][vector];
+      Sum* to = c + index / kVectors * region.c_stride + vector * kLanes;
+      is_whole(vector) ? hn::StoreU(sum, kSums, to) : store_first(sum, kSums, to, last);
+    }
+  }
+
+  /// Whole tiles of rows. With no vectors given, the columns are whole panels.
+  template <int kRows, int kVectors>
+  static void multiply_tiles(const Region& shared, std::int64_t top, std::int64_t bottom,
+                             std::int64_t columns) {
+    const Region region = shared;  // Stores could change it, for all the compiler knows.
+    const std::int64_t panels = columns / kWidth;
+    for (std::int64_t row = top; row < bottom; row += kRows) {
+      const Sum* a = region.a + row * region.a_row_stride;
+      Sum* c = region.c + row * region.c_stride;
+      if constexpr (kVectors == 0) {
+        for (std::int64_t panel = 0; panel < panels; ++panel) {
+          multiply_tile<kRows, 2>(region, a, region.b + panel * region.panel_stride,
+                                  c + panel * kWidth, kLanes);
+        }
+      } else {
+        multiply_tile<kRows, kVectors>(region, a, region.b + panels * region.panel_stride,
+                                       c + panels * kWidth,
+                                       columns % kWidth - (kVectors - 1) * kLanes);
+      }
     }
   }
 
   template <int... kIndex>
   static constexpr auto list_shapes(std::integer_sequence<int, kIndex...> /*indices*/) {
-    return std::array{&multiply_tile<kIndex / 2 + 1, kIndex % 2 + 1>...};
+    return std::array{&multiply_tiles<kIndex / 3 + 1, kIndex % 3>...};
   }
 
-  static HWY_INLINE void multiply_panel(Tile tile, std::int64_t rows) {
-    static constexpr auto kShapes = list_shapes(std::make_integer_sequence<int, 2 * kDirectRows>());
-    const int is_wide = tile.columns > kLanes ? 1 : 0;
-    for (; rows > kDirectRows; rows -= kDirectRows) {
-      kShapes[2 * (kDirectRows - 1) + is_wide](tile);
-      tile.a += kDirectRows * tile.a_row_stride;
-      tile.c += kDirectRows * tile.c_stride;
-    }
-    kShapes[2 * (rows - 1) + is_wide](tile);
+  static HWY_INLINE void multiply_region(const Region& region, std::int64_t rows,
+                                         std::int64_t columns) {
+    static constexpr auto kShapes = list_shapes(std::make_integer_sequence<int, 3 * kDirectRows>());
+    const auto multiply_rows = [&](std::int64_t height, std::int64_t top, std::int64_t bottom) {
+      if (top == bottom) return;
+      const auto* widths = &kShapes[3 * (height - 1)];
+      if (columns >= kWidth) widths[0](region, top, bottom, columns);
+      if (columns % kWidth != 0)
+        widths[divide_up(columns % kWidth, kLanes)](region, top, bottom, columns);
+    };
+    // Low tiles are slow, so the last two share their rows.
+    const std::int64_t whole =
+        std::max<std::int64_t>(divide_up(rows, kDirectRows) - 2, 0) * kDirectRows;
+    const std::int64_t middle = rows > kDirectRows ? (whole + rows) / 2 : 0;
+    multiply_rows(kDirectRows, 0, whole);
+    multiply_rows(middle - whole, whole, middle);
+    multiply_rows(rows - middle, middle, rows);
   }
 
   /// One step's elements, of which there may be fewer than it takes.
@@ -144,15 +197,17 @@ struct Direct {
     return hwy::BitCastScalar<Sum>(elements);
   }
 
-  /// Writes panels of kSteps rows each.
   static void pack_strip(const Matrix& b, std::int64_t depth, std::int64_t columns, Sum* target) {
+    [[maybe_unused]] constexpr std::int64_t kRowsAhead = 8;
     const std::int64_t whole = b.column_stride == 1 ? columns / kWidth * kWidth : 0;
+    const std::int64_t steps = divide_up(depth, kPerStep);
     const std::int64_t whole_depth = depth / kPerStep * kPerStep;
     for (std::int64_t row = 0; whole != 0 && row < whole_depth; row += kPerStep) {
       for (std::int64_t column = 0; column < whole; column += kWidth) {
         const Element* from = b.data + row * b.row_stride + column;
-        Sum* to = target + column * kSteps + row / kPerStep * kWidth;
+        Sum* to = target + column * steps + row / kPerStep * kWidth;
         if constexpr (kPerStep == 1) {
+          __builtin_prefetch(from + kRowsAhead * b.row_stride);
           std::memcpy(to, from, kWidth * sizeof(Sum));
         } else {
           hn::StoreInterleaved2(hn::LoadU(kElements, from),
@@ -165,7 +220,7 @@ struct Direct {
       const std::int64_t count = std::min(kWidth, columns - column);
       for (std::int64_t row = column < whole ? whole_depth : 0; row < depth; row += kPerStep) {
         const Element* from = b.data + row * b.row_stride + column * b.column_stride;
-        Sum* to = target + column * kSteps + row / kPerStep * kWidth;
+        Sum* to = target + column * steps + row / kPerStep * kWidth;
         if constexpr (kPerStep == 1) {
           if (b.column_stride == 1) {
             hn::Store(hn::LoadN(kSums, from, count), kSums, to);
@@ -182,19 +237,19 @@ struct Direct {
     }
   }
 
-  /// Has the tile read a slice of a, which is copied unless it lies in whole steps.
+  /// Has the region read a slice of a, which is copied unless it lies in whole steps.
   static HWY_INLINE void take_rows(const Matrix& a, std::int64_t rows, std::int64_t depth,
-                                   Sum* room, Tile& tile) {
+                                   Sum* room, Region& region) {
     if (kPerStep == 1 || (a.column_stride == 1 && (depth | a.row_stride) % kPerStep == 0 &&
                           reinterpret_cast<std::uintptr_t>(a.data) % alignof(Sum) == 0)) {
-      tile.a = reinterpret_cast<const Sum*>(a.data);
-      tile.a_row_stride = a.row_stride / kPerStep;
-      tile.a_step = a.column_stride;
+      region.a = reinterpret_cast<const Sum*>(a.data);
+      region.a_row_stride = a.row_stride / kPerStep;
+      region.a_step = a.column_stride;
       return;
     }
-    tile.a = room;
-    tile.a_row_stride = tile.steps;
-    tile.a_step = 1;
+    region.a = room;
+    region.a_row_stride = region.steps;
+    region.a_step = 1;
     for (std::int64_t row = 0; row < rows; ++row) {
       for (std::int64_t at = 0; at < depth; at += kPerStep) {
         *room++ = step_at(a.data + row * a.row_stride + at * a.column_stride, a.column_stride,
@@ -207,11 +262,12 @@ struct Direct {
     // With a few rows, a large b is walked along as many rows at once as a set of the cache holds.
     constexpr std::int64_t kStreamedDepth = 8 * kPerStep;
     const auto& [a, b, c, c_stride, rows, columns, depth] = product;
-    const bool is_small = depth * b.row_stride <= kSteps * kWidth;
-    const bool is_streamed =
-        !is_small && rows <= kDirectRows && b.column_stride == 1 && columns > kWidth;
-    const bool is_in_place =
-        kPerStep == 1 && b.column_stride == 1 && (rows <= kDirectRows || is_small);
+    const bool has_rows = b.column_stride == 1;
+    const bool stays_cached = std::min(depth, kSteps) * b.row_stride <= kSteps * kWidth;
+    const bool is_streamed = has_rows && !stays_cached && rows <= kDirectRows;
+    // Only what ends with a whole vector can be read where it lies.
+    std::int64_t in_place = columns % kLanes == 0 ? columns : columns / kWidth * kWidth;
+    if (kPerStep > 1 || !has_rows || !(stays_cached || is_streamed)) in_place = 0;
     const std::int64_t slice = is_streamed ? kStreamedDepth : kSteps * kPerStep;
     const std::int64_t a_room = kPerStep > 1 ? rows * std::min(kSteps, depth) : 0;
     auto* strip =
@@ -220,30 +276,26 @@ struct Direct {
     for (std::int64_t first = 0; first < depth; first += slice) {
       const std::int64_t length = std::min(slice, depth - first);
       pace.add(rows * columns * length / 16);
-      Tile tile = {};
-      tile.steps = divide_up(length, kPerStep);
-      tile.c_stride = c_stride;
-      tile.accumulates = first != 0;
-      take_rows(Matrix(a, 0, first), rows, length, strip + kSteps * kStripWidth, tile);
-      std::int64_t column = 0;
-      const auto multiply_next = [&](const Sum* panel, std::int64_t step) HWY_ATTR {
-        tile.b = panel;
-        tile.b_step = step;
-        tile.c = static_cast<Sum*>(c) + column;
-        tile.columns = std::min(kWidth, columns - column);
-        multiply_panel(tile, rows);
-        column += tile.columns;
-      };
-      while (is_in_place && column < columns &&
-             (column + kWidth <= columns || column + kLanes == columns)) {
-        multiply_next(reinterpret_cast<const Sum*>(Matrix(b, first, column).data), b.row_stride);
-      }
-      while (column < columns) {
+      Region region = {.a = nullptr,
+                       .a_row_stride = 0,
+                       .a_step = 0,
+                       .b = reinterpret_cast<const Sum*>(Matrix(b, first, 0).data),
+                       .b_step = b.row_stride,
+                       .panel_stride = kWidth,
+                       .steps = divide_up(length, kPerStep),
+                       .c = static_cast<Sum*>(c),
+                       .c_stride = c_stride,
+                       .accumulates = first != 0};
+      take_rows(Matrix(a, 0, first), rows, length, strip + kSteps * kStripWidth, region);
+      if (in_place != 0) multiply_region(region, rows, in_place);
+      region.b = strip;
+      region.b_step = kWidth;
+      region.panel_stride = region.steps * kWidth;
+      for (std::int64_t column = in_place; column < columns; column += kStripWidth) {
         const std::int64_t width = std::min(kStripWidth, columns - column);
         pack_strip(Matrix(b, first, column), length, width, strip);
-        for (std::int64_t done = 0; done < width; done += kWidth) {
-          multiply_next(strip + done * kSteps, kWidth);
-        }
+        region.c = static_cast<Sum*>(c) + column;
+        multiply_region(region, rows, width);
       }
     }
   }
