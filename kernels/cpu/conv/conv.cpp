@@ -63,10 +63,10 @@ struct TiledConv {
     return panels == nullptr || (panels->codec != nullptr && variant);
   }
 
-  /// Null if the driver decodes them.
+  /// Null if the driver reads them in another form.
   const float* float_filters(const Operands& operands) const {
     const Panels* panels = gemm.driver.panels();
-    if (!uses_workspace()) return panels->codec == nullptr ? panels->floats(0) : nullptr;
+    if (!uses_workspace()) return panels->holds_floats() ? panels->floats(0) : nullptr;
     const FilterShape& shape = gemm.shape;
     auto* filters = static_cast<float*>(operands.workspace);
     if (panels == nullptr) {
@@ -123,6 +123,9 @@ TiledConv plan_tiled(const ConvProblem& problem, Window window, const FilterShap
   if (problem.type != DType::Float32) {
     fail(ErrorKind::Unsupported, "tensors of {} cannot be convolved", problem.type);
   }
+  if (gemm.driver.method() == Method::Bfloat16) {
+    return {std::move(gemm), {}, {problem.epilogue, SplitEpilogue::Tiles::FloatsWithBias}};
+  }
   return {std::move(gemm),
           choose_variant(problem, shape, kernels),
           {problem.epilogue, SplitEpilogue::Tiles::FloatsWithBias},
@@ -132,6 +135,7 @@ TiledConv plan_tiled(const ConvProblem& problem, Window window, const FilterShap
 std::string_view name_of(const TiledConv& conv) {
   if (conv.variant) return conv.variant->name;
   if (conv.gemm.driver.method() == Method::Bytes) return "conv-bytes";
+  if (conv.gemm.driver.method() == Method::Bfloat16) return "conv-bfloat16";
   if (conv.gemm.driver.method() != Method::Packed) return "conv-decoding";
   return conv.gemm.is_pointwise ? "conv-pointwise" : "conv-gemm";
 }

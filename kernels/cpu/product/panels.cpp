@@ -46,6 +46,41 @@ void fill_floats(const Weights& part, std::int64_t first, Panels& panels) {
               reinterpret_cast<float*>(panels.memory.get() + first * panels.panel_bytes));
 }
 
+/// False, having done nothing, for weights that are quantized, or too few to gain. Every panel is
+/// whole, so most of its columns must be of use.
+bool try_plan_bfloat16(const Weights& weights, Panels& panels) {
+  constexpr std::int64_t kLeastInputs = 16;
+  const FilterShape& shape = panels.shape;
+  if (!weights.allows_bfloat16 || weights.format->bits() < 16 || shape.inputs < kLeastInputs ||
+      3 * shape.outputs < 2 * panels.per_group() * panels.width ||
+      shape.has_narrow_groups(*panels.kernels)) {
+    return false;
+  }
+  panels.bfloat16_kernels = &bfloat16_kernels();
+  panels.panel_bytes = divide_up(shape.depth(), 2) * panels.width * std::int64_t{sizeof(float)};
+  panels.group_bytes = panels.per_group() * panels.panel_bytes;
+  panels.bytes = shape.groups * panels.group_bytes;
+  return true;
+}
+
+void fill_bfloat16(const Weights& part, std::int64_t first, Panels& panels) {
+  Panels wide(panels.shape);
+  wide.shape.outputs = part.outputs() / wide.shape.groups;
+  plan_floats(wide);
+  wide.memory = allocate(wide.bytes);
+  fill_floats(part, 0, wide);
+  parallel_for(wide.shape.groups * wide.per_group(), [&](std::int64_t task) {
+    const std::int64_t group = task / wide.per_group();
+    const std::int64_t panel = task % wide.per_group();
+    const std::int64_t columns = std::min(wide.width, wide.shape.outputs - panel * wide.width);
+    std::byte* target =
+        panels.memory.get() + group * panels.group_bytes + (first + panel) * panels.panel_bytes;
+    panels.bfloat16_kernels->round_panel(reinterpret_cast<const float*>(wide.at(group, panel)),
+                                         wide.shape.depth(), round_up(columns, wide.kernels->lanes),
+                                         reinterpret_cast<float*>(target));
+  });
+}
+
 }  // namespace
 
 void pack_panels(const TileKernels& kernels, MatrixView b, std::int64_t k, std::int64_t n,
@@ -124,6 +159,8 @@ std::shared_ptr<const PackedWeights> pack(Weights weights, const WeightUse& use,
   if (use.kind == WeightUse::Kind::ByteProduct) {
     plan_bytes(*panels);
     fill = fill_bytes;
+  } else if (try_plan_bfloat16(weights, *panels)) {
+    fill = fill_bfloat16;
   } else if (!try_plan_codes(weights, *panels)) {
     plan_floats(*panels);
     fill = fill_floats;
