@@ -159,6 +159,18 @@ void store_spectrum(const Fourier& problem, const Complex* points, double* y) {
   });
 }
 
+/// In a real signal's spectrum, the first and the middle bin are real, so a negative one lies on
+/// the cut of atan2, where a phase is +pi in PyTorch and NumPy. Exporters write atan2 with a test
+/// for an imaginary part above zero, and get -pi from an exact zero. One that is positive, and
+/// smaller than any rounding error, gives every spelling the phase that the model was trained on.
+void lift_off_the_cut(const Fourier& problem, double* spectrum) {
+  constexpr double kBelowRounding = 0x1p-56;
+  for (const std::int64_t bin : {std::int64_t{0}, problem.length % 2 ? 0 : problem.length / 2}) {
+    const double real = spectrum[2 * bin];
+    if (real < 0 && std::isfinite(real)) spectrum[2 * bin + 1] = -real * kBelowRounding;
+  }
+}
+
 }  // namespace
 
 Kernel prepare_fourier(const Fourier& problem) {
@@ -206,8 +218,13 @@ Kernel prepare_fourier(const Fourier& problem) {
       const std::int64_t end = std::min(problem.signals, (task + 1) * per_task);
       for (std::int64_t first = task * per_task; first < end; first += batch) {
         check_interrupt();
-        transform(std::min(batch, end - first), operands.input<double>(0) + first * input_size,
-                  buffer, operands.output<double>(0) + first * output_size);
+        const std::int64_t count = std::min(batch, end - first);
+        double* spectra = operands.output<double>(0) + first * output_size;
+        transform(count, operands.input<double>(0) + first * input_size, buffer, spectra);
+        if (problem.input_parts == 2 || problem.is_inverse) continue;
+        for (std::int64_t signal = 0; signal < count; ++signal) {
+          lift_off_the_cut(problem, spectra + signal * output_size);
+        }
       }
     });
   };
