@@ -1,5 +1,6 @@
 #include "minirt/files.h"
 
+#include <algorithm>
 #include <ostream>
 #include <system_error>
 
@@ -67,6 +68,20 @@ ModelSummary summarize_model(const std::filesystem::path& path, const LoadOption
     }
   });
   return summary;
+}
+
+std::vector<std::filesystem::path> files_of(const Model& model) {
+  return guard_memory([&] {
+    std::vector<std::filesystem::path> paths;
+    for (const auto& [path, version] : model.impl().file_versions()) paths.push_back(path);
+    return paths;
+  });
+}
+
+bool are_files_unchanged(const Model& model) {
+  return std::ranges::all_of(model.impl().file_versions(), [](const auto& file) {
+    return os::FileVersion::at(file.first).has_contents_of(file.second);
+  });
 }
 
 TensorMap::Entry read_onnx_value(const std::filesystem::path& path, const ValueInfo& expected) {

@@ -5,12 +5,16 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "core/os_files.h"
 #include "graph/graph.h"
 #include "minirt/model.h"
 
 namespace minirt {
+
+using FileVersions = std::vector<std::pair<std::filesystem::path, os::FileVersion>>;
 
 /// A model's graph, with what the file says about it.
 struct ModelGraph {
@@ -29,6 +33,8 @@ struct ModelGraph {
   std::map<std::string, int> assumed_opsets;
   /// The model's file, which is empty for one in memory, and then those of its external data.
   std::vector<std::filesystem::path> files;
+  /// The same files by their absolute paths, as they were when they were read.
+  FileVersions file_versions;
 };
 
 }  // namespace minirt

@@ -3,6 +3,7 @@
 #include <onnx/onnx-data.pb.h>
 
 #include <algorithm>
+#include <random>
 #include <system_error>
 
 #include "graph/onnx/dimensions.h"
@@ -28,6 +29,21 @@ std::map<std::string, std::shared_ptr<const CustomOperator>> by_qualified_op(
   return table;
 }
 
+void seed_random_nodes(const Graph& graph, std::uint32_t seed) {
+  std::mt19937 seeds(seed);
+  for (Node* node : nested_nodes(graph)) {
+    const onnx::OpSchema* schema = find_schema(node->op, kNewestOpset);
+    if (schema == nullptr || !schema->attributes().contains("seed")) continue;
+    if (node->attributes.has("seed")) continue;
+    const auto own = static_cast<std::int64_t>(seeds() >> 8);  // A float holds it.
+    if (schema->attributes().at("seed").type == onnx::AttributeProto::INT) {
+      node->attributes.set("seed", own);
+    } else {
+      node->attributes.set("seed", static_cast<float>(own));
+    }
+  }
+}
+
 ModelGraph import_from(WeightSource& source, const LoadOptions& options) {
   google::protobuf::Arena arena;
   onnx::ModelProto& proto = parse_model(source, arena);
@@ -49,12 +65,19 @@ ModelGraph import_from(WeightSource& source, const LoadOptions& options) {
   ImportState state(source);
   state.model = &model;
   state.allows_newer_opsets = options.allow_newer_opsets;
+  state.initializers = &options.initializers;
+  source.prefer(options.external_files);
   state.operators = by_qualified_op(options.operators);
   for (const onnx::FunctionProto& function : proto.functions()) {
     state.functions[{qualified_op(function.domain(), function.name()), function.overload()}] =
         &function;
   }
   Importer(*model.graph, state, model.opsets, true).import_graph(proto.graph(), options.outputs);
+  for (const auto& [name, tensor] : options.initializers) {
+    if (state.replaced.contains(name)) continue;
+    fail(ErrorKind::InvalidArgument, "there is no initializer named '{}'", name);
+  }
+  if (options.seed) seed_random_nodes(*model.graph, *options.seed);
 
   proto.clear_functions();
   proto.clear_training_info();
@@ -65,6 +88,7 @@ ModelGraph import_from(WeightSource& source, const LoadOptions& options) {
   graph.clear_value_info();
   model.header = proto.SerializeAsString();
   model.files = source.paths();
+  model.file_versions = source.versions();
   return model;
 }
 

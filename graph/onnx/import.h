@@ -11,8 +11,8 @@
 namespace minirt {
 
 /// Reads and checks a model, and infers its types. Local functions are inlined. Operators that
-/// minirt does not know stay as nodes. Of the options, it reads `outputs`, `external_data_folder`,
-/// `operators`, `allow_newer_opsets`, and those on dimensions.
+/// minirt does not know stay as nodes. It heeds the options that say what the model is, and
+/// not those for optimizing or running it.
 ModelGraph import_model(const std::filesystem::path& path, const LoadOptions& options = {});
 ModelGraph import_model(std::span<const std::byte> bytes, const LoadOptions& options = {});
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "core/dtype.h"
 #include "core/limits.h"
 #include "graph/custom_operator.h"
 #include "graph/inference.h"
@@ -19,6 +20,19 @@ namespace {
 
 constexpr int kMaxScopeDepth = 100;
 constexpr std::size_t kMaxInlinedNodes = 1'000'000;
+
+Tensor copy_in_place_of(const onnx::TensorProto& weight, const Tensor& given) {
+  const Shape shape(weight.dims().begin(), weight.dims().end());
+  const DType dtype = dtype_from_onnx(weight.data_type()).value_or(DType::Undefined);
+  if (!given.has_value() || given.dtype() != dtype || given.shape() != shape) {
+    fail(ErrorKind::InvalidArgument, "the initializer '{}' is {} {}, but it was given as {} {}",
+         weight.name(), dtype, shape_text(shape), given.dtype(), shape_text(given.shape()));
+  }
+  Tensor copy = given.clone();
+  // Any byte but 0 is true, and kernels count on 1.
+  return dtype == DType::Bool ? Tensor::view(DType::UInt8, copy.raw_data(), shape).cast(dtype)
+                              : copy;
+}
 
 void check_arity(std::string_view what, std::size_t count, int least, int most) {
   require(std::cmp_greater_equal(count, least), "it has {} {}, but needs {}", count, what, least);
@@ -177,6 +191,12 @@ void Importer::import_graph(const onnx::GraphProto& proto,
   std::set<std::string_view> input_names;
   for (const auto& input : proto.input()) input_names.insert(input.name());
   for (const auto& weight : proto.initializer()) {
+    if (const Tensor* given =
+            state_->initializers ? state_->initializers->find(weight.name()) : nullptr) {
+      add_tensor(weight.name(), copy_in_place_of(weight, *given));
+      state_->replaced.insert(weight.name());
+      continue;
+    }
     const std::optional<Weights> packed =
         input_names.contains(weight.name()) ? std::nullopt : import_packed(weight, state_->weights);
     if (packed) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -23,6 +24,9 @@ struct ImportState {
 
   WeightSource& weights;
   bool allows_newer_opsets = false;
+  /// The caller's, in place of the file's, and the names of those that have found their place.
+  const TensorMap* initializers = nullptr;
+  std::set<std::string> replaced;
   /// By operator and overload.
   std::map<std::pair<std::string, std::string>, const onnx::FunctionProto*> functions;
   /// The user's, by operator.

@@ -46,6 +46,14 @@ void read_from(const os::InputFile& file, WeightSource::Range range, void* targe
   }
 }
 
+const Tensor* find_file(const TensorMap* files, const fs::path& location) {
+  if (files == nullptr) return nullptr;
+  for (const auto& [name, bytes] : *files) {
+    if (fs::path(name).lexically_normal() == location.lexically_normal()) return &bytes;
+  }
+  return nullptr;
+}
+
 bool lies_under(const fs::path& path, const fs::path& folder) {
   return !folder.empty() && std::ranges::mismatch(folder, path).in1 == folder.end();
 }
@@ -155,14 +163,19 @@ Tensor WeightSource::read_external(const onnx::TensorProto& proto, DType dtype,
   if (length == 0) return Tensor::uninitialized(dtype, shape);
 
   require(!entries["location"].empty(), "its external data has no location");
-  const os::InputFile& file = open(entries["location"]);
-  const std::size_t available = file.version().size;
+  const Tensor* in_memory = find_file(files_in_memory_, entries["location"]);
+  const os::InputFile* file = in_memory == nullptr ? &open(entries["location"]) : nullptr;
+  const std::size_t available = file != nullptr ? file->version().size : in_memory->byte_size();
   require(
       offset <= available && length <= available - offset,
       "it needs {} bytes from offset {} of '{}', which is cut short at {} bytes; download it again",
       length, offset, entries["location"], available);
   Tensor tensor = Tensor::uninitialized(dtype, shape);
-  read_from(file, {offset, length}, tensor.mutable_raw_data());
+  if (file != nullptr) {
+    read_from(*file, {offset, length}, tensor.mutable_raw_data());
+  } else {
+    copy_bytes(tensor.mutable_raw_data(), in_memory->data<std::uint8_t>().data() + offset, length);
+  }
   return tensor;
 }
 
@@ -182,6 +195,13 @@ void WeightSource::require_unchanged() const {
 std::vector<fs::path> WeightSource::paths() const {
   std::vector<fs::path> all = {path_};
   for (const auto& [path, version] : data_versions_) all.push_back(path);
+  return all;
+}
+
+FileVersions WeightSource::versions() const {
+  FileVersions all;
+  if (file_) all.emplace_back(fs::absolute(path_), file_->version());
+  for (const auto& [path, version] : data_versions_) all.emplace_back(fs::absolute(path), version);
   return all;
 }
 

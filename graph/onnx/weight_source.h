@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/os_files.h"
+#include "graph/model_graph.h"
 #include "minirt/tensor.h"
 
 namespace minirt {
@@ -36,6 +37,9 @@ class WeightSource {
   /// Here the default is the model's own folder. Throws std::system_error.
   WeightSource(std::filesystem::path model, std::filesystem::path folder);
 
+  /// Reads the external data at these locations from memory, which must outlive this.
+  void prefer(const TensorMap& files) { files_in_memory_ = &files; }
+
   std::size_t size() const { return file_ ? file_->version().size : model_.size(); }
   void read(Range range, void* target) const;
   void append(Range range, std::string& target) const;
@@ -49,6 +53,7 @@ class WeightSource {
 
   /// The model's file, and then those of its data.
   std::vector<std::filesystem::path> paths() const;
+  FileVersions versions() const;
 
  private:
   std::filesystem::path locate(const std::string& location) const;
@@ -60,6 +65,7 @@ class WeightSource {
   std::filesystem::path path_;
   std::unique_ptr<os::InputFile> file_;
   std::filesystem::path folder_;
+  const TensorMap* files_in_memory_ = nullptr;
 
   /// Only one stays open, since a model may have a file for each of a thousand tensors.
   std::string open_location_;

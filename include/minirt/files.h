@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "minirt/export.h"
+#include "minirt/model.h"
 #include "minirt/options.h"
 #include "minirt/tensor.h"
 #include "minirt/value_info.h"
@@ -36,6 +37,11 @@ struct ModelSummary {
 /// Describes a model without preparing to run it, even if it has unsupported operators.
 MINIRT_API ModelSummary summarize_model(const std::filesystem::path& path,
                                         const LoadOptions& options = {});
+
+/// The files that a model was loaded from, as absolute paths: its own, and those of external data.
+MINIRT_API std::vector<std::filesystem::path> files_of(const Model& model);
+/// False if any of them has since been written, replaced or removed.
+MINIRT_API bool are_files_unchanged(const Model& model);
 
 /// Reads a `.pb` file as ONNX's test data has them. The bytes do not say whether they are a tensor,
 /// a sequence or an optional, so `expected` does. The name is empty if the file has none.

@@ -33,6 +33,13 @@ struct LoadOptions {
   std::optional<std::size_t> max_memory = {};
   /// Where external data lies. The default is the model's folder; a model in memory has none.
   std::filesystem::path external_data_folder = {};
+  /// Files of external data that are in memory, as tensors of bytes, by the locations that the
+  /// model gives. They are not needed once it is loaded.
+  TensorMap external_files = {};
+  /// Copied in place of the initializers of these names, whose types and shapes they must have.
+  TensorMap initializers = {};
+  /// Makes each load draw the same series in the random operators that have no seed of their own.
+  std::optional<std::uint32_t> seed = {};
   /// Lets a GPU round the factors of float32 matrix products and convolutions to 11 bits.
   bool allow_tf32 = false;
   /// For a host that uses oneTBB: loading and running use the task arena that the calling thread
