@@ -84,6 +84,11 @@ bool are_files_unchanged(const Model& model) {
   });
 }
 
+const std::vector<Dimension>* stated_shape(const Model& model, const std::string& name) {
+  const auto found = model.impl().stated_shapes().find(name);
+  return found != model.impl().stated_shapes().end() ? &found->second : nullptr;
+}
+
 TensorMap::Entry read_onnx_value(const std::filesystem::path& path, const ValueInfo& expected) {
   return guard_memory([&] { return import_value(path, expected); });
 }

@@ -34,6 +34,7 @@ class Model::Impl {
   const Interface& interface() const { return interface_; }
   /// As it was optimized.
   const Graph& graph() const { return *model_.graph; }
+  const StatedShapes& stated_shapes() const { return model_.stated_shapes; }
   const FileVersions& file_versions() const { return model_.file_versions; }
   const std::map<std::string, std::string>& metadata() const { return model_.metadata; }
   const ModelDescription& description() const { return model_.description; }

@@ -14,6 +14,7 @@
 
 namespace minirt {
 
+using StatedShapes = std::map<std::string, std::vector<Dimension>>;
 using FileVersions = std::vector<std::pair<std::filesystem::path, os::FileVersion>>;
 
 /// A model's graph, with what the file says about it.
@@ -26,6 +27,8 @@ struct ModelGraph {
   std::map<std::string, std::string> metadata;
   /// The ModelProto without its nodes and weights, for export to start from.
   std::string header;
+  /// Those of the inputs and outputs.
+  StatedShapes stated_shapes;
   /// Nodes per operator, as the file has them.
   std::map<std::string, std::int64_t> operator_counts;
   std::int64_t weight_bytes = 0;

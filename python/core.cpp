@@ -19,26 +19,47 @@ namespace {
 
 using namespace nb::literals;
 
-template <typename Load>
-Session load_unlocked(Load load) {
+/// LoadOptions, with the arrays that its tensors view.
+struct Loading : LoadOptions {
+  Borrower borrower;
+
+  Tensor borrow(const std::string& name, nb::handle value) {
+    return borrower.input(value, {.name = name});
+  }
+};
+
+template <typename Work>
+void while_unlocked(const Loading& loading, const std::stop_source* cancellation, Work work) {
+  LoadOptions options = static_cast<const LoadOptions&>(loading);
+  call_unlocked(cancellation, [&](std::stop_token stop) {
+    options.stop = std::move(stop);
+    work(options);
+  });
+}
+
+Session load(const std::filesystem::path& path, const Loading& loading,
+             const std::stop_source* cancellation) {
   std::optional<Model> model;
-  call_unlocked(nullptr, [&](const std::stop_token&) { model = load(); });
-  return Session(model.value());
+  while_unlocked(loading, cancellation,
+                 [&](const LoadOptions& options) { model = Model::load(path, options); });
+  return Session(std::move(model).value());
 }
 
-Session load(const std::filesystem::path& path, const LoadOptions& options) {
-  return load_unlocked([&] { return Model::load(path, options); });
-}
-
-Session load_from_memory(const nb::bytes& bytes, const LoadOptions& options) {
+Session load_from_memory(const nb::bytes& bytes, const Loading& loading,
+                         const std::stop_source* cancellation) {
   const std::span contents(static_cast<const std::byte*>(bytes.data()), bytes.size());
-  return load_unlocked([&] { return Model::load_from_memory(contents, options); });
+  std::optional<Model> model;
+  while_unlocked(loading, cancellation, [&](const LoadOptions& options) {
+    model = Model::load_from_memory(contents, options);
+  });
+  return Session(std::move(model).value());
 }
 
 void write_optimized(const std::filesystem::path& path, const std::filesystem::path& target,
-                     const LoadOptions& options) {
-  call_unlocked(nullptr,
-                [&](const std::stop_token&) { optimize_model(path, target, {.load = options}); });
+                     const Loading& loading) {
+  while_unlocked(loading, nullptr, [&](const LoadOptions& options) {
+    optimize_model(path, target, {.load = options});
+  });
 }
 
 void bind_arrays(nb::module_& module) {
@@ -71,6 +92,8 @@ void bind_values(nb::module_& module) {
       .def_ro("shape", &ValueInfo::shape)
       .def_ro("is_sequence", &ValueInfo::is_sequence)
       .def_ro("is_optional", &ValueInfo::is_optional)
+      .def_prop_ro("key_dtype",
+                   [](const ValueInfo& info) { return static_cast<int>(info.key_dtype); })
       .def_prop_ro("label_dtype",
                    [](const ValueInfo& info) { return static_cast<int>(info.labels.dtype()); });
 }
@@ -81,8 +104,20 @@ void bind_options(nb::module_& module) {
       .def("request", [](std::stop_source& source) { source.request_stop(); })
       .def_prop_ro("requested",
                    [](const std::stop_source& source) { return source.stop_requested(); });
-  nb::class_<LoadOptions>(module, "LoadOptions")
+  nb::class_<Loading>(module, "LoadOptions")
       .def(nb::init<>())
+      .def("add_initializer",
+           [](Loading& loading, const std::string& name, nb::handle array) {
+             loading.initializers.set(name, loading.borrow(name, array));
+           })
+      .def("add_external_file",
+           [](Loading& loading, const std::string& name, nb::handle bytes) {
+             loading.external_files.set(name, loading.borrow(name, bytes));
+           })
+      .def_rw("dimensions", &LoadOptions::dimensions)
+      .def_rw("allow_unused_dimensions", &LoadOptions::allow_unused_dimensions)
+      .def_rw("seed", &LoadOptions::seed)
+      .def_rw("exact_activations", &LoadOptions::exact_activations)
       .def_rw("threads", &LoadOptions::threads)
       .def_rw("device", &LoadOptions::device)
       .def_rw("optimize", &LoadOptions::optimize)
@@ -108,8 +143,17 @@ void bind_session(nb::module_& module) {
       .def_ro("graph_name", &ModelDescription::graph_name)
       .def_ro("graph_doc_string", &ModelDescription::graph_doc_string);
   nb::class_<Session>(module, "Session")
-      .def_static("load", load)
-      .def_static("load_from_memory", load_from_memory)
+      .def_static("load", load, "path"_a, "options"_a, "cancellation"_a = nb::none())
+      .def_static("load_from_memory", load_from_memory, "model"_a, "options"_a,
+                  "cancellation"_a = nb::none())
+      .def("stated_shape",
+           [](const Session& session, const std::string& name) {
+             const std::vector<Dimension>* shape = stated_shape(session.model(), name);
+             return shape != nullptr ? *shape : std::vector<Dimension>();
+           })
+      .def("files", [](const Session& session) { return files_of(session.model()); })
+      .def("are_files_unchanged",
+           [](const Session& session) { return are_files_unchanged(session.model()); })
       .def("inputs", [](const Session& session) { return session.model().inputs(); })
       .def("overridable_inputs",
            [](const Session& session) { return session.model().overridable_inputs(); })
@@ -129,6 +173,7 @@ const char* class_for(ErrorKind kind) {
     case ErrorKind::InvalidArgument:
     case ErrorKind::InvalidInput: return "InvalidArgument";
     case ErrorKind::InvalidModel: return "InvalidModel";
+    case ErrorKind::Cancelled: return "Cancelled";
     case ErrorKind::Unsupported: return "Unsupported";
     case ErrorKind::DeviceUnavailable: return "DeviceUnavailable";
     default: return "Fail";
@@ -155,7 +200,8 @@ void bind_errors(nb::module_& module) {
   // ONNX Runtime raises a ValueError for some of these, such as a missing input.
   add("InvalidArgument", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
   const nb::object fail = add("Fail", error);
-  for (const char* name : {"InvalidModel", "NoSuchFile", "Unsupported", "DeviceUnavailable"}) {
+  for (const char* name :
+       {"Cancelled", "InvalidModel", "NoSuchFile", "Unsupported", "DeviceUnavailable"}) {
     add(name, fail);
   }
   nb::register_exception_translator(translate_error, module.ptr());

@@ -1,6 +1,7 @@
 #include "python/values.h"
 
 #include "minirt/error.h"
+#include "minirt/log.h"
 #include "python/arrays.h"
 
 namespace minirt::python {
@@ -52,12 +53,30 @@ Tensor Borrower::array(nb::handle value, const ValueInfo& info) {
   return view_for_input(arrays_.emplace_back(as_array(value, info.dtype)), info.name);
 }
 
+Tensor Borrower::map(nb::handle value, const ValueInfo& info) {
+  // ONNX Runtime also takes a batch of one.
+  const bool is_batch = nb::isinstance<nb::list>(value) && nb::len(value) == 1;
+  const nb::object entries = is_batch ? nb::object(value[0]) : nb::borrow(value);
+  const auto refuse = [&](const std::string& wanted) {
+    throw Error(ErrorKind::InvalidInput,
+                "the input '" + printable(info.name) + "' must be " + wanted);
+  };
+  if (!nb::isinstance<nb::dict>(entries)) refuse("a dict");
+  const auto table = nb::borrow<nb::dict>(entries);
+  for (const auto [key, unused] : table) {  // NumPy would round a float, or parse a string.
+    if (info.key_dtype != DType::String && !PyIndex_Check(key.ptr()))
+      refuse("a dict with integers as keys");
+  }
+  return Tensor::sequence({array(table.keys(), {.name = info.name, .dtype = info.key_dtype}),
+                           array(table.values(), info)});
+}
+
 Tensor Borrower::input(nb::handle value, const ValueInfo& info) {
   if (value.is_none()) return {};
-  if (!info.is_sequence && !info.is_optional) return array(value, info);
   if (const Value* wrapped = as_value(value)) {
     return with_room_of(*wrapped, input(wrapped->contents, info));
   }
+  if (info.key_dtype != DType::Undefined) return map(value, info);
   if (!info.is_sequence) return array(value, info);
   std::vector<Tensor> items;
   for (const nb::handle item : value) items.push_back(array(item, info));

@@ -36,6 +36,7 @@ class Borrower {
 
  private:
   Tensor array(nb::handle value, const ValueInfo& info);
+  Tensor map(nb::handle value, const ValueInfo& info);
 
   std::vector<nb::object> arrays_;
 };

@@ -29,6 +29,22 @@ std::map<std::string, std::shared_ptr<const CustomOperator>> by_qualified_op(
   return table;
 }
 
+StatedShapes stated_shapes_of(const onnx::GraphProto& graph) {
+  StatedShapes shapes;
+  for (const auto* values : {&graph.input(), &graph.output()}) {
+    for (const onnx::ValueInfoProto& value : *values) {
+      if (!value.type().tensor_type().has_shape()) continue;
+      const auto [entry, is_new] = shapes.try_emplace(value.name());
+      if (!is_new) continue;
+      for (const auto& axis : value.type().tensor_type().shape().dim()) {
+        Dimension& dimension = entry->second.emplace_back(Dimension{.name = axis.dim_param()});
+        if (axis.has_dim_value() && axis.dim_value() >= 0) dimension.extent = axis.dim_value();
+      }
+    }
+  }
+  return shapes;
+}
+
 void seed_random_nodes(const Graph& graph, std::uint32_t seed) {
   std::mt19937 seeds(seed);
   for (Node* node : nested_nodes(graph)) {
@@ -86,6 +102,7 @@ ModelGraph import_from(WeightSource& source, const LoadOptions& options) {
   graph.clear_initializer();
   graph.clear_sparse_initializer();
   graph.clear_value_info();
+  model.stated_shapes = stated_shapes_of(graph);
   model.header = proto.SerializeAsString();
   model.files = source.paths();
   model.file_versions = source.versions();

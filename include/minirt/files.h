@@ -43,6 +43,10 @@ MINIRT_API std::vector<std::filesystem::path> files_of(const Model& model);
 /// False if any of them has since been written, replaced or removed.
 MINIRT_API bool are_files_unchanged(const Model& model);
 
+/// The shape that the file states for an input or an output, word for word, or null. Nothing checks
+/// it; Model::inputs and Model::outputs have what holds.
+MINIRT_API const std::vector<Dimension>* stated_shape(const Model& model, const std::string& name);
+
 /// Reads a `.pb` file as ONNX's test data has them. The bytes do not say whether they are a tensor,
 /// a sequence or an optional, so `expected` does. The name is empty if the file has none.
 MINIRT_API TensorMap::Entry read_onnx_value(const std::filesystem::path& path,

@@ -38,6 +38,7 @@ from ._environment import (
     set_default_logger_severity,
     set_default_logger_verbosity,
     set_global_thread_pool_sizes,
+    set_seed,
 )
 from ._options import (
     ExecutionMode,
@@ -88,6 +89,7 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
+    "set_seed",
 ]
 __version__ = _core.version()
 

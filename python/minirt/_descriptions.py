@@ -68,12 +68,22 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def describe(info: _core.ValueInfo) -> NodeArg:
+def _spell_axis(known: _core.Dimension, stated: _core.Dimension) -> int | str | None:
+    """Callers count on the file's names and numbers wherever inference has found no number."""
+    if known.extent is not None:
+        return known.extent
+    return stated.name or known.name or stated.extent
+
+
+def describe(model: _core.Session, info: _core.ValueInfo) -> NodeArg:
     """Spell a value's type and shape."""
     if info.label_dtype:
         return NodeArg(info.name, f"seq(map({TYPE_NAMES[info.label_dtype]},tensor(float)))", ())
     text = f"tensor({TYPE_NAMES[info.dtype]})"
-    shape = [axis.name or None if axis.extent is None else axis.extent for axis in info.shape or []]
+    known, stated = info.shape or [], model.stated_shape(info.name)
+    shape = list(map(_spell_axis, known, stated if len(stated) == len(known) else known))
+    if info.key_dtype:
+        text = f"map({TYPE_NAMES[info.key_dtype]},{text})"
     if info.is_sequence:
         text, shape = f"seq({text})", []
     return NodeArg(info.name, f"optional({text})" if info.is_optional else text, tuple(shape))

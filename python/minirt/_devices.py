@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,11 +16,20 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TINY_MODEL = b'<ir_version: 8, opset_import: ["": 17]> g (float x) => (float y) { y = Abs(x) }'
 
 
+def require_driver() -> None:
+    """Spare a machine without a GPU the time and the memory that loading CUDA's libraries takes."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise _core.DeviceUnavailable(f"NVIDIA's driver cannot be loaded: {error}") from None
+
+
 @functools.cache
 def _has_cuda() -> bool:
     options = _core.LoadOptions()
     options.device, options.threads = "cuda", 1
     try:
+        require_driver()
         _core.Session.load_from_memory(_TINY_MODEL, options)
     except _core.DeviceUnavailable:
         return False

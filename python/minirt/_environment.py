@@ -1,4 +1,4 @@
-"""ONNX Runtime's settings for a whole process. All but the threads have nothing to act on here."""
+"""ONNX Runtime's settings for a whole process. Most have nothing to act on here."""
 
 from __future__ import annotations
 
@@ -11,6 +11,13 @@ from ._devices import OrtArenaCfg, OrtMemoryInfo, get_available_providers
 
 # For sessions whose options turn use_per_session_threads off.
 shared_threads = 0
+random_seed: int | None = None
+
+
+def set_seed(seed: int) -> None:
+    """Make the random operators of later sessions draw the same series in every process."""
+    global random_seed
+    random_seed = seed % 2**32
 
 
 def set_global_thread_pool_sizes(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from . import _core, _environment
-from ._devices import CPU, CUDA
+from ._devices import CPU, CUDA, require_driver
 from ._options import (
     DATA_FOLDER,
     FLUSH_DENORMALS,
@@ -50,18 +49,32 @@ def load_options(options: SessionOptions) -> _core.LoadOptions:
     result.optimize = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
     result.allow_newer_opsets = options.allow_newer_opsets
     result.flush_denormals = options._entries.get(FLUSH_DENORMALS) == "1"
+    result.exact_activations = options.exact_activations
+    result.dimensions, result.allow_unused_dimensions = options._dimensions, True
     if folder := options._entries.get(DATA_FOLDER):
         result.external_data_folder = folder
+    for name, array in options._initializers.items():
+        result.add_initializer(name, array)
+    for name, contents in options._external_files.items():
+        result.add_external_file(name, contents)
     return result
 
 
-def _load_from(source: Source, options: _core.LoadOptions) -> _core.Session:
+def _load_from(
+    source: Source, options: SessionOptions, device: str, allow_tf32: bool
+) -> _core.Session:
+    settings, cancellation = load_options(options), options._cancellation.source
+    settings.device, settings.allow_tf32, settings.seed = (
+        device,
+        allow_tf32,
+        _environment.random_seed,
+    )
     if isinstance(source, Path):
         if not source.exists():
             raise _core.NoSuchFile(f"cannot read {str(source)!r}: there is no such file")
-        return _core.Session.load(source, options)
+        return _core.Session.load(source, settings, cancellation)
     try:
-        return _core.Session.load_from_memory(source, options)
+        return _core.Session.load_from_memory(source, settings, cancellation)
     except _core.InvalidModel as error:
         entry = f"the config entry '{DATA_FOLDER}'"
         error.args = (str(error).replace("LoadOptions::external_data_folder", entry),)
@@ -72,24 +85,24 @@ def load(
     source: Source, options: SessionOptions, providers: Providers
 ) -> tuple[_core.Session, str]:
     """Load for the first provider that is available, or else for the CPU, and name that one."""
-    settings = load_options(options)
     for provider, given in providers.items():
         if provider == CPU:
             break
         if provider != CUDA:
             warnings.warn(f"minirt has no {provider}, so it is skipped", stacklevel=4)
             continue
-        settings.device = f"cuda:{given.get('device_id', 0)}"
-        settings.allow_tf32 = str(given.get("use_tf32", 0)) in ("1", "True")
+        device = f"cuda:{given.get('device_id', 0)}"
+        allow_tf32 = str(given.get("use_tf32", 0)) in ("1", "True")
         try:
-            return _load_from(source, settings), CUDA
+            require_driver()
+            return _load_from(source, options, device, allow_tf32), CUDA
         except _core.DeviceUnavailable as error:
             warnings.warn(f"{provider} is skipped: {error}", stacklevel=4)
     if options._entries.get(NO_CPU_FALLBACK) == "1":
         raise _core.DeviceUnavailable(
             f"only the CPU is available, which '{NO_CPU_FALLBACK}' forbids"
         )
-    return _load_from(source, load_options(options)), CPU
+    return _load_from(source, options, "cpu", False), CPU
 
 
 def write_optimized(source: Source, options: SessionOptions) -> None:
@@ -98,7 +111,34 @@ def write_optimized(source: Source, options: SessionOptions) -> None:
     if isinstance(source, Path):
         _core.write_optimized(source, target, settings)
         return
+    import tempfile
+
     # The folder is empty, so the model can name no data beside itself.
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model.onnx")).write_bytes(source)
         _core.write_optimized(path, target, settings)
+
+
+def require_same_files(model: _core.Session, action: str) -> None:
+    """Refuse an action that would load the model's files, if they now hold another model."""
+    if not model.are_files_unchanged():
+        names = ", ".join(repr(str(path)) for path in model.files())
+        raise _core.Fail(
+            f"cannot {action}, since a file has changed or gone since it was loaded: {names}"
+        )
+
+
+def digest_of_files(model: _core.Session, action: str) -> bytes:
+    """Identify the contents of the files that a model was loaded from, on any machine."""
+    import hashlib
+
+    require_same_files(model, action)
+    digests = []
+    for path in model.files():
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                digest.update(piece)
+        digests.append(digest.digest())
+    require_same_files(model, action)
+    return b"".join(digests)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+
+from ._binding import OrtValue
 from ._core import Cancellation, InvalidArgument, Unsupported
 from ._devices import CUDA, OrtEpDevice, OrtExecutionProviderDevicePolicy, get_available_providers
 
@@ -44,6 +46,22 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class _Flag:
+    """Stops the work that was given its `source` while it is set. A copy starts cleared."""
+
+    def __init__(self) -> None:
+        self.source = Cancellation()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Flag, ()
+
+    def set(self, value: bool) -> None:
+        if value:
+            self.source.request()
+        elif self.source.requested:
+            self.source = Cancellation()
+
+
 @dataclass(slots=True, eq=False)
 class _Options:
     """What both kinds of options have."""
@@ -76,12 +94,17 @@ class SessionOptions(_Options):
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     # These take effect again.
     allow_newer_opsets: bool = False
+    exact_activations: bool = False
     use_per_session_threads: bool = True
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
     optimized_model_filepath: str | os.PathLike[str] = ""
 
     _providers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _dimensions: dict[str, int] = field(default_factory=dict)
+    _initializers: dict[str, np.ndarray[Any, Any]] = field(default_factory=dict, compare=False)
+    _external_files: dict[str, np.ndarray[Any, Any]] = field(default_factory=dict, compare=False)
+    _cancellation: _Flag = field(default_factory=_Flag, compare=False)
 
     get_session_config_entry = _Options._get_entry
 
@@ -92,6 +115,34 @@ class SessionOptions(_Options):
         if (key, value) in REFUSED_ENTRIES:
             raise InvalidArgument(f"minirt writes only ONNX, so '{key}' cannot be {value!r}")
         self._entries[key] = value
+
+    def add_free_dimension_override_by_name(self, dim_name: str, dim_value: int) -> None:
+        """Fix the inputs' axes that have this name or denotation, if there are any."""
+        self._dimensions[dim_name] = dim_value
+
+    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+
+    def add_initializer(self, name: str, ort_value: OrtValue) -> None:
+        """Have a session copy this value in place of the model's own initializer."""
+        self._initializers[name] = ort_value.numpy()
+
+    def add_external_initializers(
+        self, names: Sequence[str], ort_values: Sequence[OrtValue]
+    ) -> None:
+        """Do as add_initializer does, for weights whose data the model lacks."""
+        for name, value in zip(names, ort_values, strict=True):
+            self.add_initializer(name, value)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Give the contents of the files that a model names for its external data."""
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._external_files[name] = np.frombuffer(buffer, np.uint8, length)
+
+    def set_load_cancellation_flag(self, value: bool) -> None:
+        """While this is true, every load that has these options ends with an error."""
+        self._cancellation.set(value)
 
     def add_provider(self, provider_name: str, provider_options: Mapping[str, Any]) -> None:
         """Add a provider, for a session that is given none itself."""
@@ -122,8 +173,8 @@ class SessionOptions(_Options):
     def _snapshot(self) -> SessionOptions:
         """Return a copy that later calls do not change. It shares any weights."""
         values = {member.name: getattr(self, member.name) for member in fields(SessionOptions)}
-        tables = {name: copy.copy(table) for name, table in values.items() if type(table) is dict}
-        return SessionOptions(**values | tables)
+        values |= {name: dict(table) for name, table in values.items() if type(table) is dict}
+        return SessionOptions(**values)
 
 
 @dataclass(slots=True, eq=False)
@@ -131,7 +182,7 @@ class RunOptions(_Options):
     """A way to stop runs from another thread."""
 
     only_execute_path_to_fetches: bool = False
-    _cancellation: Cancellation = field(default_factory=Cancellation)
+    _cancellation: _Flag = field(default_factory=_Flag)
 
     get_run_config_entry = _Options._get_entry
 
@@ -142,11 +193,8 @@ class RunOptions(_Options):
     @property
     def terminate(self) -> bool:
         """While this is true, every run that has these options ends with an error."""
-        return self._cancellation.requested
+        return self._cancellation.source.requested
 
     @terminate.setter
     def terminate(self, value: bool) -> None:
-        if value:
-            self._cancellation.request()
-        elif self.terminate:
-            self._cancellation = Cancellation()
+        self._cancellation.set(value)

@@ -9,9 +9,8 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _core, _loading
 from ._binding import IOBinding, OrtValue, as_values
@@ -20,6 +19,9 @@ from ._devices import CPU, CUDA, OrtMemoryInfo
 from ._loading import Provider
 from ._options import RunOptions, SessionOptions
 from ._profiling import Profile
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 # A child of a fork has none of its parent's threads.
 _forks = 0
@@ -70,6 +72,10 @@ class InferenceSession:
         self._load_model(_loading.by_name(providers, provider_options) or options._providers)
         if options.optimized_model_filepath:
             _loading.write_optimized(self._model_source, options)
+        # The caller may free or change them now.
+        self._had_weights_in_memory = bool(options._initializers or options._external_files)
+        options._initializers, options._external_files = {}, {}
+        self._files_digest: bytes | None = None
         self._profiling = profile
         self._profiling_start_time_ns = profile.start_ns if profile else 0
         if profile:
@@ -86,9 +92,11 @@ class InferenceSession:
         self._providers_asked = asked
         self._providers = [CUDA, CPU] if provider == CUDA else [CPU]
         self._provider_options = {name: dict(asked.get(name, {})) for name in self._providers}
-        self._inputs_meta = [describe(info) for info in model.inputs()]
-        self._outputs_meta = [describe(info) for info in model.outputs()]
-        self._overridable_initializers = [describe(info) for info in model.overridable_inputs()]
+        self._inputs_meta = [describe(model, info) for info in model.inputs()]
+        self._outputs_meta = [describe(model, info) for info in model.outputs()]
+        self._overridable_initializers = [
+            describe(model, info) for info in model.overridable_inputs()
+        ]
         self._note_forks()
 
     def _note_forks(self) -> None:
@@ -100,12 +108,26 @@ class InferenceSession:
         elif not wants_one and _forks_at_first_threads not in (None, _forks):
             warnings.warn("minirt uses one thread after a fork; spawn keeps them all", stacklevel=4)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (
-            self._model_source,
-            self._sess_options,
-            list(self._providers_asked.items()),
-        )
+    def _require_source(self, action: str) -> None:
+        if self._had_weights_in_memory:
+            raise _core.Fail(
+                f"cannot {action}, since it has not kept the weights that it was given"
+            )
+        _loading.require_same_files(self._native, action)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._require_source("pickle the session")
+        if self._files_digest is None:
+            self._files_digest = _loading.digest_of_files(self._native, "pickle the session")
+        return {**vars(self), "_native": None, "_profiling": None, "_write_profile": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load_model(self._providers_asked)
+        if _loading.digest_of_files(self._native, "unpickle the session") != self._files_digest:
+            raise _core.Fail(
+                f"{self._model_path or 'the external data'!r} is not the model that was pickled"
+            )
 
     @property
     def _sess(self) -> InferenceSession:
@@ -159,6 +181,7 @@ class InferenceSession:
         if self._providers == [CPU] and next(iter(asked), CPU) == CPU:
             self._use_model(self._native, CPU, asked)
         else:
+            self._require_source("load the model again")
             self._load_model(asked)
 
     def disable_fallback(self) -> None:
@@ -188,7 +211,7 @@ class InferenceSession:
     ) -> list[Any]:
         if self._forks_seen != _forks:
             self._note_forks()
-        cancellation = None if options is None else options._cancellation
+        cancellation = None if options is None else options._cancellation.source
         if (profile := self._profiling) is None:
             return method(outputs, feed, cancellation, None)
         run = functools.partial(method, outputs, feed, cancellation)

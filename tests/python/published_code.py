@@ -1,8 +1,28 @@
-"""Run a published library unchanged, on ONNX Runtime or on minirt: LIBRARY RUNTIME OUTPUT.npy."""
+"""Run a published library unchanged, and name the runtime that it got: LIBRARY OUTPUT.npy."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
+
+
+def magika():
+    from magika import Magika
+
+    texts = [Path(__file__).read_bytes(), b'{"name": "minirt", "threads": [1, 2], "device": null}']
+    results = list(map(Magika().identify_bytes, texts))
+    assert results[0].output.label == "python"
+    return [result.score for result in results]
+
+
+def onnx_asr():
+    from onnx_asr.preprocessors.preprocessor import OnnxPreprocessor
+    from onnx_asr.preprocessors.resampler import Resampler
+
+    options = {"providers": ["CPUExecutionProvider"]}
+    noise = np.random.default_rng(0).normal(0, 0.1, (1, 8000)).astype(np.float32)
+    resampled = Resampler(16000, options)(noise, np.array([noise.size]), 22050)
+    return OnnxPreprocessor("gigaam_v2", options)(*resampled)[0]
 
 
 def silero_vad():
@@ -38,10 +58,6 @@ def fastembed():
 
 
 if __name__ == "__main__":
-    library, runtime, output = sys.argv[1:]
-    if runtime == "minirt":
-        import minirt
-
-        minirt.register_as_onnxruntime()
+    library, output = sys.argv[1:]
     np.save(output, globals()[library]())
-    assert sys.modules["onnxruntime"].InferenceSession.__module__.startswith(runtime)
+    print(sys.modules["onnxruntime"].InferenceSession.__module__.split(".")[0])

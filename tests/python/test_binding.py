@@ -1,6 +1,7 @@
 """Outputs that are written into the caller's arrays, which may be the inputs too."""
 
 import minirt
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -91,3 +92,56 @@ def test_a_buffer_that_cannot_take_the_output_is_refused(array, cause):
     binding.bind_ortvalue_output("t", minirt.OrtValue.ortvalue_from_numpy(array))
     with pytest.raises(minirt.InvalidArgument, match=cause):
         session.run_with_iobinding(binding)
+
+
+def test_overlapping_buffers_are_refused():
+    session = minirt.InferenceSession(ACCUMULATE)
+    memory = np.zeros(11, np.float32)
+    binding = session.io_binding()
+    binding.bind_cpu_input("s", X)
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("t", "cpu", 0, np.float32, [2, 3], memory[5:].ctypes.data)
+    binding.bind_output("y", "cpu", 0, np.float32, [2, 3], memory.ctypes.data)
+    with pytest.raises(minirt.InvalidArgument, match="'y' overlaps"):
+        session.run_with_iobinding(binding)
+
+
+@pytest.mark.parametrize("ort", [minirt, onnxruntime])
+def test_values_go_from_run_to_run(ort):
+    session = ort.InferenceSession(ACCUMULATE)
+    x = ort.OrtValue.ortvalue_from_numpy(X)
+    (first,) = session.run_with_ort_values(["t"], {"s": x, "x": x})
+    second, _ = session.run_with_ort_values(None, {"s": first, "x": x})
+    np.testing.assert_array_equal([np.asarray(first), second.numpy()], [2 * X, 3 * X])
+    assert (second.tensor_size_in_bytes(), second.element_type()) == (24, onnx.TensorProto.FLOAT)
+    np.testing.assert_array_equal(session.run(["y"], {"s": x, "x": second})[0], -3 * X)
+
+
+def test_bfloat16_passes_through_dlpack_both_ways():
+    session = minirt.InferenceSession(
+        model("(bfloat16[3, 2] x) => (bfloat16[3, 2] y) { y = Neg(x) }")
+    )
+    bits = X.astype(ml_dtypes.bfloat16).view(np.uint16)
+    value = minirt.OrtValue.ortvalue_from_numpy_with_onnx_type(bits.T, onnx.TensorProto.BFLOAT16)
+
+    class Foreign:
+        def __dlpack__(self):
+            return value.__dlpack__()
+
+    (result,) = session.run_with_ort_values(None, {"x": Foreign()})
+    shared = minirt.OrtValue.from_dlpack(result.to_dlpack())
+    assert (shared.data_ptr(), shared.data_type()) == (result.data_ptr(), "tensor(bfloat16)")
+    del result
+    assert shared.numpy().astype(np.float32).tolist() == (-X.T).tolist()
+
+
+def test_dlpack_keeps_an_array_read_only_and_refuses_other_types():
+    frozen = X.copy()
+    frozen.flags.writeable = False
+    assert (
+        not minirt.OrtValue.from_dlpack(frozen.__dlpack__(max_version=(1, 0)))
+        .numpy()
+        .flags.writeable
+    )
+    with pytest.raises(minirt.InvalidArgument, match="lacks DLPack's element type"):
+        minirt.OrtValue.from_dlpack(X.astype(np.complex64).__dlpack__())

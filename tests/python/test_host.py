@@ -70,6 +70,14 @@ def test_denormals_are_flushed_only_on_request(setting, expected):
     assert tiny + tiny > 0
 
 
+def test_cudas_libraries_are_not_loaded_without_its_driver():
+    script = """import minirt
+minirt.get_available_providers()
+mapped = open("/proc/self/maps").read()
+print("libcuda.so" in mapped or "libminirt_cuda" not in mapped)"""
+    assert in_a_new_process(script).stdout == "True\n"
+
+
 def test_a_forked_child_keeps_the_model_whatever_became_of_its_file(tmp_path):
     graph = "(float[n] x, float w) => (float[n] y) { y = Mul(x, w) }"
     for name, factor in {"old": 2, "new": 3}.items():

@@ -1,8 +1,6 @@
 """The Python module, beside ONNX Runtime where that has the same feature."""
 
-import importlib.util
 import multiprocessing
-import os
 import pickle
 import re
 import signal
@@ -10,6 +8,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+import types
 import unittest
 import warnings
 from pathlib import Path
@@ -61,6 +60,17 @@ def test_descriptions_are_spelt_as_onnxruntime_spells_them():
     assert all(about[name] for name in about if name != "graph_description")
 
 
+def test_open_axes_are_described_as_the_file_states_them():
+    proto = onnx.load_from_string(
+        model("""(float[n, m] x) => (int64[2, 7] y, float[rows, m] z) {
+        y = NonZero(x) z = Neg(x) }""")
+    )
+    proto.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "?"
+    ours, theirs = both(proto.SerializeToString())
+    assert described(ours.get_inputs()) == described(theirs.get_inputs())
+    assert described(ours.get_outputs()) == described(theirs.get_outputs())
+
+
 class OnlyDlpack:
     __dlpack__ = X.__dlpack__
     __dlpack_device__ = X.__dlpack_device__
@@ -91,6 +101,11 @@ def test_outputs_come_as_asked_and_belong_to_the_caller():
     negated += 1
     np.testing.assert_array_equal(negated, 1 - X)
     assert (total.shape, total) == ((), 15)
+    session = ort.InferenceSession(NEGATE)
+    first, second = session.run(("y", "y"), types.MappingProxyType({"x": X}))
+    first += 1
+    session.run(None, {"x": -X})
+    np.testing.assert_array_equal([first, second], [1 - X, -X])
 
 
 def test_strings_and_sequences():
@@ -222,15 +237,3 @@ def test_onnxs_own_runner_fails_only_the_listed_cases():
     assert (result.testsRun, result.skipped) == (2251, [])
     assert {name: trace for name, trace in failed.items() if name not in listed} == {}
     assert all("bernoulli" in name for name in listed - set(failed))  # These may pass by chance.
-
-
-@pytest.mark.parametrize("library", ["silero_vad", "piper", "fastembed"])
-def test_published_code_runs_unchanged(library, tmp_path, monkeypatch):
-    if not importlib.util.find_spec(library):
-        pytest.skip(f"needs {library}")
-    monkeypatch.setenv("PYTHONPATH", str(FOLDER), prepend=os.pathsep)
-    script = Path(__file__).with_name("published_code.py")
-    for runtime in ("minirt", "onnxruntime"):
-        subprocess.run([sys.executable, script, library, runtime, tmp_path / runtime], check=True)
-    found, expected = (np.load(tmp_path / f"{name}.npy") for name in ("minirt", "onnxruntime"))
-    np.testing.assert_allclose(found, expected, 0, 1e-3 * np.abs(expected).max(), strict=True)

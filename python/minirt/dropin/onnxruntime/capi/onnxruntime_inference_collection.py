@@ -22,4 +22,4 @@ Session = InferenceSession
 
 def get_ort_device_type(device_type: str, device_index: int = 0) -> int:
     """Return the number that OrtDevice has for "cpu" or "cuda"."""
-    return OrtDevice.make(device_type, device_index).device_type()
+    return int(OrtDevice.make(device_type, device_index).device_type())

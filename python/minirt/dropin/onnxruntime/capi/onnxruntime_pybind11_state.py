@@ -22,14 +22,15 @@ Fail = RuntimeException = _core.Fail
 InvalidGraph = InvalidProtobuf = _core.InvalidModel
 NoSuchFile = _core.NoSuchFile
 NotImplemented = _core.Unsupported
+ModelLoadCanceled = _core.Cancelled
 EPFail = _core.DeviceUnavailable
 
 
-class _NeverRaised(_core.Error):
+class _NeverRaised(_core.Error):  # type: ignore[misc]
     """For the failures that minirt cannot have."""
 
 
-DeviceReset = EngineError = ModelLoaded = ModelLoadCanceled = _NeverRaised
+DeviceReset = EngineError = ModelLoaded = _NeverRaised
 ModelRequiresCompilation = NoModel = NotFound = _NeverRaised
 
 # The functions with which ONNX Runtime's tools write models. They run no model.

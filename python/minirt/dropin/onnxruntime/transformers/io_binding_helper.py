@@ -11,13 +11,15 @@ import numpy as np
 from minirt import InferenceSession, NodeArg, _core
 from minirt._descriptions import TYPE_NAMES
 
-_NUMBERS = {f"tensor({name})": number for number, name in TYPE_NAMES.items() if number}
+_NUMBERS: dict[str, int] = {
+    f"tensor({name})": number for number, name in TYPE_NAMES.items() if number
+}
 
 
 def _type_among(values: Sequence[NodeArg], name: str) -> str:
     for value in values:
         if value.name == name:
-            return value.type
+            return str(value.type)
     raise ValueError(f"there is no '{name}' among {[value.name for value in values]}")
 
 
