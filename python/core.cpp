@@ -116,6 +116,7 @@ void bind_options(nb::module_& module) {
            })
       .def_rw("dimensions", &LoadOptions::dimensions)
       .def_rw("allow_unused_dimensions", &LoadOptions::allow_unused_dimensions)
+      .def_rw("allow_bfloat16", &LoadOptions::allow_bfloat16)
       .def_rw("seed", &LoadOptions::seed)
       .def_rw("exact_activations", &LoadOptions::exact_activations)
       .def_rw("threads", &LoadOptions::threads)

@@ -56,6 +56,7 @@ class LoadOptions:
     allow_newer_opsets: bool
     flush_denormals: bool
     allow_tf32: bool
+    allow_bfloat16: bool
     exact_activations: bool
     dimensions: dict[str, int]
     allow_unused_dimensions: bool

@@ -11,6 +11,7 @@ from . import _core, _environment
 from ._devices import CPU, CUDA, require_driver
 from ._options import (
     DATA_FOLDER,
+    FAST_MATH,
     FLUSH_DENORMALS,
     NO_CPU_FALLBACK,
     GraphOptimizationLevel,
@@ -50,6 +51,7 @@ def load_options(options: SessionOptions) -> _core.LoadOptions:
     result.allow_newer_opsets = options.allow_newer_opsets
     result.flush_denormals = options._entries.get(FLUSH_DENORMALS) == "1"
     result.exact_activations = options.exact_activations
+    result.allow_bfloat16 = options.allow_bfloat16 or options._entries.get(FAST_MATH) == "1"
     result.dimensions, result.allow_unused_dimensions = options._dimensions, True
     if folder := options._entries.get(DATA_FOLDER):
         result.external_data_folder = folder

@@ -16,6 +16,7 @@ from ._devices import CUDA, OrtEpDevice, OrtExecutionProviderDevicePolicy, get_a
 
 FLUSH_DENORMALS = "session.set_denormal_as_zero"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+FAST_MATH = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
 # The entries that ask for a file which only ONNX Runtime can write.
 REFUSED_ENTRIES = (("ep.context_enable", "1"), ("session.save_model_format", "ORT"))
@@ -95,6 +96,7 @@ class SessionOptions(_Options):
     # These take effect again.
     allow_newer_opsets: bool = False
     exact_activations: bool = False
+    allow_bfloat16: bool = False
     use_per_session_threads: bool = True
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
