@@ -54,15 +54,12 @@ Tensor Borrower::array(nb::handle value, const ValueInfo& info) {
 }
 
 Tensor Borrower::map(nb::handle value, const ValueInfo& info) {
-  // ONNX Runtime also takes a batch of one.
-  const bool is_batch = nb::isinstance<nb::list>(value) && nb::len(value) == 1;
-  const nb::object entries = is_batch ? nb::object(value[0]) : nb::borrow(value);
   const auto refuse = [&](const std::string& wanted) {
     throw Error(ErrorKind::InvalidInput,
                 "the input '" + printable(info.name) + "' must be " + wanted);
   };
-  if (!nb::isinstance<nb::dict>(entries)) refuse("a dict");
-  const auto table = nb::borrow<nb::dict>(entries);
+  if (!nb::isinstance<nb::dict>(value)) refuse("a dict");
+  const auto table = nb::borrow<nb::dict>(value);
   for (const auto [key, unused] : table) {  // NumPy would round a float, or parse a string.
     if (info.key_dtype != DType::String && !PyIndex_Check(key.ptr()))
       refuse("a dict with integers as keys");

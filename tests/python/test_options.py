@@ -191,8 +191,7 @@ def test_a_map_is_given_as_a_dict(ort, key, vocabulary, entries):
         y = ai.onnx.ml.DictVectorizer <{vocabulary}> (x) }}"""
     session = ort.InferenceSession(model(graph).SerializeToString())
     assert session.get_inputs()[0].type == f"map({key},tensor(float))"
-    for x in (entries, [entries]):
-        assert session.run(None, {"x": x})[0].tolist() == [[0, 2.5]]
+    assert session.run(None, {"x": entries})[0].tolist() == [[0, 2.5]]
     if ort is minirt:
         assert session.run(None, {"x": {}})[0].tolist() == [[0, 0]]
         for wrong in ({9.5: 1}, X):
