@@ -37,17 +37,10 @@ foreach(source IN LISTS sources)
   configure_file(${source} ${source} COPYONLY)
 endforeach()
 
-# onnxruntime-genai loads the C library from where ONNX Runtime's package has it.
-set(capi dropin/onnxruntime/capi)
-add_dependencies(minirt_python minirt_onnxruntime)
-file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/onnxruntime/libonnxruntime.so.1
-     ${CMAKE_CURRENT_BINARY_DIR}/minirt/${capi}/libonnxruntime.so.1 SYMBOLIC)
-
 if(SKBUILD)
   # A wheel holds no links, so it would have a copy of the library under each versioned name.
   set_property(TARGET minirt PROPERTY VERSION)
   set_property(TARGET minirt PROPERTY SOVERSION)
   set_target_properties(minirt_python PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
   install(TARGETS minirt_python DESTINATION .)
-  install(TARGETS minirt_onnxruntime LIBRARY DESTINATION ${capi} NAMELINK_SKIP)
 endif()
