@@ -91,6 +91,7 @@ struct TiledConv {
 
 std::optional<ConvVariant> choose_variant(const ConvProblem& problem, const FilterShape& shape,
                                           const TileKernels& kernels) {
+  if (holds_bfloat16(problem.packed_filters.get())) return {};
   if (problem.input_layout == ImageLayout::Planes) return planar_conv(problem, shape, kernels);
   if (shape.has_narrow_groups(kernels)) return depthwise_conv(problem, kernels);
   return winograd_conv(problem, kernels);
@@ -122,9 +123,6 @@ TiledConv plan_tiled(const ConvProblem& problem, Window window, const FilterShap
   }
   if (problem.type != DType::Float32) {
     fail(ErrorKind::Unsupported, "tensors of {} cannot be convolved", problem.type);
-  }
-  if (gemm.driver.method() == Method::Bfloat16) {
-    return {std::move(gemm), {}, {problem.epilogue, SplitEpilogue::Tiles::FloatsWithBias}};
   }
   return {std::move(gemm),
           choose_variant(problem, shape, kernels),

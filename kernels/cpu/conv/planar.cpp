@@ -288,6 +288,7 @@ void choose_layouts(ConvProblem& problem, bool has_planes, bool wants_planes) {
   const Window window(problem.batch, problem.window);
   const FilterShape shape = filter_shape(problem, window);
   if (problem.type != DType::Float32 || window.output_pixels() == 0) return;
+  if (holds_bfloat16(problem.packed_filters.get())) return;
   const std::optional<PlaneBlocks> blocks = PlaneBlocks::plan(problem.window, shape.inputs);
   if (!blocks || shape.outputs == 0 || shape.depth() * shape.outputs > kMostWeights) return;
 

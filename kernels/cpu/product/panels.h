@@ -94,6 +94,11 @@ struct Panels final : PackedWeights {
   bool are_narrow = true;
 };
 
+/// Only the driver reads such weights. They may be null.
+inline bool holds_bfloat16(const PackedWeights* weights) {
+  return weights != nullptr && static_cast<const Panels*>(weights)->bfloat16_kernels != nullptr;
+}
+
 /// A table that only has rows picked from it, and so stays as it is.
 struct StoredRows final : PackedWeights {
   explicit StoredRows(Weights table) : weights(std::move(table)) { kind = WeightUse::Kind::Lookup; }
