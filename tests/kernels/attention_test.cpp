@@ -161,7 +161,7 @@ TEST(Attention, LongCachesAndLargeGroups) {
   std::mt19937 random(5);
   for (int round = 0; round < 24; ++round) {
     check_attention({random, 1, pick(random, 500, 2500), pick(random, 1, 70), round % 4 == 0, 5});
-    check_attention({random, pick(random, 2, 7), pick(random, 60, 200), 5, round % 4 == 0, 16});
+    check_attention({random, pick(random, 2, 15), pick(random, 60, 200), 5, round % 4 == 0, 16});
   }
 }
 

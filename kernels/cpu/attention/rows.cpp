@@ -98,10 +98,15 @@ class Rows {
     const std::int64_t chunk_size = count_ * state_size_;
     const float* all_states = chunk.count == 1 ? own_states : chunk.states;
     states_ = chunk.count == 1 ? own_states : chunk.states + chunk.index * chunk_size;
-    start_rows();
     const std::int64_t length = round_up(divide_up(reach_.size(), chunk.count), kLanes);
     const std::int64_t first = reach_.first + chunk.index * length;
-    attend_keys({first, std::min(first + length, reach_.end)});
+    const IndexRange keys = {first, std::min(first + length, reach_.end)};
+    if (keys.size() > 0) {
+      fetching(row_at(0).head.k.from(first), keys.size(), problem_.depth)
+          .fetch(2 * kLinesPerSoftmax);
+    }
+    start_rows();
+    attend_keys(keys);
     if (chunk.count > 1 && ++std::atomic_ref(*chunk.completed) < chunk.count) return;
     for (std::int64_t index = 0; index < count_; ++index) {
       const Row row = row_at(index);
