@@ -45,6 +45,7 @@ class Settings:
     threads: int
     rounds: int
     seconds: float
+    bfloat16: bool = False
 
 
 Contender = Callable[[Case, Settings], Figures]
@@ -77,7 +78,8 @@ def run_json(command: Sequence[object]) -> Any:
 def bench_arguments(case: Case, settings: Settings) -> list[object]:
     """Return the arguments that `minirt bench` and the peers take alike."""
     timing = ["--threads", settings.threads, "--seconds", settings.seconds]
-    return [case.model, "--input", case.inputs, *timing]
+    precision = ["--bfloat16"] if settings.bfloat16 else []
+    return [case.model, "--input", case.inputs, *timing, *precision]
 
 
 def minirt(case: Case, settings: Settings) -> Figures:

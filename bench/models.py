@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -144,8 +145,11 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=ALL_CASES, default=list(CASES))
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--chart", type=Path, help="an .svg file for the ratios of the times")
+    parser.add_argument(
+        "--bfloat16", action="store_true", help="allow minirt that, and give OpenVINO its default"
+    )
     args = parser.parse_args()
-    settings = harness.settings_from(args)
+    settings = replace(harness.settings_from(args), bfloat16=args.bfloat16)
     contenders = {"minirt": harness.minirt} | {name: harness.peer(name) for name in args.peers}
 
     results: Results = {}

@@ -51,14 +51,12 @@ class OnnxRuntime:
 class OpenVino:
     """OpenVINO, tuned for latency and kept to float32, as it otherwise may pick bfloat16."""
 
-    def __init__(self, model: Path, threads: int) -> None:
+    def __init__(self, model: Path, threads: int, *, keeps_float32: bool = True) -> None:
         import openvino
 
-        config = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "f32",
-            "INFERENCE_NUM_THREADS": threads,
-        }
+        config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        if keeps_float32:
+            config["INFERENCE_PRECISION_HINT"] = "f32"
         self.request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
 
     def first_run(self, feed: Feed) -> Run:
@@ -102,6 +100,7 @@ def main() -> None:
     parser.add_argument("--input", type=Path, required=True)
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True)
+    parser.add_argument("--bfloat16", action="store_true", help="let OpenVINO choose its precision")
     args = parser.parse_args()
 
     # Python and the peer's own libraries count towards neither its load time nor its memory.
@@ -109,7 +108,11 @@ def main() -> None:
     memory_before = memory_mb("VmRSS")
     feed = dict(np.load(args.input))
     start = time.perf_counter()
-    runtime = PEERS[args.peer](args.model, args.threads)
+    runtime: OnnxRuntime | OpenVino
+    if args.peer == "openvino":
+        runtime = OpenVino(args.model, args.threads, keeps_float32=not args.bfloat16)
+    else:
+        runtime = PEERS[args.peer](args.model, args.threads)
     loaded = time.perf_counter()
     run = runtime.first_run(feed)
     ran = time.perf_counter()
