@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 .PHONY: sanitize fuzz
 
 all: build/Makefile
-	$(BUILD) minirt_command cuda_module
+	$(BUILD) minirt_command cuda_module python_module
 
 test: build/Makefile
 	$(BUILD) all

@@ -1,7 +1,6 @@
 # `cmake --install` and CPack: a prefix that can be moved, and that carries what it needs.
 
 include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
 
 # Libraries that we fetched go into a folder of our own, where they shadow nothing of the host's.
 set(private_libdir ${CMAKE_INSTALL_LIBDIR}/minirt)
@@ -25,10 +24,6 @@ endif()
 if(TARGET minirt_onnxruntime)
   set(onnxruntime_dir ${CMAKE_INSTALL_LIBDIR}/onnxruntime)
   set_target_properties(minirt_onnxruntime PROPERTIES INSTALL_RPATH $ORIGIN/..)
-  if(SKBUILD)  # For its copy in the package that stands in for onnxruntime.
-    set_property(TARGET minirt_onnxruntime APPEND PROPERTY
-      INSTALL_RPATH $ORIGIN/../../../${CMAKE_INSTALL_LIBDIR})
-  endif()
   install(TARGETS minirt_onnxruntime minirt_redirect LIBRARY DESTINATION ${onnxruntime_dir})
 endif()
 # A wheel holds no links, and `minirt exec` needs none.
@@ -44,6 +39,24 @@ if(TARGET minirt_onnxruntime AND NOT SKBUILD)
     endif()
   endforeach()
   install(FILES ${links} DESTINATION ${onnxruntime_dir})
+endif()
+# onnxruntime-genai looks for the library within the Python package named onnxruntime.
+set(capi dropin/onnxruntime/capi)
+if(SKBUILD)
+  set_property(TARGET minirt_onnxruntime APPEND PROPERTY
+    INSTALL_RPATH $ORIGIN/../../../${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS minirt_onnxruntime LIBRARY DESTINATION ${capi} NAMELINK_SKIP)
+elseif(TARGET minirt_python)
+  file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/onnxruntime/libonnxruntime.so
+       ${PROJECT_BINARY_DIR}/python/minirt/${capi}/libonnxruntime.so SYMBOLIC)
+  # A prefix has the package for `minirt exec`, which is all that looks there.
+  set(package ${private_libdir}/python/minirt)
+  set_target_properties(minirt_python PROPERTIES INSTALL_RPATH $ORIGIN/../../..)
+  install(TARGETS minirt_python DESTINATION ${package} OPTIONAL)
+  install(DIRECTORY python/minirt/ DESTINATION ${package} PATTERN __pycache__ EXCLUDE)
+  set(link ${PROJECT_BINARY_DIR}/links/libonnxruntime.so)
+  file(CREATE_LINK ../../../../../../onnxruntime/libonnxruntime.so ${link} SYMBOLIC)
+  install(FILES ${link} DESTINATION ${package}/${capi})
 endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(FILES LICENSE NOTICE TYPE DOC)

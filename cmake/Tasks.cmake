@@ -51,6 +51,12 @@ minirt_add_task(test-models TOOLS pytorch DEPENDS minirt_command
 minirt_add_task(package-test TOOLS pytorch DEPENDS minirt_command
   RUN env CI=true ${pytorch_bin}/python -m pytest -v tests/package)
 
+# Nothing, where Python's headers are missing.
+add_custom_target(python_module)
+if(TARGET minirt_python)
+  add_dependencies(python_module minirt_python)
+endif()
+
 add_custom_target(onnx_suite COMMAND ${fetch_testing} COMMAND ${fetch_onnx_suite} VERBATIM)
 
 add_custom_target(run

@@ -16,11 +16,13 @@
 namespace minirt::tools {
 namespace {
 
+namespace fs = std::filesystem;
+
 /// The one that the command was loaded with, in a build folder, a prefix or a wheel.
-std::filesystem::path library_folder() {
+fs::path library_folder() {
   Dl_info library{};
   dladdr(version().data(), &library);
-  return std::filesystem::canonical(library.dli_fname).parent_path();
+  return fs::canonical(library.dli_fname).parent_path();
 }
 
 void prepend(const char* variable, const std::string& entry) {
@@ -34,9 +36,7 @@ void prepend(const char* variable, const std::string& entry) {
   setenv(variable, (entries.empty() ? entry : entry + ':' + entries).c_str(), 1);
 }
 
-void redirect_to_minirt() {
-  namespace fs = std::filesystem;
-  const fs::path libraries = library_folder();
+void redirect_libraries(const fs::path& libraries) {
   const fs::path module = libraries / "onnxruntime/libminirt_redirect.so";
   // The loader would only warn, and the program would then run on ONNX Runtime after all.
   if (!fs::exists(module)) fail(ErrorKind::InvalidArgument, "{} is missing", module.string());
@@ -44,10 +44,18 @@ void redirect_to_minirt() {
   // Under LD_AUDIT, the thread-local storage of a program's libraries must fit into a reserve, and
   // that of some, such as jemalloc, is larger than the default one.
   prepend("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=8192");
-  const fs::path root = fs::canonical("/proc/self/exe").parent_path().parent_path();
-  for (const fs::path& packages : {root / "python/minirt/dropin", root / "dropin"}) {
-    if (fs::is_directory(packages)) return prepend("PYTHONPATH", packages);
+}
+
+void redirect_imports(const fs::path& libraries, const fs::path& program) {
+  // In a build folder, a prefix and a wheel.
+  for (const char* package : {"../python/minirt", "minirt/python/minirt", ".."}) {
+    const fs::path folder = (libraries / package / "dropin").lexically_normal();
+    if (fs::is_directory(folder)) return prepend("PYTHONPATH", folder);
   }
+  if (!program.filename().string().starts_with("python")) return;
+  print_diagnostic(
+      "warning",
+      "minirt was built without its Python module, so `import onnxruntime` does not give minirt");
 }
 
 }  // namespace
@@ -69,7 +77,9 @@ int exec(char** program) {
   constexpr int kCannotRun = 126;
   constexpr int kNotFound = 127;
   try {
-    redirect_to_minirt();
+    const fs::path libraries = library_folder();
+    redirect_libraries(libraries);
+    redirect_imports(libraries, *program);
   } catch (const std::exception& error) {
     print_diagnostic("error", error.what());
     return kOwnFailure;

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tarfile
 
 import onnx
@@ -109,6 +110,9 @@ def test_the_library_is_small_versioned_and_exports_only_its_own_symbols(library
 def test_the_stand_in_for_onnx_runtime_shadows_nothing_until_asked(prefix, library, tmp_path):
     assert not list(library.parent.glob("libonnxruntime*"))
     assert call(prefix / "bin/minirt", "exec", *WHICH_RUNTIME, "libonnxruntime.so") == "minirt\n"
+    script = "import onnxruntime; print(onnxruntime.__file__)"
+    found = call(prefix / "bin/minirt", "exec", sys.executable, "-c", script)
+    assert found.startswith(str(prefix)) == (BUILD / "python/minirt").exists()
     folder = library.parent / "onnxruntime"
     assert_needs_only(prefix, folder / "libonnxruntime.so")
     (tmp_path / "link.so").symlink_to(folder / "libonnxruntime.so")

@@ -83,11 +83,12 @@ def test_a_library_with_much_static_thread_local_storage_still_loads(tmp_path):
     assert run(MINIRT, "exec", tmp_path / "main").returncode == 0
 
 
-@pytest.mark.skipif(not (BUILD / "python").exists(), reason="needs the Python module")
+@pytest.mark.skipif(not (BUILD / "python/minirt").exists(), reason="needs the Python module")
 def test_python_imports_minirt_and_keeps_its_own_path(tmp_path):
     (tmp_path / "own.py").write_text("import onnxruntime; print(onnxruntime.__file__)")
     found = call(MINIRT, "exec", sys.executable, "-c", "import own", PYTHONPATH=str(tmp_path))
     assert found.startswith(str(BUILD.resolve()))
+    assert call(*WHICH_RUNTIME, Path(found).parent / "capi/libonnxruntime.so") == "minirt\n"
 
 
 def test_the_arguments_and_the_exit_code_are_the_programs():

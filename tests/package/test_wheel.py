@@ -58,6 +58,8 @@ def check_installation(tools):
     (module,) = package.glob("_core*.so")
     assert_needs_only(package, module)
     assert call(tools / "minirt", "exec", *WHICH_RUNTIME, "libonnxruntime.so.1") == "minirt\n"
+    (copy,) = package.glob("dropin/onnxruntime/capi/libonnxruntime.so*")
+    assert call(*WHICH_RUNTIME, copy) == "minirt\n"
     script = "import onnxruntime; print(onnxruntime.__file__)"
     assert call(tools / "minirt", "exec", tools / "python", "-c", script).startswith(str(package))
 
