@@ -95,6 +95,7 @@ OrtTypeInfo container_type(ONNXType kind, OrtTypeInfo inner, DType keys) {
 
 OrtTypeInfo declared_type(const ValueInfo& info) {
   OrtTypeInfo type = scalar_type(info.dtype);
+  if (info.is_map()) return container_type(ONNX_TYPE_MAP, type, info.key_dtype);
   if (info.labels.has_value()) {
     return container_type(ONNX_TYPE_SEQUENCE,
                           container_type(ONNX_TYPE_MAP, type, info.labels.dtype()));

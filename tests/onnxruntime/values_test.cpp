@@ -108,6 +108,15 @@ TEST(Values, ZipMapGivesMapsThatAreSortedByKey) {
   EXPECT_THAT(elements_of(item_of(second, 1)), ElementsAre(4, 3));
 }
 
+TEST(Values, AMapIsAnInput) {
+  Ort::Session session = session_of(R"((map(string, float) x) => (float[1, 3] y) {
+      y = ai.onnx.ml.DictVectorizer <string_vocabulary = ["a", "b", "c"]> (x) })");
+  EXPECT_EQ(session.GetInputTypeInfo(0).GetONNXType(), ONNX_TYPE_MAP);
+  std::vector<float> numbers = {3, 1};
+  const Ort::Value x = Ort::Value::CreateMap(strings_of({"c", "a"}), view_of(numbers));
+  EXPECT_THAT(elements_of(run_on(session, x)), ElementsAre(1, 0, 3));
+}
+
 TEST(Values, AnEmptyOptionalComesOutAndGoesIn) {
   Ort::Session make = session_of(R"((float[n] x) => (optional(float[?]) y) {
       y = Optional <type = float[?]> () })");
