@@ -53,6 +53,32 @@ void add_entry_functions(OrtApi& api) {
             });
 }
 
+/// The caller keeps the memory until its sessions are loaded, and they then have copies.
+void add_weight_functions(OrtApi& api) {
+  using Names = const char* const*;
+  implement(api.AddInitializer,
+            [](OrtSessionOptions& options, std::string_view name, const OrtValue& value) {
+              options.load.initializers.set(std::string(name), to_tensor(value));
+            });
+  implement(api.AddExternalInitializers, [](OrtSessionOptions& options, Names names,
+                                            const OrtValue* const* values, std::size_t count) {
+    for (std::size_t index = 0; index < count; ++index) {
+      const OrtValue& value = *not_null(not_null(values)[index]);
+      options.load.initializers.set(not_null(not_null(names)[index]), to_tensor(value));
+    }
+  });
+  implement(api.AddExternalInitializersFromFilesInMemory,
+            [](OrtSessionOptions& options, Names names, char* const* files,
+               const std::size_t* sizes, std::size_t count) {
+              for (std::size_t index = 0; index < count; ++index) {
+                const Shape shape = {static_cast<std::int64_t>(not_null(sizes)[index])};
+                options.load.external_files.set(
+                    not_null(not_null(names)[index]),
+                    Tensor::view(DType::UInt8, not_null(files)[index], shape));
+              }
+            });
+}
+
 void add_session_option_functions(OrtApi& api) {
   using Options = OrtSessionOptions;
   implement(api.CreateSessionOptions, [](Options*& out) { out = new Options; });
@@ -116,6 +142,7 @@ void add_run_option_functions(OrtApi& api) {
 
 void add_option_functions(OrtApi& api) {
   add_entry_functions(api);
+  add_weight_functions(api);
   add_session_option_functions(api);
   add_run_option_functions(api);
 }

@@ -84,6 +84,24 @@ TEST(Session, KeepsEntriesAndHeedsTheOneForDenormals) {
   EXPECT_GT(elements_of(run_on(keeping, view_of(tiny)))[0], 0);
 }
 
+TEST(Session, TakesWeightsFromTheCallersMemory) {
+  std::vector<float> weight = {5, 6};
+  std::vector<float> file = {0, 10, 20};
+  const Ort::Value replacement = view_of(weight);
+  Ort::SessionOptions options;
+  options.AddInitializer("w", replacement);
+  options.AddExternalInitializersFromFilesInMemory({"data"}, {reinterpret_cast<char*>(file.data())},
+                                                   {12});
+  Ort::Session session = session_of(R"((float[2] x) => (float[2] y)
+      <float[2] w = {1, 1}, float[2] b = ["location": "data", "offset": "4"]> {
+        m = Mul(x, w) y = Add(m, b) })",
+                                    options);
+  std::ranges::fill(weight, 0);
+  std::ranges::fill(file, 0);
+  std::vector<float> x = {1, 2};
+  EXPECT_THAT(elements_of(run_on(session, view_of(x))), ElementsAre(15, 32));
+}
+
 TEST(Session, SavesTheOptimizedModel) {
   const std::string path = scratch_path("optimized.onnx");
   Ort::SessionOptions options;
