@@ -106,6 +106,18 @@ const ValueInfo& info_at(const std::vector<ValueInfo>& infos, std::size_t index)
                               std::to_string(infos.size()));
 }
 
+/// Programs size their buffers by the file's numbers, also where inference has found none.
+ValueInfo as_stated(const Model& model, ValueInfo info) {
+  const std::vector<Dimension>* stated = stated_shape(model, info.name);
+  if (stated == nullptr || !info.shape || stated->size() != info.shape->size()) return info;
+  for (std::size_t axis = 0; axis < stated->size(); ++axis) {
+    Dimension& known = (*info.shape)[axis];
+    const Dimension& said = (*stated)[axis];
+    if (!known.extent && (!said.name.empty() || known.name.empty())) known = said;
+  }
+  return info;
+}
+
 /// The three functions that describe one of a model's lists.
 template <const std::vector<ValueInfo>& (Model::*kList)() const noexcept>
 void describe_list(auto& count_slot, auto& name_slot, auto& type_slot) {
@@ -117,7 +129,8 @@ void describe_list(auto& count_slot, auto& name_slot, auto& type_slot) {
               out = copy_text(allocator, info_at((session.model().*kList)(), index).name).release();
             });
   implement(type_slot, [](const OrtSession& session, std::size_t index, OrtTypeInfo*& out) {
-    out = new OrtTypeInfo(declared_type(info_at((session.model().*kList)(), index)));
+    const Model& model = session.model();
+    out = new OrtTypeInfo(declared_type(as_stated(model, info_at((model.*kList)(), index))));
   });
 }
 

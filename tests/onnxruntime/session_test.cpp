@@ -34,6 +34,12 @@ TEST(Session, DescribesItsModel) {
   expect_status(ORT_FAIL, "index 1", [&] { session.GetInputTypeInfo(1); });
 }
 
+TEST(Session, GivesTheFilesExtentWhereItInfersNone) {
+  const Ort::TypeInfo type =
+      session_of("(float[n] x) => (int64[1, 5] y) { y = NonZero(x) }").GetOutputTypeInfo(0);
+  EXPECT_THAT(type.GetTensorTypeAndShapeInfo().GetShape(), ElementsAre(1, 5));
+}
+
 TEST(Session, ItsMetadataOutlivesIt) {
   const Ort::ModelMetadata metadata = session_of(kNegation).GetModelMetadata();
   Ort::AllocatorWithDefaultOptions allocator;
