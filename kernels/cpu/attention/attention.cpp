@@ -125,12 +125,11 @@ class AttentionByRows {
     static_assert(std::bit_ceil(std::uint64_t{kWantedTasks}) <= attention::kMostChunks);
     // Each chunk has a state for each row, which must be small beside its keys. The first cut is
     // worth more than the others.
-    const std::int64_t least_keys =
-        std::max<std::int64_t>(128, 32 * std::min<std::int64_t>(bundle_rows_, 8));
+    constexpr std::int64_t kLeastKeys = 256;
     const auto wanted = static_cast<std::int64_t>(
         std::bit_ceil(static_cast<std::uint64_t>(divide_up(kWantedTasks, bundles_))));
     std::int64_t chunks = 1;
-    while (chunks < wanted && keys / (2 * chunks) >= (chunks == 1 ? 32 : least_keys) &&
+    while (chunks < wanted && keys / (2 * chunks) >= (chunks == 1 ? 32 : kLeastKeys) &&
            work_of_bundle(keys / (2 * chunks)) >= kLeastTaskWork) {
       chunks *= 2;
     }

@@ -39,11 +39,6 @@ struct RowBlock {
 
 constexpr std::int64_t kLineBytes = 64;
 
-/// Into the second-level cache, as the first is too small for two blocks.
-HWY_INLINE void fetch_line(const void* address) {
-  __builtin_prefetch(address, 0, 2);
-}
-
 /// Memory that will be read next.
 struct Upcoming {
   const std::byte* data = nullptr;
@@ -52,7 +47,7 @@ struct Upcoming {
   /// Asks for some of its first lines now, and leaves the rest.
   void fetch(std::int64_t lines) {
     for (; lines > 0 && bytes > kLineBytes; --lines, data += kLineBytes, bytes -= kLineBytes) {
-      fetch_line(data);
+      __builtin_prefetch(data);
     }
   }
 };
@@ -104,7 +99,7 @@ class RowProducts {
     HWY_INLINE void step() {
       HWY_UNROLL(4)
       for (int line = 0; line < kLines; ++line, next_ += pace_) {
-        fetch_line(reinterpret_cast<const void*>(next_));
+        __builtin_prefetch(reinterpret_cast<const void*>(next_));
       }
     }
 

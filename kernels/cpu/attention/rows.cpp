@@ -34,6 +34,12 @@ Products products_for(DType cache_type) {
   }
 }
 
+/// Short blocks keep the stream from memory even, and long ones save arithmetic.
+std::int64_t block_keys_for(std::int64_t rows, std::int64_t element_bytes) {
+  if (rows > 8) return kBlockKeys;
+  return rows <= 4 && element_bytes == 4 ? kBlockKeys / 4 : kBlockKeys / 2;
+}
+
 struct Row {
   Head head;
   std::int64_t query;
@@ -103,7 +109,7 @@ class Rows {
     const IndexRange keys = {first, std::min(first + length, reach_.end)};
     if (keys.size() > 0) {
       fetching(row_at(0).head.k.from(first), keys.size(), problem_.depth)
-          .fetch(2 * kLinesPerSoftmax);
+          .fetch(3 * kLinesPerSoftmax);
     }
     start_rows();
     attend_keys(keys);
@@ -284,7 +290,7 @@ class Rows {
   }
 
   /// As many as memory delivers while one row's scores become weights.
-  static constexpr std::int64_t kLinesPerSoftmax = 12;
+  static constexpr std::int64_t kLinesPerSoftmax = 8;
   static_assert(kMostChunks <= kBlockKeys, "a row of scores holds the chunks' corrections");
 
   const Call& call_;
@@ -295,8 +301,7 @@ class Rows {
   std::int64_t state_size_;
   std::int64_t value_vectors_;
   std::int64_t element_bytes_ = static_cast<std::int64_t>(dtype_size(problem_.cache_type));
-  /// Short blocks keep the stream from memory even, and long ones save arithmetic.
-  std::int64_t block_keys_ = count_ <= 4 && element_bytes_ == 4 ? kBlockKeys / 2 : kBlockKeys;
+  std::int64_t block_keys_ = block_keys_for(count_, element_bytes_);
   /// Whether each row has a plain key.
   bool is_plain_ = true;
   /// The keys that can matter to some row.
