@@ -137,6 +137,23 @@ void Blender::write(const void* x, const void* initial, void* y) {
   next_ = bounds_[axes_ = kept_];
 }
 
+void Blender::note_list() {
+  const std::span list(bounds_[axes_ - 1], bounds_[axes_]);
+  const std::size_t start = note_starts_[note_count_];
+  if (note_count_ + 1 == note_starts_.size() || start + list.size() > notes_.size()) return;
+  std::ranges::copy(list, notes_.data() + start);
+  note_starts_[++note_count_] = static_cast<std::uint16_t>(start + list.size());
+}
+
+bool Blender::try_recall_list(std::size_t number) {
+  if (number >= note_count_) return false;
+  for (std::size_t at = note_starts_[number]; at < note_starts_[number + 1]; ++at) {
+    *next_++ = notes_[at];
+  }
+  end_axis();
+  return true;
+}
+
 void Blender::merge_repeats() {
   Tap* const first = bounds_[axes_];
   Tap* end = first;

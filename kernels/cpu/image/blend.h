@@ -52,6 +52,12 @@ class Blender {
   void end_axis() { bounds_[++axes_] = next_; }
   /// Sums the weights of the current list's taps that name the same row, if those lie close by.
   void merge_repeats();
+  /// Lists that recur are noted in turn, as far as there is room, and recalled by their number.
+  void note_list();
+  /// False, having done nothing, if no such list was noted.
+  bool try_recall_list(std::size_t number);
+  std::size_t noted_lists() const { return note_count_; }
+  void drop_notes() { note_count_ = 0; }
   /// Has the lists so far stay for the rows that follow, until they are forgotten.
   void keep() { kept_ = axes_; }
   void forget() { next_ = bounds_[axes_ = kept_ = 0]; }
@@ -69,6 +75,9 @@ class Blender {
   std::size_t kept_ = 0;
   std::array<Tap*, kMaxRank + 1> bounds_;
   std::array<Tap, 32> pending_;
+  std::array<Tap, 512> notes_;
+  std::array<std::uint16_t, 129> note_starts_ = {};
+  std::size_t note_count_ = 0;
 };
 
 }  // namespace minirt::cpu

@@ -183,29 +183,45 @@ class GridSampler {
         signs = hn::Or(signs, hn::Load(di, tap.offsets + at));
         weight = hn::Mul(weight, hn::Load(d, tap.weights + at));
       }
-      const auto outside = hn::BroadcastSignBit(signs);
-      hn::Store(hn::Or(offset, outside), di, term.offsets + at);
-      hn::Store(hn::AndNot(hn::BitCast(d, outside), weight), d, term.weights + at);
+      hn::Store(hn::Or(offset, hn::BroadcastSignBit(signs)), di, term.offsets + at);
+      hn::Store(weight, d, term.weights + at);
+    }
+  }
+
+  /// Plain loads are faster here than a vector's gather, the more so as the planes share each tap.
+  template <int kPlanes>
+  HWY_NOINLINE void blend_few_planes(Job job, std::int64_t channel) const {
+    const T* planes[kPlanes];
+    for (int plane = 0; plane < kPlanes; ++plane)
+      planes[plane] = job.x + (channel + plane) * image_size_;
+    const std::int64_t stride = grid_.points;
+    T* y = job.y + channel * stride;
+    for (std::int64_t point = 0; point < job.points; ++point) {
+      T sums[kPlanes];
+      HWY_UNROLL(4)
+      for (int plane = 0; plane < kPlanes; ++plane) {
+        sums[plane] = job.accumulates ? y[plane * stride + point] : 0;
+      }
+      for (const Taps& term : std::span(job.terms, job.term_count)) {
+        const Index offset = term.offsets[point];
+        if (offset < 0) continue;
+        HWY_UNROLL(4)
+        for (int plane = 0; plane < kPlanes; ++plane)
+          sums[plane] += planes[plane][offset] * term.weights[point];
+      }
+      HWY_UNROLL(4)
+      for (int plane = 0; plane < kPlanes; ++plane) y[plane * stride + point] = sums[plane];
     }
   }
 
   void blend_planes(Job job) const {
+    static constexpr std::array kLoops = {
+        &GridSampler::blend_few_planes<1>, &GridSampler::blend_few_planes<2>,
+        &GridSampler::blend_few_planes<3>, &GridSampler::blend_few_planes<4>};
     Pace pace;
-    for (std::int64_t channel = 0; channel < images_.channels; ++channel) {
-      const T* x = job.x + channel * image_size_;
-      T* y = job.y + channel * grid_.points;
-      for (std::int64_t at = 0; at < job.points; at += kLanes) {
-        const std::size_t left = job.points - at;
-        V sum = job.accumulates ? hn::LoadN(d, y + at, left) : hn::Zero(d);
-        for (const Taps& term : std::span(job.terms, job.term_count)) {
-          const auto offsets = hn::Load(di, term.offsets + at);
-          const auto inside = hn::RebindMask(d, hn::Ge(offsets, hn::Zero(di)));
-          const V values = hn::MaskedGatherIndex(inside, d, x, hn::Max(offsets, hn::Zero(di)));
-          sum = hn::MulAdd(values, hn::Load(d, term.weights + at), sum);
-        }
-        hn::StoreN(sum, d, y + at, left);
-      }
-      pace.add(job.points * job.term_count);
+    for (std::int64_t channel = 0; channel < images_.channels; channel += std::ssize(kLoops)) {
+      (this->*kLoops[std::min(std::ssize(kLoops), images_.channels - channel) - 1])(job, channel);
+      pace.add(4 * job.points * job.term_count);
     }
     check_interrupt();
   }

@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/product/byte_dots-inl.h"
 #include "kernels/cpu/product/gemm_store-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -115,6 +116,8 @@ class PlanePool {
     const float* const copy = block.data();
     const float* const by_line = block.spare();
     const float* const by_column = by_line + (kIsMax ? 0 : most_lines());
+    // Within this, a vector may reach beyond its line, for the next line is written after it.
+    const std::int64_t run = block.size()[2] * (blocks_.parts[2] == 1 ? block.size()[1] : 1);
     PaddedBlock::Lookahead ahead = block.lookahead();
     Pace pace;
     for (std::size_t done = 0; done < all.size(); done += kSpots) {
@@ -133,8 +136,10 @@ class PlanePool {
       for (const std::int64_t offset : offsets) {
         HWY_UNROLL(2)
         for (int spot = 0; spot < kSpots; spot += 2) {
-          const Vector one = WholeVector::load(inputs[spot] + offset);
-          const Vector other = WholeVector::load(inputs[spot + 1] + offset);
+          Vector one = WholeVector::load(inputs[spot] + offset);
+          Vector other = WholeVector::load(inputs[spot + 1] + offset);
+          dots::pin(one);  // Or else GCC loads them once for each use.
+          dots::pin(other);
           results[spot] = kIsMax ? hn::Max(one, results[spot]) : hn::Add(one, results[spot]);
           results[spot + 1] =
               kIsMax ? hn::Max(other, results[spot + 1]) : hn::Add(other, results[spot + 1]);
@@ -150,7 +155,11 @@ class PlanePool {
         } else if (HWY_UNLIKELY(!hn::AllFalse(kFloats, has_nan))) {
           results[spot] = find_maximum(inputs[spot]).value;
         }
-        access.store(results[spot], y + spots[spot].output);
+        if (spots[spot].output + kLanes <= run) {
+          WholeVector::store(results[spot], y + spots[spot].output);
+        } else {
+          access.store(results[spot], y + spots[spot].output);
+        }
       }
     }
   }

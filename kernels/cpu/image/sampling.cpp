@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/format.h"
 #include "core/limits.h"
@@ -228,7 +229,9 @@ Kernel prepare_region_pooling(const Images& images, const RegionPooling& pooling
               corners[3 - axis], bin, pooling.bins[axis], pooling);
       blender.end_axis();
     };
-    if (row % pooling.bins[1] == 0) blender.forget();
+    const std::int64_t column = row % pooling.bins[1];
+    if (column == 0) blender.forget();
+    if (column == 0 && line % pooling.bins[0] == 0) blender.drop_notes();
     if (!blender.has_lists()) {
       const std::int64_t image = operands.input<std::int64_t>(2)[region];
       if (image < 0 || image >= images.batch) {
@@ -239,7 +242,9 @@ Kernel prepare_region_pooling(const Images& images, const RegionPooling& pooling
       add_axis(0, line % pooling.bins[0]);
       blender.keep();
     }
-    add_axis(1, row % pooling.bins[1]);
+    if (blender.try_recall_list(column)) return;
+    add_axis(1, column);
+    if (std::cmp_equal(blender.noted_lists(), column)) blender.note_list();
   };
   const std::int64_t step =
       images.layout == ImageLayout::Planes ? element_count(images.extents) : 1;
