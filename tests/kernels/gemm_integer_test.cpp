@@ -18,7 +18,8 @@ std::int64_t pick_boldly(std::mt19937& random, std::int64_t low, std::int64_t hi
 /// A convolution along one axis, with its operands and its exact sums.
 struct IntegerCase {
   IntegerCase(std::mt19937& random, const WindowAxis& axis, std::int64_t groups,
-              std::int64_t group_inputs, std::int64_t group_outputs) {
+              std::int64_t group_inputs, std::int64_t group_outputs,
+              WeightUse::Kind use = WeightUse::Kind::ByteProduct) {
     const DType type = pick(random, 0, 1) == 0 ? DType::UInt8 : DType::Int8;
     const std::int64_t lowest = type == DType::Int8 ? -128 : 0;
     problem = {type, 1, groups * group_inputs, groups * group_outputs, groups, {axis}};
@@ -52,7 +53,7 @@ struct IntegerCase {
         Weights::of(Tensor::copy_of(codes, {problem.output_channels, group_inputs, axis.kernel})
                         .cast(code_type));
     filters.zeros = {Tensor::copy_of(zeros, {std::ssize(zeros)}).cast(code_type), code_type, 1};
-    problem.packed_filters = cpu::pack(filters, {WeightUse::Kind::ByteProduct, groups});
+    problem.packed_filters = cpu::pack(filters, {use, groups});
 
     for (std::int64_t pixel = 0; pixel < axis.output; ++pixel) {
       for (std::int64_t output = 0; output < problem.output_channels; ++output) {
@@ -114,6 +115,22 @@ TEST(IntegerGemm, PadsWindowsWithTheZeroPoint) {
   });
 }
 
+TEST(IntegerGemm, DepthwiseFiltersAreExact) {
+  for_each_simd_target([] {
+    std::mt19937 random(4);
+    for (int index = 0; index < 80; ++index) {
+      SCOPED_TRACE(index);
+      const std::int64_t length = index % 10 == 0 ? 300 : 20;
+      const WindowAxis axis = {pick(random, 1, length), pick(random, 1, length),
+                               pick(random, 1, 7),      pick(random, 1, 3),
+                               pick(random, 1, 3),      pick(random, 0, 4)};
+      const std::int64_t channels = pick(random, 2, index % 10 == 1 ? 300 : 40);
+      const IntegerCase one(random, axis, channels, 1, 1, WeightUse::Kind::Product);
+      one.check(index % 2 == 0 ? DType::Int32 : DType::Float32, one.sums);
+    }
+  });
+}
+
 enum Register : std::uint8_t {
   kSums,
   kRow,
@@ -139,7 +156,7 @@ MapProgram random_chain(std::mt19937& random, DType bytes, DType result, bool is
   for (int count = 0; count < 4; ++count) {
     const auto operand = static_cast<std::uint8_t>(
         Extents{kRow, kMatrix, kFirst}[static_cast<std::size_t>(pick(random, 0, 2))]);
-    switch (pick(random, 0, 8)) {
+    switch (pick(random, 0, 10)) {
       case 0: x = emit(MapOp::Add, operand, x); break;
       case 1: x = emit(MapOp::Mul, x, operand); break;
       case 2: x = emit(MapOp::Sub, x, kFirst); break;
@@ -148,6 +165,13 @@ MapProgram random_chain(std::mt19937& random, DType bytes, DType result, bool is
       case 5: x = emit(MapOp::Round, x); break;
       case 6: x = emit(MapOp::Clip, x, kFirst, kSecond); break;
       case 7: x = emit(MapOp::Add, x, emit(MapOp::Mul, emit(MapOp::Cast, kBytes), kSecond)); break;
+      case 8: x = emit(MapOp::HardSwish, x); break;
+      case 9: {
+        const std::uint8_t is_nan = emit(MapOp::IsNaN, x);
+        program.instructions.back().type = DType::Bool;
+        x = emit(MapOp::Where, is_nan, kFirst, x);
+        break;
+      }
       default:
         const std::uint8_t centered = emit(MapOp::Sub, emit(MapOp::Cast, kBytes), kFirst);
         x = emit(MapOp::Add, emit(MapOp::Mul, centered, kSecond), x);

@@ -138,6 +138,21 @@ std::string_view name_of(const TiledConv& conv) {
   return conv.gemm.is_pointwise ? "conv-pointwise" : "conv-gemm";
 }
 
+/// Completes the kernel for bytes whose filters were packed as floats.
+void plan_depthwise_bytes(const ConvProblem& problem, Kernel& kernel) {
+  const auto panels = std::static_pointer_cast<const Panels>(problem.packed_filters);
+  const ByteConvVariant variant = depthwise_conv_of_bytes(problem, *panels->kernels);
+  const SplitEpilogue epilogue(problem.epilogue, SplitEpilogue::Tiles::Integers, problem.result);
+  kernel.name = "conv-depthwise-bytes";
+  kernel.tasks = variant.tasks;
+  kernel.run = [panels, variant, epilogue](const Operands& operands) {
+    variant.run({operands.input<std::uint8_t>(0),
+                 *operands.input<std::uint8_t>(1),
+                 panels->floats(0),
+                 {operands.outputs[0], panels->shape.groups, &epilogue, operands.inputs + 3}});
+  };
+}
+
 struct DoubleConv {
   void operator()(const Operands& operands) const {
     const std::int64_t pixels = window.output_pixels();
@@ -199,6 +214,11 @@ Kernel prepare(const ConvProblem& problem) {
     const std::int64_t task_pixels = divide_up(1 << 16, filter_size + problem.output_channels);
     kernel.tasks = divide_up(window.output_pixels(), task_pixels);
     kernel.run = DoubleConv{std::move(window), shape, task_pixels};
+    return kernel;
+  }
+  if (dtype_size(problem.type) == 1 && problem.packed_filters &&
+      problem.packed_filters->kind == WeightUse::Kind::Product) {
+    plan_depthwise_bytes(problem, kernel);
     return kernel;
   }
   TiledConv conv = plan_tiled(problem, std::move(window), shape);

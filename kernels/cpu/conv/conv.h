@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "kernels/cpu/common/window.h"
+#include "kernels/cpu/product/driver.h"
 #include "kernels/cpu/product/epilogue.h"
 #include "kernels/cpu/product/gemm_tile.h"
 #include "kernels/cpu/product/panels.h"
@@ -45,6 +46,24 @@ struct ConvVariant {
 
 /// For narrow groups: they have as many outputs as inputs, and whole ones fill a vector.
 ConvVariant depthwise_conv(const ConvProblem& problem, const TileKernels& kernels);
+
+/// The same for bytes. The filters are whole numbers.
+struct ByteConvArrays {
+  const std::uint8_t* x;
+  std::uint8_t zero;
+  const float* filters;
+  ProductResult result;
+};
+
+struct ByteConvVariant {
+  std::function<void(const ByteConvArrays&)> run;
+  std::int64_t tasks;
+};
+
+/// Whether a ConvProblem of bytes, with one input and one output in each of several groups, may
+/// have filters that were packed for floats.
+bool can_convolve_depthwise_bytes(const std::vector<WindowAxis>& window);
+ByteConvVariant depthwise_conv_of_bytes(const ConvProblem& problem, const TileKernels& kernels);
 
 /// For an input in planes.
 ConvVariant planar_conv(const ConvProblem& problem, const FilterShape& shape,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "kernels/cpu/common/window.h"
@@ -18,7 +19,7 @@ struct WindowRows {
   const TileKernels* kernels;
   /// Channels-last.
   const T* x;
-  /// What lies in the padding.
+  /// What lies in the padding, which for floats is 0.
   T padding;
   std::int64_t groups;
   std::int64_t group;
@@ -56,15 +57,18 @@ struct WindowRows {
       if (line >= 0) whole = steps_inside(start, hop, outputs.size(), line_size - size + 1);
       if (whole.size() != 0) {
         copy_runs(line * line_size + start + whole.first * hop, hop, whole.size(), size,
-                  target + whole.first * stride, stride);
+                  target + whole.first * stride, stride, stride - (step - steps.first));
       }
       for (const IndexRange border : {IndexRange{0, whole.first}, {whole.end, outputs.size()}}) {
         for (std::int64_t row = border.first; row < border.end; ++row) {
-          std::fill_n(target + row * stride, size, padding);
-          const IndexRange inside = steps_inside(start + row * hop, 1, size, line_size);
-          if (line < 0 || inside.size() == 0) continue;
+          const IndexRange inside =
+              steps_inside(start + row * hop, 1, line < 0 ? 0 : size, line_size);
+          T* run = target + row * stride;
+          pad(run, inside.first);
+          pad(run + inside.end, size - inside.end);
+          if (inside.size() == 0) continue;
           std::copy_n(x + line * line_size + start + row * hop + inside.first, inside.size(),
-                      target + row * stride + inside.first);
+                      run + inside.first);
         }
       }
       step += size;
@@ -72,8 +76,13 @@ struct WindowRows {
     }
   }
 
+  void pad(T* target, std::int64_t count) const {
+    if (count > 0) std::memset(target, static_cast<int>(padding), count * sizeof(T));
+  }
+
+  /// The target's rows have `room` from there on.
   void copy_runs(std::int64_t first, std::int64_t hop, std::int64_t count, std::int64_t size,
-                 T* target, std::int64_t stride) const {
+                 T* target, std::int64_t stride, [[maybe_unused]] std::int64_t room) const {
     if constexpr (std::is_same_v<T, float>) {
       // Whole vectors are much quicker to copy, and the next run overwrites the excess.
       const std::int64_t padded = (size + kernels->lanes - 1) & -kernels->lanes;
@@ -81,9 +90,18 @@ struct WindowRows {
           first + (count - 1) * hop + padded <= window->input_pixels() * groups * inputs;
       kernels->copy({x + first, hop, 1}, count, is_readable ? padded : size, target, stride);
     } else {
+      // A copy of a fixed size needs no call.
+      constexpr std::int64_t kShortRun = 32;
+      const bool is_short =
+          size <= kShortRun && room >= kShortRun &&
+          first + (count - 1) * hop + kShortRun <= window->input_pixels() * groups * inputs;
       const T* source = x + first;
       for (std::int64_t row = 0; row < count; ++row) {
-        std::copy_n(source + row * hop, size, target + row * stride);
+        if (is_short) {
+          std::memcpy(target + row * stride, source + row * hop, kShortRun);
+        } else {
+          std::memcpy(target + row * stride, source + row * hop, size);
+        }
       }
     }
   }

@@ -282,14 +282,15 @@ void ProductDriver::multiply_bytes(const Factors& factors, const Block& block,
   const std::int64_t stride = byte_row_stride(tiling_.shape.k);
   const std::int64_t words = rows * (strip_width_ + 2) + 1;
   // The list of excess is written up to one entry beyond its end.
-  std::byte* scratch = thread_scratch(rows * stride + words * sizeof(std::int32_t) +
+  std::byte* scratch = thread_scratch(2 * rows * stride + words * sizeof(std::int32_t) +
                                       (2 * rows * b.integer_steps + 1) * sizeof(Excess));
-  auto* sums = reinterpret_cast<std::int32_t*>(scratch + rows * stride);
+  auto* sums = reinterpret_cast<std::int32_t*>(scratch + 2 * rows * stride);
   const CenteredRows a = {.data = reinterpret_cast<std::uint8_t*>(scratch),
                           .stride = stride,
                           .sums = sums + rows * strip_width_,
                           .excess = reinterpret_cast<Excess*>(sums + words),
-                          .excess_starts = sums + rows * (strip_width_ + 1)};
+                          .excess_starts = sums + rows * (strip_width_ + 1),
+                          .odd_data = reinterpret_cast<std::uint8_t*>(scratch) + rows * stride};
   ByteRows source = {a.data, stride, rows, tiling_.shape.k, factors.is_signed, factors.zero};
   if (factors.gather_a != nullptr) {
     (*factors.gather_a)({block.row, rows, 0, tiling_.shape.k}, a.data, stride);
@@ -297,38 +298,38 @@ void ProductDriver::multiply_bytes(const Factors& factors, const Block& block,
     source.data = static_cast<const std::uint8_t*>(factors.a) + block.row * factors.a_row_stride;
     source.stride = factors.a_row_stride;
   }
-  const std::int32_t shift = b.integer_kernels->center(source, a, b.are_narrow);
+  const Centering centering = b.integer_kernels->center(source, a, b.are_narrow);
 
   const SplitEpilogue& epilogue = *result.epilogue;
   SplitEpilogue::Steps room;
   const auto steps = epilogue.tile_steps(result.epilogue_operands, room);
-  // Tiles finish only whole panels. The sums of the others wait in memory for the interpreter.
-  const std::int64_t whole = steps ? block.columns / b.width * b.width : 0;
-  for (std::int64_t done = 0; done < block.columns;) {
-    const bool is_finished = done < whole;
+  for (std::int64_t done = 0; done < block.columns; done += strip_width_) {
     const Block strip = {place.row, rows, place.column + done,
-                         std::min(strip_width_, (is_finished ? whole : block.columns) - done)};
+                         std::min(strip_width_, block.columns - done)};
     const std::int64_t panels = divide_up(strip.columns, b.width);
     void* y = static_cast<std::byte*>(result.data) +
               (strip.row * result.columns + strip.column) * dtype_size(epilogue.result_type());
+    // Without steps, the sums wait in memory for the interpreter.
+    const std::int64_t width = panels * b.width;
+    const IntegerOutput output =
+        steps ? IntegerOutput{*steps,
+                              strip.row,
+                              strip.column,
+                              strip.columns,
+                              epilogue.result_type(),
+                              y,
+                              result.columns}
+              : IntegerOutput{{}, 0, 0, width, epilogue.sum_type(), sums, width};
     b.integer_kernels->multiply({.a = a,
                                  .rows = rows,
-                                 .shift = shift,
+                                 .centering = centering,
                                  .b = reinterpret_cast<const std::uint8_t*>(
                                      b.at(factors.group, (block.column + done) / b.width)),
                                  .steps = b.integer_steps,
                                  .panels = panels,
-                                 .epilogue = is_finished ? *steps : std::span<const TileStep>(),
-                                 .row = strip.row,
-                                 .column = strip.column,
-                                 .type = is_finished ? epilogue.result_type() : epilogue.sum_type(),
-                                 .output = is_finished ? y : sums,
-                                 .output_stride = is_finished ? result.columns : panels * b.width});
-    if (!is_finished) {
-      epilogue.interpret(result.epilogue_operands, strip, {sums, panels * b.width, 1}, y,
-                         result.columns);
-    }
-    done += strip.columns;
+                                 .output = output});
+    if (!steps)
+      epilogue.interpret(result.epilogue_operands, strip, {sums, width, 1}, y, result.columns);
   }
 }
 

@@ -30,6 +30,13 @@ class ChainMatcher {
       case MapOp::Clip:
         if (is_number(other) && is_number(third)) link = {Kind::Clip, other, third};
         break;
+      case MapOp::Where: {
+        const MapInstruction* test = instruction_of(chain);
+        if (test == nullptr || test->op != MapOp::IsNaN || test->operands[0] != third) return {};
+        if (is_number(other)) link = {Kind::ReplaceNan, other};
+        chain = third;
+        break;
+      }
       case MapOp::Add:
       case MapOp::Mul:
         if (!link_with(instruction->op, other)) std::swap(chain, other);
@@ -73,12 +80,16 @@ class ChainMatcher {
     return is_input(link.matrix, DType::Int8, 1) ? std::optional(link) : std::nullopt;
   }
 
+  /// Null for an input.
+  const MapInstruction* instruction_of(int value) const {
+    const std::int64_t index = value - std::ssize(epilogue_->program.input_types);
+    return index >= 0 ? &epilogue_->program.instructions[index] : nullptr;
+  }
+
   /// Null unless an instruction has computed the register, as a float32.
   const MapInstruction* float_instruction(int value) const {
-    const std::int64_t index = value - std::ssize(epilogue_->program.input_types);
-    if (index < 0) return nullptr;
-    const MapInstruction& instruction = epilogue_->program.instructions[index];
-    return instruction.type == DType::Float32 ? &instruction : nullptr;
+    const MapInstruction* instruction = instruction_of(value);
+    return instruction != nullptr && instruction->type == DType::Float32 ? instruction : nullptr;
   }
 
   const MapInstruction* made_by(int value, MapOp op) const {
@@ -148,7 +159,6 @@ SplitEpilogue::SplitEpilogue(const std::optional<Epilogue>& epilogue, Tiles tile
     const MapInstruction& last = program.instructions.back();
     const bool stores_bytes = last.op == MapOp::Cast && is_byte(result);
     links_ = matcher.links_to(stores_bytes ? last.operands[0] : last_input + length);
-    if (links_ && std::ranges::count(*links_, Kind::HardSwish, &Link::kind) > 0) links_.reset();
     rest_.emplace(program);
     return;
   }

@@ -25,8 +25,8 @@ class SplitEpilogue {
     Floats,
     /// The same, but its first addend is left to the caller.
     FloatsWithBias,
-    /// They take a whole program, as requantization is, or else nothing. Those at a matrix's edge
-    /// never do, so the rest is the whole program too.
+    /// They take a whole program, as requantization is, or else nothing. The rest is the whole
+    /// program too, for the calls whose operands do not suit them.
     Integers,
     /// They take nothing.
     None,

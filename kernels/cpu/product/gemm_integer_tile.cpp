@@ -1,6 +1,7 @@
 #include "kernels/cpu/product/gemm_integer_tile.h"
 
 #include <algorithm>
+#include <array>
 #include <type_traits>
 
 #include "core/extents.h"
@@ -31,6 +32,7 @@ constexpr hn::ScalableTag<std::uint8_t> kBytes;
 constexpr hn::ScalableTag<std::int8_t> kSignedBytes;
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Words = hn::Vec<hn::ScalableTag<std::int32_t>>;
+using Halves = hn::Vec<hn::ScalableTag<std::int16_t>>;
 using Bytes = hn::Vec<hn::ScalableTag<std::uint8_t>>;
 
 constexpr std::int64_t kLanes = hn::MaxLanes(kWords);
@@ -86,45 +88,114 @@ HWY_INLINE Words mark_unsafe(Bytes values, int center) {
                 hn::BitCast(kWords, unfit));
 }
 
+/// Reads rows as uint8. Flipping the sign bit makes an int8 one that is 128 larger.
+class RowReader {
+ public:
+  explicit RowReader(const ByteRows& rows)
+      : rows_(rows),
+        flip_(rows.is_signed ? 128 : 0),
+        size_((rows.rows - 1) * rows.stride + rows.length) {}
+
+  int zero() const { return rows_.zero ^ flip_; }
+
+  /// Beyond the row's end, it gives `filler`.
+  HWY_INLINE Bytes load(std::int64_t row, std::int64_t at, int filler) const {
+    const std::int64_t offset = row * rows_.stride + at;
+    const std::int64_t left = rows_.length - at;
+    const Bytes values = hn::Xor(HWY_LIKELY(offset + kVectorBytes <= size_)
+                                     ? hn::LoadU(kBytes, rows_.data + offset)
+                                     : hn::LoadN(kBytes, rows_.data + offset, left),
+                                 splat(flip_));
+    if (HWY_LIKELY(left >= kVectorBytes)) return values;
+    return hn::IfThenElse(hn::FirstN(kBytes, left), values, splat(filler));
+  }
+
+ private:
+  ByteRows rows_;
+  int flip_;
+  std::int64_t size_;
+};
+
+/// Judges by a few rows whether the steps of excess would take longer than widened ones.
+bool has_much_excess(const ByteRows& source, int center) {
+  constexpr std::int64_t kStepsPerExcess = 16;
+  const RowReader reader(source);
+  std::int64_t balance = 0;
+  for (std::int64_t row = source.rows / 16; row < source.rows; row += source.rows / 8 + 1) {
+    for (std::int64_t at = 0; at < source.length; at += kVectorBytes) {
+      const Words marks = mark_unsafe(reader.load(row, at, center), center);
+      balance += static_cast<std::int64_t>(hn::CountTrue(kWords, hn::Ne(marks, hn::Zero(kWords))));
+    }
+    balance -= divide_up(source.length, kStepBytes * kStepsPerExcess);
+  }
+  return balance > 0;
+}
+
+HWY_INLINE Halves even_bytes(Bytes values) {
+  return hn::And(hn::BitCast(kHalves, values), hn::Set(kHalves, 0xff));
+}
+
+HWY_INLINE Halves odd_bytes(Bytes values) {
+  return hn::BitCast(kHalves,
+                     hn::ShiftRight<8>(hn::BitCast(hn::ScalableTag<std::uint16_t>(), values)));
+}
+
 template <bool kHasDots>
-std::int32_t center_rows(const ByteRows& source_rows, const CenteredRows& target_rows,
-                         bool has_narrow_weights) {
+Centering center_rows(const ByteRows& source_rows, const CenteredRows& target_rows,
+                      bool has_narrow_weights) {
   // Stores of bytes could change these, for all the compiler knows.
   const ByteRows source = source_rows;
   const CenteredRows target = target_rows;
-  // Flipping the sign bit makes an int8 a uint8 that is 128 larger.
-  const int flip = source.is_signed ? 128 : 0;
-  const int zero = source.zero ^ flip;
-  const bool takes_excess = kMaySaturate<kHasDots> && !has_narrow_weights;
+  const RowReader reader(source);
+  const bool may_saturate = kMaySaturate<kHasDots> && !has_narrow_weights;
   int center = std::is_signed_v<RowByte> ? 128 : 0;
-  if (takes_excess) center = std::clamp(zero, kSafeMagnitude, 255 - kSafeMagnitude);
+  if (may_saturate) center = std::clamp(reader.zero(), kSafeMagnitude, 255 - kSafeMagnitude);
+  // Widening the weights is worth it only if a whole tile shares that.
+  const bool widens = may_saturate && source.rows >= kTileRows && has_much_excess(source, center);
 
   const hn::Repartition<std::uint64_t, decltype(kBytes)> totals;
   Excess* excess = target.excess;
   target.excess_starts[0] = 0;
   for (std::int64_t row = 0; row < source.rows; ++row) {
-    const std::uint8_t* from = source.data + row * source.stride;
     auto total = hn::Zero(totals);
     std::int64_t at = 0;
     for (; at < source.length; at += kVectorBytes) {
-      const std::int64_t left = source.length - at;
-      Bytes values = HWY_LIKELY(left >= kVectorBytes)
-                         ? hn::LoadU(kBytes, from + at)
-                         : hn::LoadNOr(splat(center ^ flip), kBytes, from + at, left);
-      values = hn::Xor(values, splat(flip));
+      Bytes values = reader.load(row, at, center);
       total = hn::Add(total, hn::SumsOf8(values));
-      if (takes_excess) {
+      const std::int64_t place = row * target.stride + at;
+      if (widens) {
+        const Halves centers = hn::Set(kHalves, static_cast<std::int16_t>(center));
+        hn::Store(hn::BitCast(kBytes, hn::Sub(even_bytes(values), centers)), kBytes,
+                  target.data + place);
+        hn::Store(hn::BitCast(kBytes, hn::Sub(odd_bytes(values), centers)), kBytes,
+                  target.odd_data + place);
+        continue;
+      }
+      if (may_saturate) {
         const Words marks = mark_unsafe(values, center);
         if (HWY_UNLIKELY(!hn::AllBits0(kWords, marks))) {
           values = take_excess(values, marks, center, at / kStepBytes, excess);
         }
       }
-      hn::Store(hn::Sub(values, splat(center)), kBytes, target.data + row * target.stride + at);
+      hn::Store(hn::Sub(values, splat(center)), kBytes, target.data + place);
     }
     target.sums[row] = static_cast<std::int32_t>(hn::ReduceSum(totals, total) - at * center);
     target.excess_starts[row + 1] = static_cast<std::int32_t>(excess - target.excess);
   }
-  return center - zero;
+  return {center - reader.zero(), widens};
+}
+
+/// Adds to each lane the dot product of two pairs of 16 bits.
+HWY_INLINE void add_pairs(Words& sum, Halves left, Halves right) {
+  const Words products = hn::WidenMulPairwiseAdd(kWords, left, right);
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  // Left to itself, GCC moves the sums from register to register, or spills them.
+  auto total = sum.raw;
+  asm volatile("vpaddd %1, %0, %0" : "+v"(total) : "v"(products.raw));
+  sum = Words{total};
+#else
+  sum = hn::Add(sum, products);
+#endif
 }
 
 /// Adds to each lane the dot product of four weights and four bytes of a row.
@@ -133,12 +204,7 @@ HWY_INLINE void add_products(Words& sum, Bytes weights, Words quads) {
   if (kHasDots) return dots::add_byte_dots<RowByte>(sum, weights, quads);
   const auto row = hn::BitCast(hn::ScalableTag<RowByte>(), quads);
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  const auto pairs = hn::SatWidenMulPairwiseAdd(kHalves, weights, row);
-  const Words products = hn::WidenMulPairwiseAdd(kWords, pairs, hn::Set(kHalves, 1));
-  // Left to itself, GCC moves the sums from register to register, or spills them.
-  auto total = sum.raw;
-  asm volatile("vpaddd %1, %0, %0" : "+v"(total) : "v"(products.raw));
-  sum = Words{total};
+  add_pairs(sum, hn::SatWidenMulPairwiseAdd(kHalves, weights, row), hn::Set(kHalves, 1));
 #else
   const hn::ScalableTag<hwy::MakeWide<hwy::MakeWide<RowByte>>> sums;
   sum = hn::BitCast(kWords, hn::SumOfMulQuadAccumulate(sums, weights, row, hn::BitCast(sums, sum)));
@@ -155,8 +221,33 @@ HWY_INLINE void for_each_vector(const Body& body) {
   }
 }
 
-template <int kRows>
-HWY_INLINE void apply(const TileStep& step, std::int64_t top, std::int64_t left,
+/// How a tile's rows are read and written: whole, or up to the matrix's last column.
+struct WholePanel {
+  template <typename D>
+  static HWY_INLINE auto load(D d, const hn::TFromD<D>* row, std::int64_t column) {
+    return hn::LoadU(d, row + column);
+  }
+  template <typename V>
+  static HWY_INLINE void store(V values, hn::TFromV<V>* row, std::int64_t column) {
+    hn::StoreU(values, hn::DFromV<V>(), row + column);
+  }
+};
+
+struct FirstColumns {
+  std::int64_t count;
+
+  template <typename D>
+  HWY_INLINE auto load(D d, const hn::TFromD<D>* row, std::int64_t column) const {
+    return column < count ? hn::LoadN(d, row + column, count - column) : hn::Zero(d);
+  }
+  template <typename V>
+  HWY_INLINE void store(V values, hn::TFromV<V>* row, std::int64_t column) const {
+    if (column < count) hn::StoreN(values, hn::DFromV<V>(), row + column, count - column);
+  }
+};
+
+template <int kRows, typename Access>
+HWY_INLINE void apply(const TileStep& step, std::int64_t top, std::int64_t left, Access access,
                       Floats (&tile)[kRows][kTileVectors]) {
   const Floats first = hn::Set(kFloats, step.first);
   const Floats second = hn::Set(kFloats, step.second);
@@ -167,8 +258,15 @@ HWY_INLINE void apply(const TileStep& step, std::int64_t top, std::int64_t left,
   const auto map_with = [&]<typename T>(T, const auto& function) HWY_ATTR {
     const T* corner = static_cast<const T*>(step.matrix) + top * step.row_stride + left;
     const hn::Rebind<T, decltype(kFloats)> elements;
+    if (std::is_same_v<T, float> && step.row_stride == 0) {
+      const hn::Vec<decltype(elements)> repeated[] = {access.load(elements, corner, 0),
+                                                      access.load(elements, corner, kLanes)};
+      return for_each_vector<kRows>([&](int row, int vector) HWY_ATTR {
+        tile[row][vector] = function(tile[row][vector], repeated[vector]);
+      });
+    }
     for_each_vector<kRows>([&](int row, int vector) HWY_ATTR {
-      const auto other = hn::LoadU(elements, corner + row * step.row_stride + vector * kLanes);
+      const auto other = access.load(elements, corner + row * step.row_stride, vector * kLanes);
       tile[row][vector] = function(tile[row][vector], other);
     });
   };
@@ -187,7 +285,14 @@ HWY_INLINE void apply(const TileStep& step, std::int64_t top, std::int64_t left,
                      HWY_ATTR { return math::at_most(math::at_least(x, first), second); });
     case Relu: return map([](Floats x) HWY_ATTR { return math::at_least(x, hn::Zero(kFloats)); });
     case Round: return map([](Floats x) HWY_ATTR { return hn::Round(x); });
-    case HardSwish: return;  // SplitEpilogue leaves it to the interpreter.
+    case ReplaceNan:
+      return map([&](Floats x) HWY_ATTR { return hn::IfThenElse(hn::IsNaN(x), first, x); });
+    case HardSwish:
+      return map([](Floats x) HWY_ATTR {
+        const Floats gate = hn::Mul(hn::Add(x, hn::Set(kFloats, 3)), hn::Set(kFloats, 1.0F / 6));
+        return hn::Mul(x,
+                       math::at_most(math::at_least(gate, hn::Zero(kFloats)), hn::Set(kFloats, 1)));
+      });
     case AddMatrix:
       return map_with(0.0F, [](Floats x, Floats y) HWY_ATTR { return hn::Add(x, y); });
     case MulMatrix:
@@ -197,16 +302,16 @@ HWY_INLINE void apply(const TileStep& step, std::int64_t top, std::int64_t left,
   }
 }
 
-template <int kRows>
-HWY_INLINE void finish_tile(const IntegerProduct& product, std::int64_t top, std::int64_t left,
-                            const Words (&sums)[kRows][kTileVectors]) {
-  void* const output = product.output;
-  const std::int64_t stride = product.output_stride;
+template <int kRows, typename Access>
+HWY_INLINE void finish_tile(const IntegerOutput& output, std::int64_t top, std::int64_t left,
+                            Access access, const Words (&sums)[kRows][kTileVectors]) {
+  void* const data = output.data;
+  const std::int64_t stride = output.stride;
   const auto store = [&]<typename V>(V values, int row, int vector) HWY_ATTR {
-    auto* corner = static_cast<hn::TFromV<V>*>(output) + top * stride + left;
-    hn::StoreU(values, hn::DFromV<V>(), corner + row * stride + vector * kLanes);
+    auto* corner = static_cast<hn::TFromV<V>*>(data) + top * stride + left;
+    access.store(values, corner + row * stride, vector * kLanes);
   };
-  if (product.type == DType::Int32) {
+  if (output.type == DType::Int32) {
     return for_each_vector<kRows>([&](int row, int vector)
                                       HWY_ATTR { store(sums[row][vector], row, vector); });
   }
@@ -214,22 +319,67 @@ HWY_INLINE void finish_tile(const IntegerProduct& product, std::int64_t top, std
   for_each_vector<kRows>([&](int row, int vector) HWY_ATTR {
     tile[row][vector] = hn::ConvertTo(kFloats, sums[row][vector]);
   });
-  for (const TileStep& step : product.epilogue) {
-    apply(step, product.row + top, product.column + left, tile);
+  for (const TileStep& step : output.epilogue) {
+    apply(step, output.row + top, output.column + left, access, tile);
   }
-  if (product.type == DType::Float32) {
+  if (output.type == DType::Float32) {
     return for_each_vector<kRows>([&](int row, int vector)
                                       HWY_ATTR { store(tile[row][vector], row, vector); });
   }
   // A NaN gives 0, as in a Cast: it becomes 0 on Arm, and the least int32 on x86.
   const Words kept_bits = hn::Set(kWords, 0xff);
-  const hn::Rebind<std::uint8_t, decltype(kHalves)> bytes;
-  HWY_UNROLL(8)
-  for (int row = 0; row < kRows; ++row) {
-    const Words low = hn::And(hn::ConvertInRangeTo(kWords, tile[row][0]), kept_bits);
-    const Words high = hn::And(hn::ConvertInRangeTo(kWords, tile[row][1]), kept_bits);
-    store(hn::DemoteTo(bytes, hn::OrderedDemote2To(kHalves, low, high)), row, 0);
+  const auto narrow = [&](int row) HWY_ATTR {
+    return hn::ReorderDemote2To(kHalves,
+                                hn::And(hn::ConvertInRangeTo(kWords, tile[row][0]), kept_bits),
+                                hn::And(hn::ConvertInRangeTo(kWords, tile[row][1]), kept_bits));
+  };
+  // Narrowing works within blocks of 16 bytes, and leaves in each a word from all four vectors.
+  static constexpr auto kPlaces = [] {
+    constexpr std::int32_t kBlocks = kLanes / 4;
+    std::array<std::int32_t, kLanes> places = {};
+    for (std::int32_t word = 0; word < kLanes; ++word)
+      places[word] = word % kBlocks * 4 + word / kBlocks;
+    return places;
+  }();
+  const auto order = hn::SetTableIndices(kWords, kPlaces.data());
+  const hn::Half<hn::ScalableTag<std::uint8_t>> half;
+  HWY_UNROLL(4)
+  for (int row = 0; row < kRows; row += 2) {
+    const Bytes mixed =
+        hn::ReorderDemote2To(kBytes, narrow(row), narrow(std::min(row + 1, kRows - 1)));
+    const Bytes both = hn::BitCast(kBytes, hn::TableLookupLanes(hn::BitCast(kWords, mixed), order));
+    store(hn::LowerHalf(half, both), row, 0);
+    if (row + 1 < kRows) store(hn::UpperHalf(half, both), row + 1, 0);
   }
+}
+
+/// Finishes the tiles of this height that are left of some rows of sums, which are one panel wide.
+template <int kRows, typename Access>
+HWY_NOINLINE HWY_FLATTEN void finish_tiles(const IntegerOutput& output, const std::int32_t*& sums,
+                                           std::int64_t& top, std::int64_t end, std::int64_t left,
+                                           Access access) {
+  for (; top + kRows <= end; top += kRows, sums += kRows * kPanelWidth) {
+    Words tile[kRows][kTileVectors];
+    for_each_vector<kRows>([&](int row, int vector) HWY_ATTR {
+      tile[row][vector] = hn::LoadU(kWords, sums + row * kPanelWidth + vector * kLanes);
+    });
+    finish_tile(output, top, left, access, tile);
+  }
+}
+
+void finish_panel(const IntegerOutput& output, const std::int32_t* sums, std::int64_t top,
+                  std::int64_t end, std::int64_t left) {
+  const auto finish_with = [&](auto access) {
+    finish_tiles<kTileRows>(output, sums, top, end, left, access);
+    if (top < end) finish_tiles<2>(output, sums, top, end, left, access);
+    if (top < end) finish_tiles<1>(output, sums, top, end, left, access);
+  };
+  if (left + kPanelWidth <= output.columns) return finish_with(WholePanel());
+  finish_with(FirstColumns{output.columns - left});
+}
+
+void finish(const std::int32_t* sums, std::int64_t rows, const IntegerOutput& output) {
+  finish_panel(output, sums, 0, rows, 0);
 }
 
 /// Walks through the panels that come next, at the pace that ends with the product.
@@ -253,7 +403,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
     const Words least = hn::BitCast(kWords, load(header, vector));
     const Words total = hn::BitCast(kWords, load(header + kPanelRowBytes, vector));
     sums[row][vector] = hn::Add(hn::Mul(hn::Set(kWords, a.sums[top + row]), least),
-                                hn::Mul(hn::Set(kWords, product.shift), total));
+                                hn::Mul(hn::Set(kWords, product.centering.shift), total));
   });
 
   const std::int64_t stride = a.stride;
@@ -271,6 +421,23 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
   };
   auto [upcoming, pace] = prefetcher;
   const std::uint8_t* const end = b + product.steps * kPanelRowBytes;
+  const auto take_half_step = [&](const std::uint8_t* pairs, auto widen) HWY_ATTR {
+    const Halves weights[kTileVectors] = {widen(load(b, 0)), widen(load(b, 1))};
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      const Halves pair = hn::BitCast(kHalves, dots::repeat_quad(pairs + row * stride));
+      add_pairs(sums[row][0], weights[0], pair);
+      add_pairs(sums[row][1], weights[1], pair);
+    }
+  };
+  if (kMaySaturate<kHasDots> && product.centering.is_widened) {
+    const std::uint8_t* odd_quads = a.odd_data + top * stride;
+    for (; b != end; b += kPanelRowBytes, quads += kStepBytes, odd_quads += kStepBytes) {
+      __builtin_prefetch(upcoming += pace / 2, 0, 2);
+      take_half_step(quads, [](Bytes values) HWY_ATTR { return even_bytes(values); });
+      take_half_step(odd_quads, [](Bytes values) HWY_ATTR { return odd_bytes(values); });
+    }
+  }
   while (b != end) {
     if constexpr (kRows < kTileRows) {
       // With so few rows, a panel may be read only once, as fast as memory delivers it.
@@ -298,7 +465,15 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
       }
     }
   }
-  finish_tile(product, top, panel * kPanelWidth, sums);
+  const std::int64_t left = panel * kPanelWidth;
+  if (HWY_LIKELY(left + kPanelWidth <= product.output.columns)) {
+    return finish_tile(product.output, top, left, WholePanel(), sums);
+  }
+  HWY_ALIGN std::int32_t spilled[kRows * kPanelWidth];
+  for_each_vector<kRows>([&](int row, int vector) HWY_ATTR {
+    hn::Store(sums[row][vector], kWords, spilled + row * kPanelWidth + vector * kLanes);
+  });
+  finish_panel(product.output, spilled, top, top + kRows, left);
 }
 
 template <bool kHasDots, int kRows>
@@ -324,7 +499,7 @@ void multiply(const IntegerProduct& product) {
 
 template <bool kHasDots>
 constexpr IntegerKernels kIntegerKernels = {kTileRows, kPanelWidth, center_rows<kHasDots>,
-                                            multiply<kHasDots>};
+                                            multiply<kHasDots>, finish};
 
 const IntegerKernels* integer_table() {
   return dots::has_byte_dots() ? &kIntegerKernels<dots::kMayHaveDots> : &kIntegerKernels<false>;

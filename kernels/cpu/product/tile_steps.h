@@ -13,6 +13,9 @@ struct TileStep {
     Mul,
     Div,
     Clip,
+    /// `first` takes the place of a NaN.
+    ReplaceNan,
+    // With no operand.
     Relu,
     Round,
     HardSwish,

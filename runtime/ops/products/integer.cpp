@@ -4,6 +4,7 @@
 #include "core/dtype.h"
 #include "graph/ops/products/weights.h"
 #include "graph/ops/quantization.h"
+#include "kernels/cpu/conv/conv.h"
 #include "runtime/ops/products/convolution.h"
 #include "runtime/ops/table.h"
 #include "runtime/ops/window.h"
@@ -72,12 +73,17 @@ void bind_integer_conv(Binder& binder) {
   const View& filters = binder.input(1);
   const auto window = window_over(binder.input(0), {filters.shape.begin() + 2, filters.shape.end()},
                                   binder.attributes());
-  const auto multiply = [&](const View& x, const ProductOptions& options) {
-    return convolve(binder, x, filters, {}, window, binder.attributes().integer("group"), options);
+  const std::int64_t groups = binder.attributes().integer("group");
+  ProductOptions options = integer_options(binder, 3);
+  options.takes_bytes = groups > 1 && filters.shape[0] == groups && filters.shape[1] == 1 &&
+                        dtype_bits(binder.input(0).dtype) <= 8 && !binder.has_device() &&
+                        cpu::can_convolve_depthwise_bytes(window);
+  const auto multiply = [&](const View& x, const ProductOptions& own) {
+    return convolve(binder, x, filters, {}, window, groups, own);
   };
   const std::int64_t depth = element_count(std::span(filters.shape).subspan(1));
-  binder.set_output(0, integer_product(binder, binder.input(0), integer_options(binder, 3), depth,
-                                       DType::Float64, multiply));
+  binder.set_output(
+      0, integer_product(binder, binder.input(0), options, depth, DType::Float64, multiply));
 }
 
 }  // namespace

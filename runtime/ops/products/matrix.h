@@ -22,7 +22,12 @@ struct ProductOptions {
   View zero = {};
   std::optional<DType> sum_type = {};
 
-  bool is_in_bytes() const { return packed && packed->kind == WeightUse::Kind::ByteProduct; }
+  /// The kernel multiplies bytes even by weights that were packed for floats.
+  bool takes_bytes = false;
+
+  bool is_in_bytes() const {
+    return packed && (takes_bytes || packed->kind == WeightUse::Kind::ByteProduct);
+  }
   /// The type in which the kernel takes a first factor.
   DType factor_type(DType stored) const;
 };
