@@ -14,3 +14,6 @@ target_link_libraries(minirt_bench_native PRIVATE minirt hwy::hwy)
 target_compile_definitions(minirt_bench_native PRIVATE
   $<TARGET_PROPERTY:minirt_kernels,INTERFACE_COMPILE_DEFINITIONS>)
 add_dependencies(bench minirt_bench_native)
+
+# Some benchmarks call minirt from Python.
+add_dependencies(bench python_module)
