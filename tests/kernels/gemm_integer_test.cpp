@@ -97,6 +97,7 @@ TEST(IntegerGemm, IsExactForEveryTileAndEveryByte) {
     }
     check(11, 71, 4200);
     check(270, 300, 33);
+    for (const std::int64_t n : {127, 290, 4200}) check(1, n, 131);
   });
 }
 

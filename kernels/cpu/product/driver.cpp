@@ -97,6 +97,8 @@ void ProductDriver::plan_bytes() {
   const std::int64_t tile_bytes = height * byte_row_stride(tiling_.shape.k);
   strip_width_ =
       std::max<std::int64_t>(cache_bytes(1) / 2 / panels_->panel_bytes, 1) * panels_->width;
+  // A lone row reads each panel once, and distant ones side by side.
+  if (tiling_.shape.m == 1) strip_width_ = 128 * panels_->width;
   tiling_ = {.shape = tiling_.shape,
              .lanes = kStepBytes * kernels_->lanes,
              .tile_rows = height,

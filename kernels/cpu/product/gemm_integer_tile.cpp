@@ -39,6 +39,7 @@ constexpr std::int64_t kLanes = hn::MaxLanes(kWords);
 constexpr std::int64_t kVectorBytes = hn::MaxLanes(kBytes);
 constexpr int kTileRows = HWY_REGISTERS == 32 ? 8 : 5;
 constexpr int kTileVectors = 2;
+constexpr int kStreams = 4;
 constexpr std::int64_t kPanelWidth = kTileVectors * kLanes;
 constexpr std::int64_t kPanelRowBytes = kTileVectors * kVectorBytes;
 
@@ -382,6 +383,17 @@ void finish(const std::int32_t* sums, std::int64_t rows, const IntegerOutput& ou
   finish_panel(output, sums, 0, rows, 0);
 }
 
+/// The last two terms of
+/// (x - zero) * w = (x - center) * (w - least) + (x - center) * least + shift * w,
+/// for the vector of a panel's header that is at `header`.
+HWY_INLINE Words first_sums(const IntegerProduct& product, std::int64_t row,
+                            const std::uint8_t* header) {
+  const Words least = hn::BitCast(kWords, hn::Load(kBytes, header));
+  const Words total = hn::BitCast(kWords, hn::Load(kBytes, header + kPanelRowBytes));
+  return hn::Add(hn::Mul(hn::Set(kWords, product.a.sums[row]), least),
+                 hn::Mul(hn::Set(kWords, product.centering.shift), total));
+}
+
 /// Walks through the panels that come next, at the pace that ends with the product.
 struct Prefetcher {
   const std::uint8_t* next;
@@ -397,13 +409,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const IntegerProduct& product, std::
   const auto load = [](const std::uint8_t* panel_row, int vector)
                         HWY_ATTR { return hn::Load(kBytes, panel_row + vector * kVectorBytes); };
 
-  // (x - zero) * w = (x - center) * (w - least) + (x - center) * least + shift * w
   Words sums[kRows][kTileVectors];
   for_each_vector<kRows>([&](int row, int vector) HWY_ATTR {
-    const Words least = hn::BitCast(kWords, load(header, vector));
-    const Words total = hn::BitCast(kWords, load(header + kPanelRowBytes, vector));
-    sums[row][vector] = hn::Add(hn::Mul(hn::Set(kWords, a.sums[top + row]), least),
-                                hn::Mul(hn::Set(kWords, product.centering.shift), total));
+    sums[row][vector] = first_sums(product, top + row, header + vector * kVectorBytes);
   });
 
   const std::int64_t stride = a.stride;
@@ -485,12 +493,64 @@ void multiply_rows(const IntegerProduct& product, std::int64_t& row, Prefetcher&
   }
 }
 
+/// For a lone row, memory sets the pace, and it delivers most to several long streams. So this
+/// takes panels that lie `apart` side by side.
+template <bool kHasDots>
+HWY_NOINLINE HWY_FLATTEN void multiply_streams(const IntegerProduct& product, std::int64_t first,
+                                               std::int64_t apart) {
+  const CenteredRows& a = product.a;
+  const std::int64_t panel_bytes = (product.steps + 2) * kPanelRowBytes;
+  const std::uint8_t* header = product.b + first * panel_bytes;
+  const auto address = [&](int stream, std::int64_t panel_row, int vector) {
+    return header + stream * apart * panel_bytes + panel_row * kPanelRowBytes +
+           vector * kVectorBytes;
+  };
+  Words sums[kStreams][kTileVectors];
+  for_each_vector<kStreams>([&](int stream, int vector) HWY_ATTR {
+    sums[stream][vector] = first_sums(product, 0, address(stream, 0, vector));
+  });
+  const auto take_step = [&](std::int64_t step, const void* quad) HWY_ATTR {
+    const Words quads = dots::repeat_quad(quad);
+    for_each_vector<kStreams>([&](int stream, int vector) HWY_ATTR {
+      add_products<kHasDots>(sums[stream][vector],
+                             hn::Load(kBytes, address(stream, 2 + step, vector)), quads);
+    });
+  };
+  for (std::int64_t step = 0; step < product.steps; ++step) {
+    constexpr std::int64_t kStepsAhead = 16;
+    for_each_vector<kStreams>([&](int stream, int vector) {
+      if (vector * kVectorBytes % 64 == 0)
+        __builtin_prefetch(address(stream, step + kStepsAhead, vector));
+    });
+    take_step(step, a.data + step * kStepBytes);
+  }
+  for (const Excess& excess : std::span(a.excess, a.excess_starts[1])) {
+    take_step(excess.step, &excess.bytes);
+  }
+  HWY_ALIGN std::int32_t spilled[kStreams][kPanelWidth];
+  for_each_vector<kStreams>([&](int stream, int vector) HWY_ATTR {
+    hn::Store(sums[stream][vector], kWords, spilled[stream] + vector * kLanes);
+  });
+  for (int stream = 0; stream < kStreams; ++stream) {
+    finish_panel(product.output, spilled[stream], 0, 1, (first + stream * apart) * kPanelWidth);
+  }
+}
+
 template <bool kHasDots>
 void multiply(const IntegerProduct& product) {
   constexpr std::int64_t kCacheLine = 64;
   const std::int64_t row_tiles = divide_up(product.rows, kTileRows);
   Prefetcher prefetcher = {product.b + product.panels * (product.steps + 2) * kPanelRowBytes,
                            std::min(divide_up(2 * kPanelRowBytes, row_tiles), kCacheLine)};
+  if (product.rows == 1) {
+    const std::int64_t run = product.panels / kStreams;
+    for (std::int64_t panel = 0; panel < run; ++panel)
+      multiply_streams<kHasDots>(product, panel, run);
+    for (std::int64_t panel = run * kStreams; panel < product.panels; ++panel) {
+      multiply_tile<kHasDots, 1>(product, 0, panel, prefetcher);
+    }
+    return;
+  }
   std::int64_t row = 0;
   multiply_rows<kHasDots, kTileRows>(product, row, prefetcher);
   multiply_rows<kHasDots, kTileRows / 2>(product, row, prefetcher);
