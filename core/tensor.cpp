@@ -227,10 +227,13 @@ Tensor Tensor::clone() const try {
     std::vector<std::string> copies;
     copies.reserve(size_);
     // Many elements may point to one long string, so the copies are charged as they are made.
+    constexpr std::size_t kChargedAtOnce = 4096;
+    std::size_t uncharged = 0;
     for (MemoryCharge charge; std::ssize(copies) < size_;) {
       const std::string& text = string_at(std::ssize(copies));
       pace.add(Pace::kAllocation + std::ssize(text));
-      charge.add(memory_of(text));
+      uncharged += memory_of(text);
+      if (uncharged >= kChargedAtOnce) charge.add(std::exchange(uncharged, 0));
       copies.push_back(text);
     }
     return strings(std::move(copies), shape_);

@@ -202,13 +202,39 @@ Tensor strings_of(nb::handle array, std::string_view name) {
   return Tensor::strings(std::move(strings), shape_of(array));
 }
 
+/// Of a contiguous array of fixed-width Unicode. Nothing if any of it is not ASCII.
+std::optional<Tensor> ascii_strings_of(nb::handle array) {
+  const auto* letters = static_cast<const char32_t*>(PyArray_DATA(fields(array)));
+  const std::size_t width = PyArray_ITEMSIZE(fields(array)) / sizeof(char32_t);
+  std::vector<std::string> strings(PyArray_SIZE(fields(array)));
+  for (std::string& text : strings) {
+    std::size_t length = width;
+    while (length > 0 && letters[length - 1] == 0) --length;
+    for (const char32_t letter : std::span(letters, length)) {
+      if (letter > 127) return {};
+      text.push_back(static_cast<char>(letter));
+    }
+    letters += width;
+  }
+  return Tensor::strings(std::move(strings), shape_of(array));
+}
+
 nb::object array_of_strings(const Tensor& tensor) {
   nb::object array = new_array(DType::String, tensor.shape(), nullptr, 0);
   auto* items = static_cast<PyObject**>(PyArray_DATA(fields(array)));
+  // A classifier gives a few labels many times, and its rows can share their objects.
+  std::array<std::pair<std::string_view, PyObject*>, 64> recent = {};
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
-    const std::string& text = tensor.string_at(index);
-    items[index] = PyUnicode_FromStringAndSize(text.data(), std::ssize(text));
-    if (items[index] == nullptr) throw nb::python_error();
+    const std::string_view text = tensor.string_at(index);
+    const std::size_t hash = text.empty() ? 0 : (text.size() * 31 + text.front()) * 7 + text.back();
+    auto& [known, object] = recent[hash % recent.size()];
+    if (object != nullptr && known == text) {
+      items[index] = Py_NewRef(object);
+      continue;
+    }
+    known = text;
+    items[index] = object = PyUnicode_FromStringAndSize(text.data(), std::ssize(text));
+    if (object == nullptr) throw nb::python_error();
   }
   return array;
 }
@@ -273,6 +299,9 @@ Tensor view_for_input(nb::object& array, std::string_view name) {
   if (type == nullptr) {
     refuse("input '" + std::string(name) + "' has the type " +
            nb::str(nb::handle(nb::getattr(array, "dtype"))).c_str() + ", which minirt lacks");
+  }
+  if (PyArray_TYPE(fields(array)) == NPY_UNICODE && PyArray_ISCARRAY_RO(fields(array))) {
+    if (std::optional<Tensor> strings = ascii_strings_of(array)) return std::move(*strings);
   }
   const bool is_narrow = type->widened != DType::Undefined;
   if (is_narrow || type->dtype == DType::String || !PyArray_ISCARRAY_RO(fields(array))) {

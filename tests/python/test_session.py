@@ -117,6 +117,15 @@ def test_strings_and_sequences():
     np.testing.assert_equal(ours.run(None, feed), theirs.run(None, feed))
 
 
+@pytest.mark.parametrize("last", ["", "é"])
+@pytest.mark.parametrize("kind", [str, object, ">U40"])
+def test_strings_come_back_as_they_went_in(kind, last):
+    texts = ["cat", "cot", "", "cat", "a\0b", "longer than a string's own buffer", "cot", last]
+    session = ort.InferenceSession(model("(string[n] x) => (string[n] y) { y = Identity(x) }"))
+    for order in (slice(None), slice(None, None, -1)):
+        assert session.run(None, {"x": np.array(texts, kind)[order]})[0].tolist() == texts[order]
+
+
 @pytest.mark.parametrize(
     ("key", "labels"), [("int64", "int64s = [-1, 5, 7]"), ("string", 'strings = ["1", "2", "3"]')]
 )
