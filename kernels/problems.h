@@ -113,7 +113,8 @@ struct NormalizeProblem {
 
 enum class PoolOp : std::uint8_t { Max, Average, AverageWithPadding, Lp };
 
-/// Pooling over any number of spatial axes, channels-last, for float32 and float64.
+/// Pooling over any number of spatial axes, channels-last, for float32 and float64. The CPU also
+/// takes the maxima of bytes, with no indices. Planes are a batch of images of one channel.
 /// Inputs: x. Outputs: y, then for Max the int64 indices that ONNX defines, if asked for.
 struct PoolProblem {
   PoolOp op;

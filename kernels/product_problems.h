@@ -104,7 +104,8 @@ enum class ImageLayout : std::uint8_t {
 /// Inputs: x, filters in ONNX's layout (null if packed), bias (or null), then the epilogue's.
 /// Outputs: y.
 ///
-/// It takes bytes as GemmProblem does, with no bias.
+/// It takes bytes as GemmProblem does, with no bias. On the CPU, depthwise filters for bytes may
+/// also have been packed for a Product.
 struct ConvProblem {
   DType type;
   std::int64_t batch;

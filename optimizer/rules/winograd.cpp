@@ -72,7 +72,7 @@ bool has_gaps(std::span<const float> filter, std::span<const float> factors, std
 
 /// Why the filters do not suit the method, if they do not.
 std::string_view unfitness(const Tensor& filters) {
-  constexpr float kFarFromOverflow = 0x1p20F;
+  constexpr float kFarFromOverflow = 0x1p30F;
   // Training leaves some filters dead. Their errors are that much smaller than the others' are.
   constexpr float kDead = 0x1p-12F;
   const std::span<const float> weights = filters.data<float>();

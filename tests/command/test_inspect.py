@@ -112,6 +112,16 @@ def test_the_plan_shows_kernels_places_and_waves(minirt):
     assert "(4,4)@output" in minirt("inspect", model, "--plan", "--dim", "n=4").stdout
 
 
+def test_the_arena_holds_no_more_than_is_alive_at_once(minirt):
+    # Two buffers that follow each other share the memory of a larger one before them.
+    model = save("""(float[256, 512] x, float[512, 1024] w, float[1024, 256] v, float[256, 512] u,
+                     float[512, 512] t) => (float[256, 512] y) {
+        large = MatMul(x, w) small = MatMul(large, v)
+        first = MatMul(small, u) second = MatMul(first, t) y = MatMul(second, t) }""")
+    (segment,) = json_of(minirt, "inspect", model, "--plan", "--threads", "1")["plan"]
+    assert segment["arena_bytes"] < 4 * 256 * (1024 + 256) + 4096
+
+
 def test_names_stay_text_in_the_terminal(minirt):
     text = minirt("inspect", with_hostile_names(), "--steps", "--stop-after", 9).stdout
     assert HOSTILE.replace("\x1b", "\\x1b") in text
