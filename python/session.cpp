@@ -28,12 +28,17 @@ void Session::Names::add(const std::vector<ValueInfo>& values) {
     if (!name) throw nb::python_error();
     if (!positions_.contains(name)) positions_[name] = values_.size();
     values_.push_back(&info);
+    last_names_.emplace_back();
   }
 }
 
 const ValueInfo& Session::Names::operator[](nb::handle name) const {
-  if (PyObject* position = PyDict_GetItemWithError(positions_.ptr(), name.ptr())) {
-    return *values_[PyLong_AsSize_t(position)];
+  if (next_ < values_.size() && last_names_[next_].is(name)) return *values_[next_++];
+  if (PyObject* found = PyDict_GetItemWithError(positions_.ptr(), name.ptr())) {
+    const std::size_t position = PyLong_AsSize_t(found);
+    if (PyUnicode_CheckExact(name.ptr())) last_names_[position] = nb::borrow(name);
+    next_ = position + 1;
+    return *values_[position];
   }
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
   std::string known;
@@ -100,6 +105,7 @@ nb::list Session::run_into(const nb::dict& targets, nb::handle feed,
 nb::list Session::compute(const std::vector<Request>& requests, nb::handle feed,
                           const std::stop_source* cancellation, nb::handle steps) const {
   Borrower borrower;
+  borrower.reserve(model_.inputs().size() + requests.size());
   TensorMap inputs = inputs_from(feed, borrower);
 
   // An output that is asked for twice is computed once, and copied for all but its last request.

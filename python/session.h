@@ -42,6 +42,10 @@ class Session {
     const char* kind_;
     nb::dict positions_;
     std::vector<const ValueInfo*> values_;
+    /// Callers repeat the same objects in the same order, so the next position is tried first, with
+    /// the string that last named it. The GIL guards these.
+    mutable std::vector<nb::object> last_names_;
+    mutable std::size_t next_ = 0;
   };
 
   /// An output that the caller wants, and the Value that it goes into, if any.

@@ -30,6 +30,8 @@ Value* as_value(nb::handle object);
 /// Makes tensors that share the memory of Python's values, and keeps that alive.
 class Borrower {
  public:
+  void reserve(std::size_t arrays) { arrays_.reserve(arrays); }
+
   Tensor input(nb::handle value, const ValueInfo& info);
   /// What a run writes an output into.
   Tensor buffer(const Value& value, const ValueInfo& info);
