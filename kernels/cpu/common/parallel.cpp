@@ -30,6 +30,8 @@ struct Team::State {
   bool borrows_arena = false;
   /// Absent for a team of one, and for one that borrows its caller's.
   std::optional<tbb::task_arena> arena;
+  /// Whether a worker has come since the caller last sent for some.
+  std::atomic<bool> was_helped = true;
 };
 
 namespace {
@@ -106,6 +108,19 @@ void step_aside_from(int core) {
   os::leave_core();
 }
 
+/// A worker that was woken on the caller's core cannot step aside until it runs there, which may be
+/// only when no task is left, and then it goes back to sleep. So a caller that has just sent for
+/// workers, and got none the last time, lets them have its core for a moment.
+void make_way_for_workers() {
+  if (core_to_avoid() < 0 || current.team->was_helped.exchange(false)) return;
+  thread_local Clock::time_point next_try;
+  const auto start = Clock::now();
+  if (start < next_try) return;
+  std::this_thread::yield();
+  // If another program took the core, that must be rare.
+  next_try = start + 50 * (Clock::now() - start);
+}
+
 /// Tasks that inherit the team, the limits and the floating-point mode of the thread that made the
 /// group. It is isolated: a cancellation among the host's own tasks must not cut our loops short.
 class TaskGroup {
@@ -114,6 +129,7 @@ class TaskGroup {
   void spawn(Work work) {
     group_.run([this, work] {
       step_aside_from(core_);
+      if (thread_index() != 0 && !team_->was_helped) team_->was_helped = true;
       const AssignmentScope assignment({team_, nullptr, Clock::now() + kTurn});
       const LimitScope limits(limits_);
       work();
@@ -258,6 +274,7 @@ class Crew {
     if (const std::int64_t missing = helpers - hired_; missing > 0) {
       hired_ += missing;
       send_for(missing);
+      make_way_for_workers();
     }
     Wait wait = loop.take_part([&] {
       if (vacancies_.load(std::memory_order_relaxed) > 0) send_for(vacancies_.exchange(0));
@@ -427,7 +444,10 @@ void run_task_graph(FunctionRef<void(Spawn)> start, FunctionRef<void(std::int32_
   in_arena([&] {
     TaskGroup group;
     const Spawner spawner{&group, body};
-    group.run_and_wait([&] { start(spawner); });
+    group.run_and_wait([&] {
+      start(spawner);
+      make_way_for_workers();
+    });
   });
 }
 
