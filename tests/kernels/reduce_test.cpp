@@ -161,6 +161,12 @@ TEST(Reduce, SharesLongAxesBetweenThreads) {
   }
 }
 
+TEST(Reduce, TakesWideRowsFromBeyondTheCache) {
+  std::mt19937 random(5);
+  const ReduceProblem problem{Min, DType::Float64, {37, 171, 245}, {true, false, true}};
+  check_reduce(problem, random_tensor(problem.type, {element_count(problem.extents)}, random));
+}
+
 TEST(Reduce, FindsIndicesInNarrowColumns) {
   std::mt19937 random(4);
   for (int round = 0; round < 200; ++round) {

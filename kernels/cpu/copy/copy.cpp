@@ -37,9 +37,9 @@ std::int64_t second_cache() {
   return static_cast<std::int64_t>(os::cache_size(2));
 }
 
-/// A stage stays in the second cache, and a copy is never so few tiles that threads lack work.
-std::int64_t full_tile_bytes(std::int64_t copy_bytes) {
-  return std::max(2 * kLeastTile, std::min(copy_bytes / 16, second_cache() / 4));
+/// A copy is never so few tiles that threads lack work.
+std::int64_t full_tile_bytes(std::int64_t copy_bytes, std::int64_t stage_bytes) {
+  return std::max(2 * kLeastTile, std::min(copy_bytes / 16, stage_bytes));
 }
 
 /// The problem's loops in the target's order, with strides in bytes.
@@ -85,7 +85,17 @@ Extents choose_tile(const LoopNest& loops, std::int64_t element_size) {
   std::erase_if(source_order, [&](std::int64_t axis) { return fills || loops[axis].source == 0; });
   std::ranges::sort(source_order, {}, [&](auto axis) { return std::abs(loops[axis].source); });
 
-  const std::int64_t full_bytes = full_tile_bytes(step_count(loops) * element_size);
+  // Where the target's runs start within a line, their ends go to memory and back twice. Long runs
+  // along one axis are then worth more than a stage that stays in the cache.
+  const auto splits_lines = [](const Loop& loop) {
+    return loop.target >= kShortestStream && loop.target % kCacheLine != 0;
+  };
+  const std::int64_t copy_bytes = step_count(loops) * element_size;
+  const bool is_ragged = exceeds_cache(2 * copy_bytes) &&
+                         loops.back().extent * element_size >= kLongRun / 2 &&
+                         std::ranges::any_of(loops, splits_lines);
+  const std::int64_t bias = is_ragged ? 8 : 1;
+  const std::int64_t full_bytes = full_tile_bytes(copy_bytes, second_cache() / (is_ragged ? 1 : 4));
   std::int64_t source_run = 2 * kCacheLine;
   std::int64_t target_run = 2 * kCacheLine;
   while (true) {
@@ -94,7 +104,7 @@ Extents choose_tile(const LoopNest& loops, std::int64_t element_size) {
     widen(tile, loops, target_order, target_run / element_size);
     const std::int64_t bytes = element_count(tile) * element_size;
     if (bytes >= full_bytes || (bytes >= kLeastTile && target_run >= kLongRun)) return tile;
-    (target_run > source_run ? source_run : target_run) *= 2;
+    (target_run > bias * source_run ? source_run : target_run) *= 2;
   }
 }
 

@@ -104,10 +104,10 @@ struct Tiling {
   LoopNest kept_grid;
   LoopNest reduced_grid;
 
-  /// A row of a tile has at most `row_limit` elements. Short rows come in larger numbers, to make
-  /// `least_size` elements.
-  Tiling(const ReduceForm<std::int64_t>& form, std::int64_t row_limit, std::int64_t row_count_limit,
-         std::int64_t least_size) {
+  /// A row of a tile has at most `row_limit` elements, or `wide_limit`. Short rows come in larger
+  /// numbers, to make `least_size` elements.
+  Tiling(const ReduceForm<std::int64_t>& form, std::int64_t row_limit, std::int64_t wide_limit,
+         std::int64_t row_count_limit, std::int64_t least_size) {
     const Extents& extents = form.extents;
     const auto is_reduced = [&](std::size_t axis) { return form.pattern[axis] == 'R'; };
     std::size_t first_whole = extents.size();
@@ -132,7 +132,10 @@ struct Tiling {
 
     columns.extent = columns_axis < extents.size() ? extents[columns_axis] : 1;
     const bool folds_once = columns_axis == 0 && column_folds.size() == 1;
-    columns.part = even_part(columns.extent, (folds_once ? least_size : row_limit) / column_size);
+    // Memory serves longer rows faster, and they cost little room if they fold to few results.
+    const bool is_wide = !column_folds.empty() && columns.extent * column_size > wide_limit;
+    const std::int64_t limit = folds_once ? least_size : (is_wide ? wide_limit : row_limit);
+    columns.part = even_part(columns.extent, limit / column_size);
     kept_grid.push_back({divide_up(columns.extent, columns.part), columns.part * column_size,
                          columns.part * column_outputs});
     if (columns_axis == 0) return;
@@ -173,7 +176,9 @@ class Reduction {
         last_index_(problem.select_last_index),
         finish_(find_finish(problem.op, type_)),
         writer_(locate_ != nullptr ? DType::Int64 : type_, output_type_),
-        tiling_(form, row_bytes(problem.op) / size_, widen_ ? 8 : kTileRows, 4 * kRowBytes / size_),
+        tiling_(form, row_bytes(problem.op) / size_,
+                (is_read_once(problem) ? 4 : 1) * row_bytes(problem.op) / size_,
+                widen_ ? 8 : kTileRows, 4 * kRowBytes / size_),
         folds_quarters_(!widen_ && locate_ == nullptr && problem.op != ReduceOp::LogSumExp &&
                         !(tiling_.row_size() == 1 && prefers_one_run())) {
     std::int64_t outputs = 1;
@@ -230,6 +235,12 @@ class Reduction {
   std::optional<Cast> choose_widening(DType input_type) const {
     if (input_size_ == size_ && is_floating(input_type) == is_floating(type_)) return {};
     return Cast(input_type, type_);
+  }
+
+  /// Whether the input streams from memory into partial results, with no stop in a buffer.
+  bool is_read_once(const ReduceProblem& problem) const {
+    return !widen_ && row_bytes(problem.op) == kRowBytes &&
+           exceeds_cache(element_count(problem.extents) * input_size_);
   }
 
   /// A tile that is read twice must stay in the cache.
