@@ -93,6 +93,9 @@ def quantization(n: Size) -> Cases:
     yield node("MatMulInteger", rows, weights)
     yield node("QLinearMatMul", rows, *q, weights, 0.001, np.int8(0), *q)
     yield node(MS + "DynamicQuantizeMatMul", x(n(128), 768), weights, 0.01)
+    yield node(MS + "MatMulIntegerToFloat", rows, weights, 0.05, 0.001)
+    yield node(MS + "QGemm", rows, *q, weights, 0.001, np.int8(0))
+    yield node(MS + "DequantizeLinear", node(MS + "QuantizeLinear", x(*size), *q), *q)
     yield node("ConvInteger", image, w(64, 64, 3, 3, t=U8, of=(0, 99)))
     for filters, group in (((64, 64, 1, 1), 1), ((64, 1, 3, 3), 64), ((128, 1, 3, 3), 64)):
         kernel = (w(*filters, t=I8, of=(-60, 60)), 0.002, np.int8(0))
@@ -181,6 +184,8 @@ def indexing(n: Size) -> Cases:
         return x(*shape, t=I64, of=(0, below))
 
     yield node("Gather", w(30_000, 256), places(4, n(256), below=30_000))
+    tables = w(30_000, 384), w(512, 384), None, w(384), w(384)
+    yield node(MS + "EmbedLayerNormalization", x(2, n(200), t=I32), None, *tables, outputs=2)
     yield node("Gather", x(n(2000), 100), places(60), axis=1)
     yield node("Gather", x(50_000), places(count, below=50_000))
     yield node("Gather", x(count, 4), 2, axis=1)
@@ -272,6 +277,8 @@ def products(n: Size) -> Cases:
     yield node("Gemm", x(512, n(64)), x(256, 512), w(256), transA=1, transB=1)
     yield node("Einsum", x(8, n(100), 64), x(8, 100, 64), equation="bid,bjd->bij")
     yield node("Einsum", x(n(500)), x(600), equation="i,j->ij")
+    yield node(MS + "FusedMatMul", x(12, n(128), 64), x(12, 128, 64), transB=1, alpha=0.125)
+    yield node(MS + "FusedGemm", x(n(64), 512), w(512, 256), w(256), activation="Relu")
     yield node("Det", x(n(2000), 3, 3))
     for rows in (1, 32):
         codes = w(2048, 32, 16, t=U8, of=(0, 256)), w(2048 * 32)
@@ -283,6 +290,10 @@ def products(n: Size) -> Cases:
     yield node(MS + "Attention", tokens[0], w(512, 1536), w(1536), num_heads=8)
     angles = w(512, 32), w(512, 32), x(1, n(128), t=I64)
     yield node("RotaryEmbedding", x(1, 16, n(128), 64), *angles)
+    yield node(MS + "RotaryEmbedding", x(1, 16, n(128), 64), angles[2], *angles[:2])
+    lengths = np.array([n(128) - 1], I32), np.array(n(128), I32)
+    heads = {"num_heads": 8, "kv_num_heads": 8, "outputs": 3}
+    yield node(MS + "GroupQueryAttention", *tokens, None, None, *lengths, **heads)
 
 
 def images(n: Size) -> Cases:
@@ -299,6 +310,7 @@ def images(n: Size) -> Cases:
         yield node("GridSample", image, x(1, side, side, 2, of=(-1, 1)))
     yield node("Conv", x(1, 1, n(16_000)), w(64, 1, 10), strides=[5])
     yield node("Conv", x(1, 8, 16, n(32), 32), w(8, 8, 3, 3, 3))
+    yield node(MS + "FusedConv", image, w(64, 64, 1, 1), activation="Relu")
     yield node("LpPool", image, kernel_shape=[2, 2])
     yield from (node(op, image) for op in ("GlobalMaxPool", "GlobalLpPool"))
     yield node("MaxPool", image, kernel_shape=[2, 2], strides=[2, 2], outputs=2)

@@ -125,3 +125,24 @@ def test_weights_that_an_exporter_reorders_are_folded(minirt):
     check(minirt, model, x=rng.uniform(-1, 1, (3, 1, 300)).astype(np.float32))
     report = minirt("model.onnx", "-i", "in.npz", "--profile", "--json").stdout
     assert [step["kernel"] for step in json.loads(report)["profile"]] == ["recurrence"]
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_only_the_last_state_may_be_wanted(minirt, op):
+    model, feed = make(op, lengths=[2, 5, 4])
+    del model.graph.output[0]
+    check(minirt, model, **feed)
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_float16_layers(minirt, op):
+    model, feed = make(op, hidden=80)
+    expected = peer(model, **feed)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    for tensor in model.graph.initializer:
+        narrow = onnx.numpy_helper.to_array(tensor).astype(np.float16)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(narrow, tensor.name))
+    found = run(minirt, model, **{name: x.astype(np.float16) for name, x in feed.items()})
+    for name, value in expected.items():
+        np.testing.assert_allclose(found[name], value, atol=2e-3)

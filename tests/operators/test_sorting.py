@@ -56,11 +56,24 @@ def test_non_zero_finds_few_and_many(minirt, share):
     np.testing.assert_array_equal(found["y"], np.nonzero(x))
 
 
+@pytest.mark.parametrize("most", [5, 60, 150])
 @pytest.mark.parametrize("centres", [0, 1])
-def test_suppression_of_many_boxes(minirt, centres):
+def test_suppression_of_many_boxes(minirt, centres, most):
     rng = np.random.default_rng(0)
     graph = f"""(float[2, 1003, 4] boxes, float[2, 3, 1003] scores) => (int64[?, 3] y)
-      <int64 most = {{150}}, float iou = {{0.3}}, float least = {{0.2}}> {{
+      <int64 most = {{{most}}}, float iou = {{0.3}}, float least = {{0.2}}> {{
       y = NonMaxSuppression <center_point_box = {centres}> (boxes, scores, most, iou, least) }}"""
     boxes, scores = rng.random((2, 1003, 4), np.float32), rng.random((2, 3, 1003), np.float32)
     check(minirt, graph, boxes=boxes, scores=scores)
+
+
+def test_positions_far_beyond_a_matrix_or_a_depth(minirt):
+    graph = """(float[3, 40] x, int64 k, int64[6] at) => (float[] upper, float[] hot, int64[] all)
+      <int64 depth = {3}, float[2] pair = {0, 1}, int64 end = {20001}, int64 one = {1}> {
+      upper = Trilu(x, k) hot = OneHot(at, depth, pair) all = Range(one, end, one) }"""
+    x, at = np.ones((3, 40), np.float32), np.array([-1, -3, -4, 3, 2**32 + 1, -(2**63)])
+    for k, kept in ((2**63 - 1, 0), (2**32, 0), (-(2**63), 120)):
+        found = run(minirt, graph, x=x, k=np.array(k), at=at)
+        assert found["upper"].sum() == kept
+    assert np.argwhere(found["hot"]).tolist() == [[0, 2], [1, 0]]
+    np.testing.assert_array_equal(found["all"], np.arange(1, 20001))

@@ -68,13 +68,12 @@ void for_each_offset(const Span& span, Visit visit) {
   const Addressing& addressing = span.addressing;
   const std::span axes(addressing.axes);
   const Addressing::Axis only = kIsSimple ? axes[0] : Addressing::Axis{};
-  const std::int64_t wrap = addressing.counts_from_end ? -1 : 0;
-  const auto along = [wrap](Addressing::Axis axis, std::int64_t index) {
-    const std::int64_t place = index + (index >> 63 & wrap & axis.length);
-    if (static_cast<std::uint64_t>(place) >= static_cast<std::uint64_t>(axis.length)) [[unlikely]] {
-      fail_out_of_range(index, axis.length);
-    }
-    return place * axis.stride;
+  const bool wraps = addressing.counts_from_end;
+  const auto checked = [wraps](std::int64_t index, std::int64_t length) {
+    if (static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(length)) [[likely]]
+      return index;
+    if (index >= 0 || index < -length || !wraps) fail_out_of_range(index, length);
+    return index + length;
   };
   const Loop line = addressing.positions.back();
   Odometer lines(std::span(addressing.positions).first(addressing.positions.size() - 1),
@@ -84,13 +83,20 @@ void for_each_offset(const Span& span, Visit visit) {
     const std::int64_t stop = std::min(span.end, position + line.extent - step);
     std::int64_t start = lines.source() + step * line.source;
     std::int64_t tuple = lines.target() + step * line.target;
-    for (const std::int64_t* indices = span.indices; position < stop; ++position) {
+    const std::int64_t* indices = span.indices;
+    if (kIsSimple && line.source == 0 && line.target == 1 && only.stride == 1) {
+#pragma GCC unroll 4
+      for (; position < stop; ++position)
+        visit(position, start + checked(indices[tuple++], only.length));
+    }
+    for (; position < stop; ++position) {
       std::int64_t offset = start;
       if constexpr (kIsSimple) {
-        offset += along(only, indices[tuple]);
+        offset += checked(indices[tuple], only.length) * only.stride;
       } else {
-        for (std::int64_t at = 0; at < std::ssize(axes); ++at)
-          offset += along(axes[at], indices[tuple + at]);
+        for (std::int64_t at = tuple; const auto [length, stride] : axes) {
+          offset += checked(indices[at++], length) * stride;
+        }
       }
       visit(position, offset);
       start += line.source;

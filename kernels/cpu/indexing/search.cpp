@@ -253,40 +253,69 @@ class KeptBoxes {
   std::size_t count_ = 0;
 };
 
-std::vector<std::int64_t> choose_boxes(const float* boxes, std::span<const float> scores,
-                                       const Suppression& options) {
+/// Lists the boxes whose scores pass any threshold and have keys up to `bar`, the best first.
+void rank_boxes(std::span<const float> scores, const float* threshold, std::int32_t bar,
+                KeyedList<std::int32_t>& list, Pace& pace) {
   const hn::ScalableTag<float> d;
   const hn::RebindToSigned<decltype(d)> di;
   constexpr auto kLanes = static_cast<std::int64_t>(hn::MaxLanes(d));
   const std::int64_t count = std::ssize(scores);
-  const ChargedArray<std::int32_t> memory(KeyedList<std::int32_t>::room_for(count));
-  KeyedList<std::int32_t> candidates(memory.data(), count);
-  Pace pace;
+  list.count = 0;
   for (std::int64_t at = 0; at < count; at += kLanes) {
     pace.add(kLanes);
     const auto some =
         at + kLanes <= count ? hn::LoadU(d, &scores[at]) : hn::LoadN(d, &scores[at], count - at);
-    const auto pass = options.score_threshold != nullptr
-                          ? hn::Gt(some, hn::Set(d, *options.score_threshold))
-                          : hn::FirstN(d, kLanes);
+    const auto own = hn::Not(keys_of(d, some));
+    auto pass = hn::RebindMask(d, hn::Le(own, hn::Set(di, bar)));
+    if (threshold != nullptr) pass = hn::And(pass, hn::Gt(some, hn::Set(d, *threshold)));
     if (hn::AllFalse(d, pass)) continue;
     HWY_ALIGN std::array<std::int32_t, kLanes> keys;
-    hn::Store(hn::Not(keys_of(d, some)), di, keys.data());
+    hn::Store(own, di, keys.data());
     for (std::uint64_t bits = true_lanes(d, pass, count - at); bits != 0; bits &= bits - 1) {
-      candidates.add(keys[std::countr_zero(bits)], at + std::countr_zero(bits));
+      list.add(keys[std::countr_zero(bits)], at + std::countr_zero(bits));
     }
   }
-  candidates.sort(pace);
+  list.sort(pace);
+}
+
+/// A key that about an eighth of the scores reach, going by a sample.
+std::int32_t bar_of_the_best(std::span<const float> scores) {
+  constexpr std::size_t kSamples = 64;
+  std::array<float, kSamples> sample;
+  for (std::size_t at = 0; at < kSamples; ++at) sample[at] = scores[at * scores.size() / kSamples];
+  std::array<std::int32_t, kSamples> keys;
+  make_keys(sample.data(), kSamples, true, keys.data());
+  std::ranges::nth_element(keys, keys.begin() + kSamples / 8);
+  return keys[kSamples / 8];
+}
+
+std::vector<std::int64_t> choose_boxes(const float* boxes, std::span<const float> scores,
+                                       const Suppression& options) {
+  const std::int64_t count = std::ssize(scores);
+  const ChargedArray<std::int32_t> memory(KeyedList<std::int32_t>::room_for(count));
+  KeyedList<std::int32_t> candidates(memory.data(), count);
+  Pace pace;
   std::vector<std::int64_t> chosen;
   KeptBoxes kept;
-  for (const std::int64_t index : std::span(candidates.items, candidates.count)) {
-    if (std::ssize(chosen) >= options.most) break;
-    pace.add(1 + std::ssize(chosen));
-    const Box box = read_box(boxes + 4 * index, options.has_centres);
-    if (kept.hide(box, options.iou_threshold)) continue;
-    kept.add(box);
-    chosen.push_back(index);
+  const auto choose_up_to = [&](std::int32_t bar) HWY_ATTR {
+    const std::int64_t seen = candidates.count;
+    rank_boxes(scores, options.score_threshold, bar, candidates, pace);
+    for (std::int64_t rank = seen; rank < candidates.count && std::ssize(chosen) < options.most;
+         ++rank) {
+      pace.add(1 + std::ssize(chosen));
+      const std::int64_t index = candidates.items[rank];
+      const Box box = read_box(boxes + 4 * index, options.has_centres);
+      if (kept.hide(box, options.iou_threshold)) continue;
+      kept.add(box);
+      chosen.push_back(index);
+    }
+  };
+  // The best few often fill the list, and the others then need no sorting.
+  if (count > 0 && options.most < count / 16) {
+    choose_up_to(bar_of_the_best(scores));
+    if (std::ssize(chosen) >= options.most) return chosen;
   }
+  choose_up_to(INT32_MAX);
   return chosen;
 }
 

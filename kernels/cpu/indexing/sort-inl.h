@@ -137,7 +137,7 @@ class KeyedList {
       std::fill_n(places.begin(), digits, 0);
       for_each(pace, [&](std::int64_t at) { ++places[digit(at)]; });
       std::exclusive_scan(places.begin(), places.begin() + digits, places.begin(), Key{0});
-      for_each(pace, [&](std::int64_t at) { move(at, places[digit(at)]++); });
+      for_each(pace, [&](std::int64_t at) HWY_ATTR { move(at, places[digit(at)]++); });
       swap_in_spares();
     }
   }
