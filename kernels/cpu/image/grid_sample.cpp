@@ -56,8 +56,10 @@ class GridSampler {
         reinterpret_cast<Taps*>(thread_scratch((kMostTerms + axes * taps_) * sizeof(Taps)));
     Taps* by_axis = terms + kMostTerms;
     const T* coordinates = operands.input<T>(1) + (image * grid_.points + first) * axes;
+    std::array<std::int64_t, kMaxRank> useful = {};
     for (std::int64_t axis = 0; axis < axes; ++axis) {
       find_taps(coordinates + axes - 1 - axis, count, axis, by_axis + axis * taps_);
+      useful[axis] = keep_useful_taps(by_axis + axis * taps_, count);
     }
 
     const bool has_planes = images_.layout == ImageLayout::Planes;
@@ -65,10 +67,12 @@ class GridSampler {
                operands.output<T>(0) + image * images_.channels * grid_.points +
                    first * (has_planes ? 1 : images_.channels)};
     std::array<std::int64_t, kMaxRank> chosen = {};
+    // An axis with no tap leaves no way to choose, however many the others would make.
+    const bool has_terms = std::count(useful.begin(), useful.begin() + axes, 0) == 0;
     for (bool is_last = false; !is_last;) {
-      combine(by_axis, chosen, count, terms[job.term_count++]);
-      std::int64_t axis = axes;
-      while (axis > 0 && ++chosen[axis - 1] == taps_) chosen[--axis] = 0;
+      if (has_terms) combine(by_axis, chosen, count, terms[job.term_count++]);
+      std::int64_t axis = has_terms ? axes : 0;
+      while (axis > 0 && ++chosen[axis - 1] == useful[axis - 1]) chosen[--axis] = 0;
       is_last = axis == 0;
       if (!is_last && job.term_count < kMostTerms) continue;
       has_planes ? blend_planes(job) : blend_pixels(job);
@@ -168,6 +172,14 @@ class GridSampler {
         }
       }
     }
+  }
+
+  /// Moves to the front those that fall inside the image for some point, and counts them.
+  std::int64_t keep_useful_taps(Taps* taps, std::int64_t count) const {
+    const Taps* end = std::remove_if(taps, taps + taps_, [&](const Taps& tap) {
+      return std::all_of(tap.offsets, tap.offsets + count, [](Index offset) { return offset < 0; });
+    });
+    return end - taps;
   }
 
   void combine(const Taps* by_axis, const std::array<std::int64_t, kMaxRank>& chosen,
