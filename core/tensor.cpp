@@ -40,7 +40,7 @@ Tensor Tensor::uninitialized(DType dtype, Shape shape) try {
   void* elements = memory.get();
   if (dtype == DType::String) clear_bytes(elements, bytes);
   Tensor tensor = view(dtype, elements, std::move(shape), std::move(memory));
-  tensor.is_allocated_ = true;
+  tensor.is_allocated_ = dtype != DType::String;  // It will only point to its strings.
   return tensor;
 } catch (const std::bad_alloc&) {
   fail_to_allocate();
@@ -68,6 +68,7 @@ Tensor Tensor::strings(std::vector<std::string> values, Shape shape) try {
   const void* elements = storage->pointers.data();
   Tensor tensor = view(DType::String, elements, std::move(shape), storage);
   tensor.require_size(storage->values.size());
+  tensor.is_allocated_ = true;
   return tensor;
 } catch (const std::bad_alloc&) {
   fail_to_allocate();

@@ -129,7 +129,7 @@ void Program::deliver_outputs(const Call& call) const {
     call.run.require_reachable(*result, graph_->declared_outputs()[index].name);
     if (!output.has_value() && output.is_on_host()) {
       const bool is_its_own = result == &frame.storage[output_slots_[index]] &&
-                              result->is_sole_owner() && holds_numbers(result->dtype()) &&
+                              result->is_sole_owner() && result->dtype() != DType::Sequence &&
                               !result->room();
       output = call.own_outputs && !is_its_own ? call.run.fetch(*result) : *result;
       continue;

@@ -22,13 +22,25 @@
 namespace minirt {
 namespace {
 
-constexpr std::string_view kSpaces = " \t\n\v\f\r";
+bool is_space(char letter) {
+  return letter == ' ' || (letter >= '\t' && letter <= '\r');
+}
+
+void skip_spaces(std::string_view& text) {
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+}
+
+/// As std::string_view::find.
+std::size_t find_space(std::string_view text) {
+  const auto* space = std::ranges::find_if(text, is_space);
+  return space != text.end() ? space - text.begin() : std::string_view::npos;
+}
 
 /// A number with a fraction is truncated if T is an integer.
 template <typename T>
 T parse_number(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
-  text.remove_suffix(text.size() - (text.find_last_not_of(kSpaces) + 1));
+  skip_spaces(text);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
   if (text.starts_with('+')) text.remove_prefix(1);
   T number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
@@ -127,10 +139,10 @@ std::int64_t split_text(std::string_view text, std::string_view delimiter, std::
                         FunctionRef<void(std::string_view)> take_part) {
   for (std::int64_t count = 0;; ++count) {
     if (delimiter.empty()) {
-      text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+      skip_spaces(text);
       if (text.empty()) return count;
     }
-    std::size_t end = delimiter.empty() ? text.find_first_of(kSpaces) : text.find(delimiter);
+    std::size_t end = delimiter.empty() ? find_space(text) : text.find(delimiter);
     if (count == most_splits) end = std::string_view::npos;
     take_part(text.substr(0, end));
     if (end == std::string_view::npos) return count + 1;
