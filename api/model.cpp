@@ -75,7 +75,8 @@ void while_loading(const LoadOptions& options, FunctionRef<void()> work, std::si
   throwing_only_errors(ErrorKind::InvalidModel, [&] {
     Limits limits;
     limits.set_timeout(options.timeout);
-    if (const Limits* run = current_limits()) limits.stop = run->stop;
+    const Limits* run = current_limits();
+    limits.stop = run != nullptr && !options.stop.stop_possible() ? run->stop : options.stop;
     if (options.max_memory)
       limits.memory = std::make_shared<MemoryBudget>(*options.max_memory, bytes_in_use);
     const LimitScope scope(&limits);

@@ -62,6 +62,9 @@ TEST(Session, ErrorsHaveOnnxRuntimesCodes) {
   expect_status(ORT_INVALID_GRAPH, "'z'", [] { session_of("() => (float y) { y = Neg(z) }"); });
   expect_status(ORT_NOT_IMPLEMENTED, "Frob",
                 [] { session_of("(float x) => (float y) { y = Frob(x) }"); });
+  Ort::SessionOptions cancelled;
+  cancelled.SetLoadCancellationFlag(true);
+  expect_status(ORT_MODEL_LOAD_CANCELED, "", [&] { session_of(kNegation, cancelled); });
 
   Ort::Session session = session_of(kNegation);
   std::vector<double> numbers = {1};

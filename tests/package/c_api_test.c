@@ -308,6 +308,8 @@ static void test_shapes_before_a_run_and_a_cancelled_load(void) {
   CHECK(minirt_value_info_extent(info, 0) == 3);
   minirt_value_info_free(info);
   minirt_model_free(model);
+  minirt_load_options_cancel(options);
+  FAILS(minirt_model_load_from_memory(text, strlen(text), options, &model), MINIRT_CANCELLED, "");
   minirt_load_options_free(options);
   minirt_tensor_free(input);
 }

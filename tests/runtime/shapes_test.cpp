@@ -111,5 +111,15 @@ TEST(LoadOptions, FixNamedDimensions) {
   EXPECT_EQ(type_text(open.inputs()[0]), "float32 (n,m)");
 }
 
+TEST(LoadOptions, AStopEndsALoadAndNothingAfterIt) {
+  const char* graph = "(float x, float b = {1}) => (float y) { y = Add(x, b) }";
+  std::stop_source stop;
+  const Model model = load_graph(graph, {.stop = stop.get_token()});
+  stop.request_stop();
+  const Tensor two = Tensor::scalar(2.0F);
+  EXPECT_THAT(model.run({{"x", two}, {"b", two}})[0].data<float>(), ElementsAre(4));
+  expect_error(ErrorKind::Cancelled, "", [&] { load_graph(graph, {.stop = stop.get_token()}); });
+}
+
 }  // namespace
 }  // namespace minirt::testing
