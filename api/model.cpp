@@ -119,6 +119,7 @@ Model::Impl::Impl(FunctionRef<ModelGraph()> import, const LoadOptions& options,
     compilation.device = device_.get();
     compilation.weight_bytes = model_.weight_bytes;
     compilation.exact_activations = options.exact_activations;
+    compilation.allow_bfloat16 = options.allow_bfloat16;
     program_ = std::make_unique<const Program>(graph, compilation);
     for (const Value* input : graph.inputs()) successors_.push_back(find_successor(graph, *input));
     if (max_memory_) resident_bytes_ = current_limits()->memory->used();
