@@ -1,7 +1,7 @@
 #include "runtime/run/bools.h"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 
 #include "core/limits.h"
 
@@ -11,22 +11,22 @@ bool has_odd_bools(const Tensor& tensor) {
   if (tensor.dtype() == DType::Sequence) return std::ranges::any_of(tensor.items(), has_odd_bools);
   if (tensor.dtype() != DType::Bool || !tensor.is_on_host()) return false;
   if (!tensor.is_dense()) return has_odd_bools(tensor.clone());
-  // Every run of a model with a mask comes by here, so this reads a word at a time.
-  constexpr std::size_t kBlock = 256;
+  // Every run of a model with a mask comes by here, so this is written to become vector code.
+  constexpr std::size_t kBlock = 128;
   const auto* bytes = static_cast<const std::uint8_t*>(tensor.raw_data());
   const std::size_t size = tensor.byte_size();
-  std::uint64_t seen = 0;
+  std::array<std::uint8_t, 16> seen = {};
   std::size_t done = 0;
   for (Pace pace; done + kBlock <= size; done += kBlock) {
     pace.add();
-    for (std::size_t offset = 0; offset < kBlock; offset += sizeof seen) {
-      std::uint64_t word = 0;
-      std::memcpy(&word, bytes + done + offset, sizeof word);
-      seen |= word;
+    for (std::size_t lane = 0; lane < seen.size(); ++lane) {
+#pragma GCC unroll 8
+      for (std::size_t at = 0; at < kBlock; at += seen.size())
+        seen[lane] |= bytes[done + at + lane];
     }
   }
-  for (; done < size; ++done) seen |= bytes[done];
-  return (seen & 0xfefe'fefe'fefe'fefe) != 0;
+  const auto is_odd = [](std::uint8_t byte) { return byte > 1; };
+  return std::ranges::any_of(seen, is_odd) || std::any_of(bytes + done, bytes + size, is_odd);
 }
 
 Tensor with_plain_bools(const Tensor& tensor) {
