@@ -53,6 +53,7 @@ minirt_add_task(package-test TOOLS pytorch DEPENDS minirt_command
 
 # Nothing, where Python's headers are missing.
 add_custom_target(python_module)
+add_dependencies(test-models python_module)
 if(TARGET minirt_python)
   add_dependencies(python_module minirt_python)
 endif()

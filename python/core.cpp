@@ -143,6 +143,9 @@ void bind_session(nb::module_& module) {
       .def_ro("doc_string", &ModelDescription::doc_string)
       .def_ro("graph_name", &ModelDescription::graph_name)
       .def_ro("graph_doc_string", &ModelDescription::graph_doc_string);
+  nb::class_<Caches>(module, "Caches")
+      .def_prop_ro("length", &Caches::length)
+      .def("truncate", &Caches::truncate, "length"_a);
   nb::class_<Session>(module, "Session")
       .def_static("load", load, "path"_a, "options"_a, "cancellation"_a = nb::none())
       .def_static("load_from_memory", load_from_memory, "model"_a, "options"_a,
@@ -164,6 +167,12 @@ void bind_session(nb::module_& module) {
       .def("description", [](const Session& session) { return session.model().description(); })
       .def("run", &Session::run, "names"_a.none(), "feed"_a, "cancellation"_a.none(),
            "steps"_a.none())
+      .def("make_caches",
+           [](const Session& session, std::int64_t capacity, std::int64_t batch) {
+             return Caches(session.model(), capacity, batch);
+           })
+      .def("run_with_caches", &Session::run_with_caches, "caches"_a, "names"_a.none(), "feed"_a,
+           "cancellation"_a.none(), "steps"_a.none())
       .def("run_into", &Session::run_into, "targets"_a, "feed"_a, "cancellation"_a.none(),
            "steps"_a.none());
   module.def("write_optimized", write_optimized);

@@ -1,5 +1,6 @@
 #include "python/session.h"
 
+#include <optional>
 #include <utility>
 
 #include "minirt/error.h"
@@ -74,6 +75,11 @@ const ValueInfo& Session::output_named(nb::handle name) const {
 
 nb::list Session::run(nb::handle names, nb::handle feed, const std::stop_source* cancellation,
                       nb::handle steps) const {
+  return run_with_caches(nullptr, names, feed, cancellation, steps);
+}
+
+nb::list Session::run_with_caches(Caches* caches, nb::handle names, nb::handle feed,
+                                  const std::stop_source* cancellation, nb::handle steps) const {
   if (PyUnicode_Check(names.ptr()) && nb::len(names) > 0) {
     throw Error(ErrorKind::InvalidArgument, "the outputs' names must be in a list");
   }
@@ -83,9 +89,11 @@ nb::list Session::run(nb::handle names, nb::handle feed, const std::stop_source*
     for (const nb::handle name : names) requests.push_back({&outputs_[name]});
   }
   if (requests.empty()) {
-    for (const ValueInfo& info : model_.outputs()) requests.push_back({&info});
+    for (const ValueInfo& info : model_.outputs()) {
+      if (caches == nullptr || !caches->stands_for(info.name)) requests.push_back({&info});
+    }
   }
-  return compute(requests, feed, cancellation, steps);
+  return compute(requests, feed, caches, cancellation, steps);
 }
 
 nb::list Session::run_into(const nb::dict& targets, nb::handle feed,
@@ -99,10 +107,10 @@ nb::list Session::run_into(const nb::dict& targets, nb::handle feed,
     if (as_value(target) == nullptr) throw nb::type_error("an output is bound to no OrtValue");
     request.target = nb::borrow(target);
   }
-  return compute(requests, feed, cancellation, steps);
+  return compute(requests, feed, nullptr, cancellation, steps);
 }
 
-nb::list Session::compute(const std::vector<Request>& requests, nb::handle feed,
+nb::list Session::compute(const std::vector<Request>& requests, nb::handle feed, Caches* caches,
                           const std::stop_source* cancellation, nb::handle steps) const {
   Borrower borrower;
   borrower.reserve(model_.inputs().size() + requests.size());
@@ -131,8 +139,11 @@ nb::list Session::compute(const std::vector<Request>& requests, nb::handle feed,
   RunOptions options;
   std::vector<StepProfile> profile;
   if (!steps.is_none()) options.profile = [&](const StepProfile& step) { profile.push_back(step); };
+  std::optional<Caches::Use> use;
+  if (caches != nullptr) use.emplace(*caches);
   const auto work = [&](std::stop_token stop) {
     options.stop = std::move(stop);
+    if (use) return minirt::run_with_caches(model_, inputs, use->all(), outputs, options);
     model_.run_into(inputs, outputs, options);
   };
   call_unlocked(cancellation, std::cref(work));

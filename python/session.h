@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "minirt/model.h"
+#include "python/caches.h"
 #include "python/values.h"
 
 namespace minirt::python {
@@ -25,6 +26,9 @@ class Session {
   /// `steps` is None or a list that gains a StepProfile for each step.
   nb::list run(nb::handle names, nb::handle feed, const std::stop_source* cancellation,
                nb::handle steps) const;
+  /// As run, for all inputs and outputs but those that the caches stand for, if there are any.
+  nb::list run_with_caches(Caches* caches, nb::handle names, nb::handle feed,
+                           const std::stop_source* cancellation, nb::handle steps) const;
   /// As run, for a dict from names to None or to a Value. That is written, and given as the result.
   nb::list run_into(const nb::dict& targets, nb::handle feed, const std::stop_source* cancellation,
                     nb::handle steps) const;
@@ -54,7 +58,7 @@ class Session {
     nb::object target = {};
   };
 
-  nb::list compute(const std::vector<Request>& requests, nb::handle feed,
+  nb::list compute(const std::vector<Request>& requests, nb::handle feed, Caches* caches,
                    const std::stop_source* cancellation, nb::handle steps) const;
 
   Model model_;

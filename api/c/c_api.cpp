@@ -12,6 +12,10 @@ struct minirt_run_options {
   minirt::RunOptions options = {.stop = stop.get_token()};
 };
 
+struct minirt_caches {
+  std::vector<minirt::Cache> caches;
+};
+
 struct minirt_model {
   explicit minirt_model(minirt::Model loaded) : model(std::move(loaded)) {
     for (const minirt::ValueInfo& info : model.inputs()) inputs.push_back({info});
@@ -450,4 +454,49 @@ minirt_status minirt_model_infer_output(const minirt_model* model, const char* c
 
 void minirt_value_info_free(minirt_value_info* info) {
   delete info;
+}
+
+minirt_status minirt_caches_create(const minirt_model* model, int64_t capacity, int64_t batch,
+                                   minirt_caches** caches) {
+  return hand_out(caches,
+                  [&] { return make_caches(required(model, "model")->model, capacity, batch); });
+}
+
+void minirt_caches_free(minirt_caches* caches) {
+  delete caches;
+}
+
+int64_t minirt_caches_length(const minirt_caches* caches) {
+  return caches != nullptr ? minirt::cache_length(caches->caches) : 0;
+}
+
+minirt_status minirt_caches_truncate(minirt_caches* caches, int64_t length) {
+  return guarded([&] { minirt::truncate_caches(required(caches, "caches")->caches, length); });
+}
+
+minirt_status minirt_model_run_with_caches(const minirt_model* model,
+                                           const minirt_run_options* options, minirt_caches* caches,
+                                           const char* const* input_names,
+                                           minirt_tensor* const* inputs, size_t input_count,
+                                           const char* const* output_names, minirt_tensor** outputs,
+                                           size_t output_count) {
+  return guarded([&] {
+    // Nothing may fail once the caches have grown.
+    std::vector<std::unique_ptr<minirt_tensor>> made(
+        array(outputs, output_count, "outputs").size());
+    minirt::TensorMap results;
+    for (const char* name : array(output_names, output_count, "output_names")) {
+      results.set(required(name, "name"), {});
+    }
+    for (auto& handle : made) handle = std::make_unique<minirt_tensor>();
+    if (results.size() < output_count) fail(ErrorKind::InvalidInput, "an output is named twice");
+    run_with_caches(required(model, "model")->model,
+                    named_tensors(input_names, inputs, input_count),
+                    required(caches, "caches")->caches, results,
+                    options != nullptr ? options->options : minirt::RunOptions());
+    for (size_t index = 0; index < output_count; ++index) {
+      made[index]->tensor = std::move(results.begin()[static_cast<std::ptrdiff_t>(index)].tensor);
+      outputs[index] = made[index].release();
+    }
+  });
 }

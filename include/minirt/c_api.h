@@ -59,6 +59,7 @@ typedef struct minirt_run_options minirt_run_options;
 typedef struct minirt_model minirt_model;
 typedef struct minirt_value_info minirt_value_info;
 typedef struct minirt_call minirt_call;
+typedef struct minirt_caches minirt_caches;
 
 /* The version of the library in use, such as "0.1.0". */
 MINIRT_API const char* minirt_version(void);
@@ -200,6 +201,20 @@ MINIRT_API minirt_status minirt_model_infer_output(const minirt_model* model,
                                                    const char* output_name,
                                                    minirt_value_info** info);
 MINIRT_API void minirt_value_info_free(minirt_value_info* info);
+
+/* A decoder's keys and values, which grow where they lie; see minirt/cache.h. minirt finds the
+ * pairs of past and present itself. One run at a time may use them. */
+MINIRT_API minirt_status minirt_caches_create(const minirt_model* model, int64_t capacity,
+                                              int64_t batch, minirt_caches** caches);
+MINIRT_API void minirt_caches_free(minirt_caches* caches);
+/* The positions in use. A run that succeeds adds to them. Lower the length to go back. */
+MINIRT_API int64_t minirt_caches_length(const minirt_caches* caches);
+MINIRT_API minirt_status minirt_caches_truncate(minirt_caches* caches, int64_t length);
+/* As minirt_model_run, for all inputs and outputs but the caches. Each output is a new tensor. */
+MINIRT_API minirt_status minirt_model_run_with_caches(
+    const minirt_model* model, const minirt_run_options* options, minirt_caches* caches,
+    const char* const* input_names, minirt_tensor* const* inputs, size_t input_count,
+    const char* const* output_names, minirt_tensor** outputs, size_t output_count);
 
 /* An operator of your own, as minirt::CustomOperator describes it. Both callbacks receive
  * `context`, which must outlive the models, and a call, which lasts until they return. Any status

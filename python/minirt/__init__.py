@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import _core
 from ._binding import IOBinding, OrtValue, copy_tensors
-from ._core import Error, InvalidArgument
+from ._core import Caches, Error, InvalidArgument
 from ._descriptions import ModelMetadata, NodeArg
 from ._devices import (
     OrtAllocatorType,
@@ -50,6 +50,7 @@ from ._options import (
 from ._session import InferenceSession
 
 __all__ = [
+    "Caches",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",

@@ -80,6 +80,11 @@ class ModelDescription:
     graph_name: str
     graph_doc_string: str
 
+class Caches:
+    @property
+    def length(self) -> int: ...
+    def truncate(self, length: int) -> None: ...
+
 class Session:
     @staticmethod
     def load(
@@ -100,6 +105,15 @@ class Session:
     def description(self) -> ModelDescription: ...
     def run(
         self,
+        names: Iterable[str] | None,
+        feed: Mapping[str, Any],
+        cancellation: Cancellation | None,
+        steps: list[StepProfile] | None,
+    ) -> list[Any]: ...
+    def make_caches(self, capacity: int, batch: int, /) -> Caches: ...
+    def run_with_caches(
+        self,
+        caches: Caches,
         names: Iterable[str] | None,
         feed: Mapping[str, Any],
         cancellation: Cancellation | None,

@@ -226,6 +226,21 @@ class InferenceSession:
         """Compute the named outputs, or all of them, without holding the GIL."""
         return self._compute(self._native.run, output_names, input_feed, run_options)
 
+    def make_caches(self, capacity: int, batch: int = 1) -> _core.Caches:
+        """Find a decoder's pairs of past and present, and make room for that many tokens."""
+        return self._native.make_caches(capacity, batch)
+
+    def run_with_caches(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        caches: _core.Caches,
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """Compute the other outputs from the other inputs, and extend the caches in place."""
+        run = functools.partial(self._native.run_with_caches, caches)
+        return self._compute(run, output_names, input_feed, run_options)
+
     def run_with_ort_values(
         self,
         output_names: Sequence[str] | None,

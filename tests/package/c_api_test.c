@@ -108,6 +108,36 @@ static void test_a_cache_grows_where_it_lies(void) {
   minirt_model_free(model);
 }
 
+static void test_caches_are_found_and_extended(void) {
+  minirt_model* model = load(HEADER
+                             "(float[1, n] past, float[1, 1] x) => (float all, float y) {"
+                             "  all = Concat <axis = 1> (past, x) y = ReduceSum(all) }",
+                             NULL);
+  const int64_t shape[] = {1, 1};
+  float number = 3;
+  minirt_tensor* x = NULL;
+  minirt_tensor* y = NULL;
+  minirt_caches* caches = NULL;
+  SUCCEEDS(minirt_tensor_view(MINIRT_FLOAT32, &number, shape, 2, &x));
+  SUCCEEDS(minirt_caches_create(model, 2, 1, &caches));
+  for (int step = 1; step <= 2; ++step) {
+    SUCCEEDS(minirt_model_run_with_caches(model, NULL, caches, &kX, &x, 1, &kY, &y, 1));
+    CHECK(first_of(y) == (float)(3 * step) && minirt_caches_length(caches) == step);
+    minirt_tensor_free(y);
+  }
+  FAILS(minirt_model_run_with_caches(model, NULL, caches, &kX, &x, 1, &kY, &y, 1),
+        MINIRT_INVALID_INPUT, "is full");
+  FAILS(minirt_caches_truncate(caches, 3), MINIRT_INVALID_ARGUMENT, "cannot be cut to 3");
+  SUCCEEDS(minirt_caches_truncate(caches, 1));
+  number = 10;
+  SUCCEEDS(minirt_model_run_with_caches(model, NULL, caches, &kX, &x, 1, &kY, &y, 1));
+  CHECK(first_of(y) == 13);
+  minirt_tensor_free(y);
+  minirt_tensor_free(x);
+  minirt_caches_free(caches);
+  minirt_model_free(model);
+}
+
 static void test_options(void) {
   const char* inner = "inner";
   minirt_load_options* options = NULL;
@@ -358,6 +388,7 @@ int main(void) {
   test_descriptions();
   test_outputs_are_the_callers_or_outlive_the_model();
   test_a_cache_grows_where_it_lies();
+  test_caches_are_found_and_extended();
   test_options();
   test_strings_and_sequences();
   test_failures_are_statuses();
