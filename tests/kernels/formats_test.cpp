@@ -131,27 +131,36 @@ std::string_view check_product(const WeightCase& one, std::int64_t m, std::mt199
   const std::int64_t size = (m - 1) * strides.row + (k - 1) * strides.column + 1;
   std::vector<Tensor> inputs = {random_tensor(DType::Float32, {size}, random), Tensor()};
   std::vector<double> a = as_doubles(inputs[0]);
-  problem.packed_b = cpu::pack(one.weights, {});
-  if (one.weights.allows_rounded_input && cpu::prepare(problem).name == "gemm-rounding") {
+  const auto multiply = [&] {
+    std::vector<double> sums(m * n);
+    for (std::int64_t index = 0; index < m * n; ++index) {
+      for (std::int64_t step = 0; step < k; ++step) {
+        sums[index] +=
+            a[index / n * strides.row + step * strides.column] * one.values[index % n * k + step];
+      }
+    }
+    return sums;
+  };
+  std::vector<double> exact = multiply();
+  // Few columns are packed as floats, which round nothing. How few depends on the instruction set.
+  std::vector<double> rounded;
+  if (one.weights.allows_rounded_input) {
     for (std::int64_t row = 0; row < m; ++row) {
       round_to_bytes(one.weights, &a[row * strides.row], strides.column);
     }
+    rounded = multiply();
+    std::mt19937 same_random = random;
+    std::vector<Tensor> same_operands;
+    random_epilogue(same_random, n, same_operands, rounded);
   }
-  std::vector<double> expected(m * n);
-  for (std::int64_t index = 0; index < m * n; ++index) {
-    for (std::int64_t step = 0; step < k; ++step) {
-      expected[index] +=
-          a[index / n * strides.row + step * strides.column] * one.values[index % n * k + step];
-    }
-  }
-  problem.epilogue = random_epilogue(random, n, inputs, expected);
+  problem.epilogue = random_epilogue(random, n, inputs, exact);
   std::string_view name;
   for_each_byte_target([&] {
     problem.packed_b = cpu::pack(one.weights, {});
     const Tensor c = Tensor::uninitialized(DType::Float32, {m, n});
     const Kernel kernel = cpu::prepare(problem);
     run_kernel(kernel, inputs, {c});
-    expect_close(c, expected, one.tolerance());
+    expect_close(c, kernel.name == "gemm-rounding" ? rounded : exact, one.tolerance());
     name = kernel.name;
   });
   return name;
