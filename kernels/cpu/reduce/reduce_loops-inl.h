@@ -101,6 +101,10 @@ struct FoldLoops {
                        Op::combine(term(x + 2 * pitch), term(x + 3 * pitch)));
   }
 
+  static HWY_INLINE V eight_terms(const T* x) {
+    return Op::combine(four_terms(x, kLanes), four_terms(x + 4 * kLanes, kLanes));
+  }
+
   static HWY_INLINE V few_terms(const T* x, std::int64_t pitch, std::int64_t count) {
     V value = term(x);
     for (std::int64_t row = 1; row < count; ++row) {
@@ -134,6 +138,11 @@ struct FoldLoops {
     for (std::int64_t run = 0; run < runs; ++run, x += length) {
       V value = whole < length ? load_rest.term(x + whole) : identity();
       std::int64_t at = 0;
+      // A sum drifts with the length of its chain, so a long run adds sixteen vectors at a time.
+      for (; at + 16 * kLanes <= whole; at += 16 * kLanes) {
+        value =
+            Op::combine(value, Op::combine(eight_terms(x + at), eight_terms(x + at + 8 * kLanes)));
+      }
       for (; at + 4 * kLanes <= whole; at += 4 * kLanes) {
         value = Op::combine(value, four_terms(x + at, kLanes));
       }
