@@ -111,11 +111,13 @@ void pool_channels(const PoolWindow& window, const float* x, std::int64_t channe
 template <typename T>
 void pool_bytes(const PoolWindow& window, const T* x, std::int64_t channels, T* y) {
   const hn::ScalableTag<T> bytes;
+  Pace pace;
   for (std::int64_t done = 0; done < channels; done += hn::MaxLanes(bytes)) {
     auto result = hn::Set(bytes, std::numeric_limits<T>::lowest());
     for (const Window::Line& line : window.lines) {
       const std::int64_t first = line.input * window.line_width + window.start;
       for (std::int64_t tap = 0; tap < window.taps; ++tap) {
+        pace.add();
         const T* pixel = x + (first + tap * window.dilation) * channels;
         result = hn::Max(result, hn::LoadN(bytes, pixel + done, channels - done));
       }
@@ -263,7 +265,7 @@ Kernel prepare(const PoolProblem& problem) {
   const Window window(problem.batch, problem.window);
   const std::int64_t reads = std::clamp<std::int64_t>(window.input_pixels(), 1, window.taps());
   const std::int64_t task_pixels = divide_up((1 << 17) / reads + 1, problem.channels + 16);
-  // Only the plain code looks at the deadline within one window.
+  // For floats, only the plain code looks at the deadline within one window.
   const bool is_huge = reads * (problem.channels + 16) > 1 << 25;
   const bool is_vectorized = has_bytes || (!is_huge && problem.type == DType::Float32 &&
                                            problem.op != PoolOp::Lp && !problem.with_indices);
