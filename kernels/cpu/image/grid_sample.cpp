@@ -240,7 +240,9 @@ class GridSampler {
 
   void blend_pixels(Job job) const {
     const std::int64_t channels = images_.channels;
+    Pace pace;
     for (std::int64_t point = 0; point < job.points; ++point) {
+      pace.add(channels);
       T* y = job.y + point * channels;
       for (std::int64_t at = 0; at < channels; at += kLanes) {
         const std::size_t left = channels - at;
