@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/limits.h"
 #include "kernels/cpu/common/parallel.h"
+#include "kernels/cpu/common/stream.h"
 #include "kernels/cpu/prepare.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/random_shapes.h"
@@ -68,8 +69,10 @@ TEST(Scan, PassesACarryFromBlockToBlock) {
   for (const AxisSplit shape : {AxisSplit{1, 140'001, 1}, {2, 40'001, 3}, {1, 83, 2101}}) {
     for (const DType type : {DType::Float32, DType::Int64, DType::Float16, DType::Float64}) {
       const ScanProblem problem = random_problem(type, shape, random);
+      const std::int64_t elements = shape.outer * shape.length * shape.inner;
+      const bool streams = cpu::exceeds_cache(2 * elements * static_cast<int>(dtype_size(type)));
       EXPECT_EQ(cpu::prepare(problem).name,
-                shape.inner <= 3 ? "scan-chained-blocks" : "scan-strips");
+                shape.inner <= 3 || streams ? "scan-chained-blocks" : "scan-strips");
       check_scan(problem, random);
     }
   }
