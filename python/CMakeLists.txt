@@ -31,8 +31,9 @@ target_link_libraries(minirt_python PRIVATE minirt)
 set_target_properties(minirt_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/minirt)
 
+# The drop-in's metadata is an .egg-info folder, since a wheel's builder leaves out any .dist-info.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     minirt/*.py minirt/METADATA minirt/*.txt)
+     minirt/*.py minirt/PKG-INFO minirt/*.txt)
 foreach(source IN LISTS sources)
   configure_file(${source} ${source} COPYONLY)
 endforeach()

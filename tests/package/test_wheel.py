@@ -62,6 +62,8 @@ def check_installation(tools):
     assert call(*WHICH_RUNTIME, copy) == "minirt\n"
     script = "import onnxruntime; print(onnxruntime.__file__)"
     assert call(tools / "minirt", "exec", tools / "python", "-c", script).startswith(str(package))
+    script = "import importlib.metadata as m; print(m.version('onnxruntime'))"
+    assert call(tools / "minirt", "exec", tools / "python", "-c", script) == "1.32.0\n"
 
 
 def libraries_in(wheel):
