@@ -44,19 +44,13 @@ set(lint_script ${testing_bin}/python cmake/lint.py --clang ${lint_bin} --build 
 minirt_add_task(lint TOOLS testing lint RUN ${lint_script})
 minirt_add_task(format TOOLS testing lint RUN ${lint_script} --format)
 minirt_add_task(models TOOLS pytorch RUN ${pytorch_bin}/python models/fetch.py)
-minirt_add_task(bench TOOLS pytorch DEPENDS minirt_command RUN ${pytorch_bin}/python -m bench)
+minirt_add_task(bench TOOLS pytorch DEPENDS minirt_command python_module
+  RUN ${pytorch_bin}/python -m bench)
 # These two set CI, so that a skip fails.
-minirt_add_task(test-models TOOLS pytorch DEPENDS minirt_command
+minirt_add_task(test-models TOOLS pytorch DEPENDS minirt_command python_module
   RUN env CI=true ${pytorch_bin}/python -m pytest -v tests/real_models)
-minirt_add_task(package-test TOOLS pytorch DEPENDS minirt_command
+minirt_add_task(package-test TOOLS pytorch DEPENDS minirt_command python_module
   RUN env CI=true ${pytorch_bin}/python -m pytest -v tests/package)
-
-# Nothing, where Python's headers are missing.
-add_custom_target(python_module)
-add_dependencies(test-models python_module)
-if(TARGET minirt_python)
-  add_dependencies(python_module minirt_python)
-endif()
 
 add_custom_target(onnx_suite COMMAND ${fetch_testing} COMMAND ${fetch_onnx_suite} VERBATIM)
 

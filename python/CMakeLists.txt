@@ -23,6 +23,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(minirt_python NB_SUPPRESS_WARNINGS ${sources})
+add_dependencies(python_module minirt_python)
 minirt_configure_target(minirt_python)
 minirt_compile_by_folder(minirt_python)
 target_include_directories(minirt_python PRIVATE ${PROJECT_SOURCE_DIR})
