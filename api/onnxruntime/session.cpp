@@ -2,8 +2,11 @@
 
 #include "api/onnxruntime/session.h"
 
+#include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 #include <ostream>
+#include <system_error>
 
 #include "api/onnxruntime/environment.h"
 #include "api/onnxruntime/table.h"
@@ -46,14 +49,38 @@ LoadOptions load_options(const OrtEnv& environment, const OrtSessionOptions& opt
   throw error;
 }
 
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::string name = std::filesystem::temp_directory_path() / "minirt-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr)
+      throw std::system_error(errno, std::generic_category(), "cannot make " + name);
+    path_ = name;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 void save_optimized(const Source& source, const std::filesystem::path& target,
                     const LoadOptions& load) {
-  if (source.path.empty()) {
-    replace_file(target, [&](std::ostream& stream) {
+  std::filesystem::path path = source.path;
+  std::optional<TemporaryFolder> folder;
+  if (path.empty()) {
+    path = folder.emplace().path() / "model.onnx";
+    replace_file(path, [&](std::ostream& stream) {
       stream.write(reinterpret_cast<const char*>(source.bytes.data()), std::ssize(source.bytes));
     });
   }
-  optimize_model(source.path.empty() ? target : source.path, target, {.load = load});
+  optimize_model(path, target, {.load = load});
 }
 
 OrtSession* make_session(const OrtEnv& environment, const Source& source,

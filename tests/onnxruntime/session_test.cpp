@@ -122,6 +122,16 @@ TEST(Session, SavesTheOptimizedModel) {
   EXPECT_THAT(elements_of(run_on(saved, view_of(x))), ElementsAre(-1));
 }
 
+TEST(Session, LeavesTheOldFileIfItCannotSaveTheOptimizedModel) {
+  const std::string path = scratch_path("optimized.ort");
+  std::ofstream(path) << "old";
+  Ort::SessionOptions options;
+  options.SetOptimizedModelFilePath(path.c_str());
+  expect_status(ORT_INVALID_ARGUMENT, ".onnx", [&] { session_of(kNegation, options); });
+  EXPECT_EQ(std::filesystem::file_size(path), 3);
+  std::filesystem::remove(path);
+}
+
 TEST(Session, WritesAProfile) {
   Ort::Session session = session_of(kNegation, profiling());
   std::vector<float> x = {1};
