@@ -53,18 +53,23 @@ void add_entry_functions(OrtApi& api) {
             });
 }
 
-/// The caller keeps the memory until its sessions are loaded, and they then have copies.
+void add_initializer(OrtSessionOptions& options, std::string_view name, const OrtValue& value) {
+  options.initializers.push_back(value);
+  options.load.initializers.set(std::string(name), to_tensor(value));
+}
+
+/// The caller keeps its own memory until its sessions are loaded, and they then have copies.
 void add_weight_functions(OrtApi& api) {
   using Names = const char* const*;
   implement(api.AddInitializer,
             [](OrtSessionOptions& options, std::string_view name, const OrtValue& value) {
-              options.load.initializers.set(std::string(name), to_tensor(value));
+              add_initializer(options, name, value);
             });
   implement(api.AddExternalInitializers, [](OrtSessionOptions& options, Names names,
                                             const OrtValue* const* values, std::size_t count) {
     for (std::size_t index = 0; index < count; ++index) {
       const OrtValue& value = *not_null(not_null(values)[index]);
-      options.load.initializers.set(not_null(not_null(names)[index]), to_tensor(value));
+      add_initializer(options, not_null(not_null(names)[index]), value);
     }
   });
   implement(api.AddExternalInitializersFromFilesInMemory,

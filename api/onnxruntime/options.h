@@ -4,8 +4,10 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "api/onnxruntime/key_values.h"
+#include "api/onnxruntime/value.h"
 #include "minirt/options.h"
 
 namespace minirt::ort {
@@ -40,6 +42,8 @@ class StopSwitch {
 
 struct OrtSessionOptions {
   minirt::LoadOptions load = {.allow_unused_dimensions = true};
+  /// What `load.initializers` views, since the caller may release its own handles.
+  std::vector<OrtValue> initializers;
   minirt::ort::Entries entries;
   /// The first provider that is appended runs the whole model.
   bool has_provider = false;

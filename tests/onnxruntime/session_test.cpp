@@ -111,6 +111,24 @@ TEST(Session, TakesWeightsFromTheCallersMemory) {
   EXPECT_THAT(elements_of(run_on(session, view_of(x))), ElementsAre(15, 32));
 }
 
+TEST(Session, KeepsAWeightWhoseHandleIsReleased) {
+  const auto filled = [](float number) {
+    const std::int64_t count = 2;
+    auto value = Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), &count, 1);
+    std::fill_n(value.GetTensorMutableData<float>(), count, number);
+    return value;
+  };
+  Ort::SessionOptions options;
+  std::vector<Ort::Value> weights;
+  weights.push_back(filled(5));
+  options.AddExternalInitializers({"w"}, weights);
+  weights.clear();
+  const Ort::Value x = filled(2);  // It would get the memory that was freed.
+  Ort::Session session =
+      session_of("(float[2] x) => (float[2] y) <float[2] w = {1, 1}> { y = Mul(x, w) }", options);
+  EXPECT_THAT(elements_of(run_on(session, x)), ElementsAre(10, 10));
+}
+
 TEST(Session, SavesTheOptimizedModel) {
   const std::string path = scratch_path("optimized.onnx");
   Ort::SessionOptions options;
