@@ -60,7 +60,13 @@ add_library(minirt_protobuf INTERFACE)
 target_include_directories(minirt_protobuf SYSTEM INTERFACE ${protobuf_prefix}/include)
 target_link_libraries(minirt_protobuf INTERFACE
   ${MINIRT_PROTOBUF_LITE} ${MINIRT_UTF8_VALIDITY} absl::absl_check absl::absl_log absl::cord
-  absl::die_if_null absl::flat_hash_map absl::status absl::statusor absl::synchronization)
+  absl::die_if_null absl::hash absl::synchronization)
+# A release of libminirt.so discards the code of our protobuf that calls these. --as-needed would
+# still keep them, since it decides before --gc-sections does.
+set(discards "$<CONFIG:Release>,$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>")
+set(discards "$<AND:${discards},$<NOT:$<BOOL:${MINIRT_PROTOBUF_DIR}>>>")
+target_link_libraries(minirt_protobuf INTERFACE
+  "$<$<NOT:${discards}>:absl::flat_hash_map;absl::status;absl::statusor>")
 
 # RE2 is kept private too, since a host may have another. This is conda-forge's last static build.
 set(MINIRT_RE2_DIR "" CACHE PATH "Prefix of a static, position-independent RE2")

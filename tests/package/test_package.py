@@ -107,6 +107,15 @@ def test_the_library_is_small_versioned_and_exports_only_its_own_symbols(library
     assert [symbol for symbol in symbols if not re.match(own, symbol)] == []
 
 
+def test_each_library_that_is_shipped_is_used(prefix, library):
+    def symbols(which, *files):
+        return set(call("nm", "--dynamic", "--format=just-symbols", which, *files).split())
+
+    shipped = {path.resolve() for path in library.parent.glob("minirt/*.so*")}
+    wanted = symbols("--undefined-only", prefix / "bin/minirt", library, *shipped)
+    assert [path.name for path in shipped if not wanted & symbols("--defined-only", path)] == []
+
+
 def test_the_stand_in_for_onnx_runtime_shadows_nothing_until_asked(prefix, library, tmp_path):
     assert not list(library.parent.glob("libonnxruntime*"))
     assert call(prefix / "bin/minirt", "exec", *WHICH_RUNTIME, "libonnxruntime.so") == "minirt\n"
