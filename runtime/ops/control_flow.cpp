@@ -4,7 +4,6 @@
 
 #include "core/limits.h"
 #include "runtime/ops/eager.h"
-#include "runtime/ops/recurrent.h"
 #include "runtime/run/program.h"
 
 namespace minirt {
@@ -255,7 +254,6 @@ void implement_control_flow_operators(ImplementationTable& table) {
   table["Loop"] = {.run = run_loop, .setup = compile_subgraphs};
   table["Scan"] = {.run = run_scan, .setup = compile_subgraphs};
   table["SequenceMap"] = {.run = run_sequence_map, .setup = compile_subgraphs};
-  implement_recurrence(table);
 }
 
 }  // namespace minirt

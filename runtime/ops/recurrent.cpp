@@ -1,11 +1,13 @@
-#include "runtime/ops/recurrent.h"
+// The one loop that has a kernel of its own.
+
+#include "graph/ops/recurrent.h"
 
 #include <array>
 
 #include "graph/ops/products/weights.h"
-#include "graph/ops/recurrent.h"
 #include "kernels/cpu/scan/recurrence.h"
 #include "runtime/bind/binder.h"
+#include "runtime/ops/table.h"
 #include "runtime/run/node_setup.h"
 
 namespace minirt {

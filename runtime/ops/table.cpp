@@ -6,6 +6,7 @@ namespace {
 ImplementationTable make_table() {
   ImplementationTable table;
   implement_control_flow_operators(table);
+  implement_recurrence(table);
   implement_sequence_operators(table);
   implement_elementwise_operators(table);
   implement_generator_operators(table);
@@ -17,6 +18,7 @@ ImplementationTable make_table() {
   implement_signal_operators(table);
   implement_layout_operators(table);
   implement_matrix_operators(table);
+  implement_joint_products(table);
   implement_normalization_operators(table);
   implement_quantization_operators(table);
   implement_reduction_operators(table);

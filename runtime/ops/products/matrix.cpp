@@ -162,7 +162,6 @@ View matmul(Operations& operations, View a, View b, const ProductOptions& option
 void implement_matrix_operators(ImplementationTable& table) {
   table["MatMul"] = table[std::string(kFusedMatMulOp)] = {bind_matmul, pack_matmul};
   table["Det"] = {bind_determinant};
-  implement_joint_products(table);
 }
 
 }  // namespace minirt

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "runtime/bind/binder.h"
-#include "runtime/ops/table.h"
 #include "runtime/run/node_setup.h"
 
 namespace minirt {
@@ -61,7 +60,5 @@ View matmul(Operations& operations, View a, View b, const ProductOptions& option
 /// The same, exactly, for small integers less the options' zero point.
 View multiply_integers(Operations& operations, const View& a, const View& b,
                        const ProductOptions& options);
-
-void implement_joint_products(ImplementationTable& table);
 
 }  // namespace minirt
