@@ -140,6 +140,10 @@ void Program::find_passed_values() {
       const Slot slot = stages_[index].outputs[output];
       if (last_stages_[slot] != index + 1 || !holds_numbers(slot_values_[slot]->type.dtype))
         continue;
+      // What extends an input of the prelude may have an open length, and needs memory of its own.
+      const Node& producer = *slot_values_[slot]->producer;
+      const bool extends = open_use(producer, 0).kind == OpenUse::Kind::Extended;
+      if (extends && slots_.contains(producer.input(0))) continue;
       const std::size_t input = std::ranges::find(next.inputs, slot) - next.inputs.begin();
       const bool is_keyed = next.segment->inputs()[input].is_keyed;
       stages_[index].segment->set_passing(output, is_keyed ? Passing::Dense : Passing::AsItLies);

@@ -197,6 +197,30 @@ TEST(OpenAxes, ADensePresentMayLieOverItsPast) {
   }
 }
 
+TEST(OpenAxes, AMaskMayBeJoinedOfInputs) {
+  const std::string text = R"(<ir_version: 10, opset_import: ["": 23]>
+      g (float[2, 1, 1, 1] q, float[2, 1, n, 1] past, bool[1, 1, 1, t] one, bool[1, 1, 1, t] other)
+      => (y, keys) {
+        keep = Concat <axis = 0> (one, other)
+        keys = Concat <axis = 2> (past, q)
+        y = Attention(q, keys, keys, keep)
+      })";
+  const Model model = Model::load_from_memory(std::as_bytes(std::span(text)));
+  for (const std::int64_t length : {2, 3}) {
+    // Each sequence sees one key, and so gets its value.
+    const auto only = [&](std::int64_t key) {
+      Tensor mask = Tensor::zeros(DType::Bool, {1, 1, 1, length + 1});
+      mask.mutable_data<bool>()[key] = true;
+      return mask;
+    };
+    const TensorMap outputs = model.run({{"q", ramp({2, 1, 1, 1})},
+                                         {"past", ramp({2, 1, length, 1})},
+                                         {"one", only(1)},
+                                         {"other", only(0)}});
+    EXPECT_THAT(values_of(outputs["y"]), ElementsAre(1.0F, static_cast<float>(length)));
+  }
+}
+
 TEST(OpenAxes, PairsAreFoundInTheGraph) {
   const Model model = load_decoder(kSpellings[0].body);
   const std::vector<CachePair> pairs = cache_pairs(model);
