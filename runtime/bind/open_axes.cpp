@@ -80,7 +80,8 @@ OpenAxes::OpenAxes(std::span<const CompiledNode> nodes, std::span<const Value* c
       if (node.inputs[index] == nullptr) continue;
       const OpenUse use = compiled.runs_at_bind ? OpenUse{} : open_use(node, index);
       // Any step may read the element of a length, as long as no shape depends on it.
-      if (node.inputs[index]->type.shape == Dims{1} && !is_read_at_bind(compiled, index)) continue;
+      const bool only_reads = use.kind != UseKind::Extended && !is_read_at_bind(compiled, index);
+      if (node.inputs[index]->type.shape == Dims{1} && only_reads) continue;
       add_use(node.inputs[index], use);
     }
   }

@@ -221,6 +221,29 @@ TEST(OpenAxes, AMaskMayBeJoinedOfInputs) {
   }
 }
 
+TEST(OpenAxes, TheTotalLengthMayAlsoBeJoinedToAResult) {
+  const std::string text = R"(<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
+      g (float[1, 1, 8] x, float[1, 1, n, 8] past_keys, float[1, 1, n, 8] past_values,
+         int32[1] last, int64[1, t] mask) => (both, keys, values) {
+        total = Shape <start = 1> (mask)
+        total32 = Cast <to = 6> (total)
+        y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1>
+            (x, x, x, past_keys, past_values, last, total32)
+        row = Flatten <axis = 0> (y)
+        best = ArgMax <axis = 1, keepdims = 0> (row)
+        both = Concat <axis = 0> (total, best)
+      })";
+  const Model model = Model::load_from_memory(std::as_bytes(std::span(text)));
+  for (const std::int32_t past : {2, 3}) {
+    const TensorMap outputs = model.run({{"x", ramp({1, 1, 8})},
+                                         {"past_keys", ramp({1, 1, past, 8})},
+                                         {"past_values", ramp({1, 1, past, 8})},
+                                         {"last", Tensor::copy_of({past}, {1})},
+                                         {"mask", Tensor::zeros(DType::Int64, {1, past + 1})}});
+    EXPECT_THAT(values_of<std::int64_t>(outputs["both"]), ElementsAre(past + 1, 7));
+  }
+}
+
 TEST(OpenAxes, PairsAreFoundInTheGraph) {
   const Model model = load_decoder(kSpellings[0].body);
   const std::vector<CachePair> pairs = cache_pairs(model);
