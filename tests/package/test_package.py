@@ -109,7 +109,8 @@ def test_the_library_is_small_versioned_and_exports_only_its_own_symbols(library
 
 def test_each_library_that_is_shipped_is_used(prefix, library):
     def symbols(which, *files):
-        return set(call("nm", "--dynamic", "--format=just-symbols", which, *files).split())
+        plain = ["--format=just-symbols", "--without-symbol-versions"]
+        return set(call("nm", "--dynamic", *plain, which, *files).split())
 
     shipped = {path.resolve() for path in library.parent.glob("minirt/*.so*")}
     wanted = symbols("--undefined-only", prefix / "bin/minirt", library, *shipped)
