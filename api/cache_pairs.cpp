@@ -37,12 +37,14 @@ std::optional<Successor> find_successor(const Graph& graph, const Value& input) 
   std::deque<std::pair<const Value*, Successor>> pending = {
       {&input, {0, {}, false, input.type.shape}}};
   std::unordered_set<const Value*> seen;
+  std::optional<Successor> unchanged;
   for (; !pending.empty(); pending.pop_front()) {
     auto [value, so_far] = pending.front();
     if (!seen.insert(value).second) continue;
     if (graph.is_output(*value)) {
       so_far.output = std::ranges::find(graph.outputs(), value) - graph.outputs().begin();
-      return so_far;
+      if (so_far.is_changed) return so_far;
+      if (!unchanged) unchanged = so_far;
     }
     for (const auto& [node, position] : value->uses) {
       const Implementation* implementation = find_implementation(*node);
@@ -63,7 +65,7 @@ std::optional<Successor> find_successor(const Graph& graph, const Value& input) 
       }
     }
   }
-  return {};
+  return unchanged;
 }
 
 }  // namespace minirt

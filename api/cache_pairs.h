@@ -19,7 +19,7 @@ struct Successor {
   std::optional<Dims> shape = {};
 };
 
-/// The nearest one, be it through a branch of an If.
+/// The nearest one, be it through a branch of an If. One that is changed comes before any other.
 std::optional<Successor> find_successor(const Graph& graph, const Value& input);
 
 }  // namespace minirt

@@ -256,5 +256,15 @@ TEST(OpenAxes, PairsAreFoundInTheGraph) {
                [] { make_caches(load("(float[n] x) => (float y) { y = Identity(x) }"), 7); });
 }
 
+TEST(OpenAxes, APastThatIsAlsoReturnedIsPairedWithItsPresent) {
+  const std::vector<CachePair> pairs = cache_pairs(load(R"(
+      (float[n] past, float[1] x) => (float[n] same, float[m] present) {
+        same = Identity(past)
+        present = Concat <axis = 0> (past, x)
+      })"));
+  ASSERT_EQ(pairs.size(), 1);
+  EXPECT_EQ(pairs[0].output, "present");
+}
+
 }  // namespace
 }  // namespace minirt::testing
