@@ -67,6 +67,12 @@ std::optional<Tensor> input_for(const ValueInfo& input, const DecodingStep& step
   return {};
 }
 
+bool has_dimension(const std::vector<ValueInfo>& inputs, const std::string& name) {
+  return std::ranges::any_of(inputs, [&](const ValueInfo& input) {
+    return input.shape && std::ranges::count(*input.shape, name, &Dimension::name) > 0;
+  });
+}
+
 std::int64_t batch_of(const Model& model, const Arguments& arguments) {
   const std::map<std::string, std::int64_t> dims = parse_dims(arguments.inputs.dims);
   for (const ValueInfo& input : model.inputs()) {
@@ -89,7 +95,13 @@ Decoding::Decoding(Model model, std::int64_t tokens, const Arguments& arguments)
     if (std::ranges::count(caches_, input.name, &Cache::input) > 0) continue;
     (input_for(input, {batch_, 0, 1}) ? changing_ : others).push_back(input);
   }
-  inputs_ = make_up_inputs(others, arguments);
+  // A dimension that only the tokens have, as the batch may, is no misspelling.
+  Arguments for_others = arguments;
+  std::erase_if(for_others.inputs.dims, [&](const std::string& setting) {
+    const std::string name = parse_dims({setting}).begin()->first;
+    return has_dimension(changing_, name) && !has_dimension(others, name);
+  });
+  inputs_ = make_up_inputs(others, for_others);
 }
 
 TensorMap Decoding::run_prompt(const RunOptions& options) {

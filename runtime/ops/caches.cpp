@@ -48,8 +48,8 @@ Kernel append_kernel(const View& entries, const View& present, std::size_t axis)
       const std::int64_t used = operands.input<std::int64_t>(kUsed)[index];
       if (start >= 0 && start <= length - job.added && used <= length) continue;
       fail(ErrorKind::RunFailed,
-           "in GroupQueryAttention, a length in seqlens_k does not fit: a cache of {} cannot hold "
-           "{}, with {} new from {} on",
+           "in com.microsoft::GroupQueryAttention, a length in seqlens_k does not fit: a cache of "
+           "{} cannot hold {}, with {} new from {} on",
            length, used, job.added, start);
     }
     cpu::append(job);

@@ -17,7 +17,7 @@ def test_it_finds_the_caches_and_extends_them_in_place(minirt, fused):
     assert report["runs"] == 20
     assert report["decode_tokens_per_s"] == pytest.approx(2e3 / report["median_ms"])
     assert report["prefill_tokens_per_s"] >= 0.999 * 2 * 90e3 / report["first_run_ms"]
-    assert [row["kernel"] for row in report["profile"]].count("append") == 4
+    assert sum(row["calls"] for row in report["profile"] if row["kernel"] == "append") == 4
 
 
 def test_a_model_with_no_cache_is_refused(minirt):

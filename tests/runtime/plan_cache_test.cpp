@@ -6,12 +6,13 @@ namespace minirt::testing {
 namespace {
 
 /// Its plan has a table of 32 bytes for each element of the output, so 1 MiB for every 512 inputs.
-const std::string kUpsample = R"((float[n] x) => (float y) <float[1] scale = {64}> {
+/// That of float32 has another size on each processor.
+const std::string kUpsample = R"((double[n] x) => (double y) <float[1] scale = {64}> {
     y = Resize <mode = "linear"> (x, "", scale) })";
 
 /// Making a plan takes hundreds of allocations, and a run that finds one takes few.
 bool makes_a_plan(const Model& model, std::int64_t length) {
-  const TensorMap inputs = {{"x", ramp({length})}};
+  const TensorMap inputs = {{"x", ramp({length}).cast(DType::Float64)}};
   const std::int64_t before = Allocations::made;
   model.run(inputs);
   return Allocations::made - before > 30;
