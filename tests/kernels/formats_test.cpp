@@ -214,6 +214,38 @@ TEST(WeightFormats, HoldFloatsInHalfTheMemoryOnlyIfAllFit) {
   }
 }
 
+TEST(WeightFormats, HoldAHugeMatrixInFloat16OnlyIfAllFit) {
+  constexpr std::int64_t kSide = 2048;
+  Tensor halves = Tensor::uninitialized(DType::Float16, {kSide, kSide});
+  auto* bits = static_cast<std::uint16_t*>(halves.mutable_raw_data());
+  // Every finite float16, in turn.
+  for (std::int64_t at = 0; at < halves.size(); ++at)
+    bits[at] = (at % 0x7c00) | ((at / 0x7c00) << 15);
+  for (const float last : {0x1p-24F, 0x1p-25F, 0x1.8p-24F, 1 + 0x1p-11F, 0x1p16F}) {
+    Tensor floats = halves.cast(DType::Float32);
+    floats.mutable_data<float>().back() = last;
+    const Kernel kernel = cpu::prepare(GemmProblem{DType::Float32,
+                                                   {},
+                                                   1,
+                                                   kSide,
+                                                   kSide,
+                                                   {{}, kSide, 1},
+                                                   {},
+                                                   1,
+                                                   cpu::pack(Weights::of(floats, true), {})});
+    EXPECT_EQ(kernel.name, last == 0x1p-24F ? "gemm-few-rows" : "gemm-packed");
+    if (kernel.name == "gemm-packed") continue;
+    for (std::int64_t row = 0; row < 31; ++row) {
+      Tensor choice = Tensor::zeros(DType::Float32, {1, kSide});
+      choice.mutable_data<float>()[row] = 1;
+      const Tensor c = Tensor::uninitialized(DType::Float32, {1, kSide});
+      run_kernel(kernel, {choice, Tensor()}, {c});
+      EXPECT_TRUE(
+          std::ranges::equal(c.data<float>(), floats.data<float>().subspan(row * kSide, kSide)));
+    }
+  }
+}
+
 /// The products of rows with 64 outputs that all have one code, in blocks of 32 with the scale 1.
 Tensor uniform_products(int bits, int code, const Tensor& a, bool rounds = true) {
   constexpr std::int64_t kOutputs = 64;

@@ -26,10 +26,32 @@ struct Columns {
   std::int64_t width;
 };
 
+constexpr std::uint32_t kLeastNormalFloat16 = std::bit_cast<std::uint32_t>(0x1p-14F);
+
+/// The bits that a float32 has and a float16 lacks.
+std::uint32_t beyond_float16(std::uint32_t bits) {
+  const std::uint32_t magnitude = bits & 0x7fffffff;
+  const auto size = std::bit_cast<float>(magnitude);
+  // The last place of a number near 0.5 is the least float16.
+  const std::uint32_t rounded = std::bit_cast<std::uint32_t>((size + 0.5F) - 0.5F);
+  const std::uint32_t is_small = magnitude < kLeastNormalFloat16 ? ~0U : 0;
+  return (bits & 0x1fff) | ((magnitude ^ rounded) & is_small) | (size < 0x1p16F ? 0 : 1);
+}
+
+/// For a float32 that has no such bits.
+std::uint32_t as_float16(std::uint32_t bits) {
+  const std::uint32_t magnitude = bits & 0x7fffffff;
+  return (bits >> 16 & 0x8000) |
+         (magnitude >= kLeastNormalFloat16
+              ? ((magnitude - kLeastNormalFloat16) >> 13) + 0x400
+              : static_cast<std::uint32_t>(std::bit_cast<float>(magnitude) * 0x1p24F));
+}
+
 /// Writes a panel's codes as CodeLayout has them, with `bits` bits for each, over zeros.
 class CodeWriter {
  public:
-  CodeWriter(const Weights& weights, Columns columns, int bits)
+  /// With `makes_float16`, float32 codes become that, and otherwise bfloat16.
+  CodeWriter(const Weights& weights, Columns columns, int bits, bool makes_float16 = false)
       : codes_(&weights.codes),
         inputs_(weights.inputs()),
         columns_(columns),
@@ -39,7 +61,8 @@ class CodeWriter {
         has_words_(weights.taps() == 1 && codes_->input_stride == 1 && codes_->bits() == bits &&
                    weights.format->bits() == bits && bits <= 8 &&
                    codes_->output_stride * bits % 8 == 0),
-        has_whole_bytes_(weights.taps() == 1 && bits >= 8) {}
+        has_whole_bytes_(weights.taps() == 1 && bits >= 8),
+        makes_float16_(makes_float16 && codes_->bits() == 32) {}
 
   /// `first` begins a unit.
   void write(std::int64_t first, std::int64_t end, std::byte* target) const {
@@ -50,8 +73,14 @@ class CodeWriter {
       target += words * columns_.width * kWordBytes;
     }
     if (has_whole_bytes_) {
-      return bits_ == 8 ? copy_elements<std::uint8_t, kWordBytes>(first, end, target)
-                        : copy_elements<std::uint16_t, 1>(first, end, target);
+      if (makes_float16_) {
+        return copy_elements<std::uint16_t, 1>(first, end, target,
+                                               [](std::uint32_t bits) { return as_float16(bits); });
+      }
+      const auto code = [mask = mask_, flip = flip_, shift = codes_->bits() == 32 ? 16 : 0](
+                            std::uint32_t bits) { return (bits >> shift & mask) ^ flip; };
+      return bits_ == 8 ? copy_elements<std::uint8_t, kWordBytes>(first, end, target, code)
+                        : copy_elements<std::uint16_t, 1>(first, end, target, code);
     }
     for (; first < end; first += kBand, target += kBand * bits_ / 8 * columns_.width) {
       const std::int64_t steps = std::min(kBand, end - first);
@@ -83,11 +112,10 @@ class CodeWriter {
     }
   }
 
-  /// A lane has `kRun` steps side by side. Of a float32, it takes the upper half.
-  template <typename T, std::size_t kRun>
-  void copy_elements(std::int64_t first, std::int64_t end, std::byte* target) const {
-    codes_->visit([=, mask = mask_, flip = flip_, shift = codes_->bits() == 32 ? 16 : 0,
-                   columns = columns_, across = codes_->output_stride,
+  /// A lane has `kRun` steps side by side.
+  template <typename T, std::size_t kRun, typename Code>
+  void copy_elements(std::int64_t first, std::int64_t end, std::byte* target, Code code) const {
+    codes_->visit([=, columns = columns_, across = codes_->output_stride,
                    down = codes_->input_stride](auto bits_at) {
       constexpr std::int64_t kAhead = 16;
       for (std::int64_t step = first; step < end; ++step) {
@@ -99,7 +127,7 @@ class CodeWriter {
           __builtin_prefetch(bits_at.address(at + kAhead * down + columns.count - 1));
         }
         for (std::int64_t column = 0; column < columns.count; ++column, at += across) {
-          row[column * kRun] = static_cast<T>((bits_at(at) >> shift & mask) ^ flip);
+          row[column * kRun] = static_cast<T>(code(bits_at(at)));
         }
       }
     });
@@ -156,6 +184,7 @@ class CodeWriter {
   std::uint32_t flip_;
   bool has_words_;
   bool has_whole_bytes_;
+  bool makes_float16_;
 };
 
 void plan_panels(Panels& panels, std::int64_t panel_bytes) {
@@ -195,9 +224,8 @@ DType scale_type(const StoredArray& scales) {
   bool fits_bfloat16 = true;
   for (const float scale : scales.memory.data<float>()) {
     const auto bits = std::bit_cast<std::uint32_t>(scale);
-    const float size = std::abs(scale);
     fits_bfloat16 &= (bits & 0xffff) == 0;
-    fits_float16 &= (bits & 0x1fff) == 0 && (size == 0 || (size >= 0x1p-14F && size < 0x1p16F));
+    fits_float16 &= beyond_float16(bits) == 0;
     if (!fits_float16 && !fits_bfloat16) return DType::Float32;
   }
   return fits_bfloat16 ? DType::BFloat16 : DType::Float16;
@@ -207,30 +235,44 @@ std::int64_t row_bytes(DType type, std::int64_t width) {
   return type != DType::Undefined ? static_cast<std::int64_t>(dtype_size(type)) * width : 0;
 }
 
-/// A float32 export of a bfloat16 checkpoint has nothing in the lower half of each weight. Leaving
-/// that out changes no number, and halves what a product must read.
-const WeightFormat& packed_format(const Weights& weights) {
+/// Whether `beyond` finds no bit in any of the numbers.
+template <typename Beyond>
+bool all_fit(std::span<const float> numbers, Beyond beyond) {
   constexpr std::int64_t kPiece = 1 << 16;
-  const bool is_large_matrix =
-      weights.shape.size() == 2 && weights.outputs() * weights.inputs() >= kPiece;
-  if (weights.codes.type != DType::Float32 || !is_large_matrix) return *weights.format;
-  const std::span<const float> numbers = weights.codes.memory.data<float>();
   const auto has_long_number = [&](std::int64_t first, std::int64_t count) {
     constexpr std::int64_t kRun = 64;  // The compiler vectorizes loops of a known length.
     const std::int64_t end = std::min(first + count, std::ssize(numbers));
     std::uint32_t bits = 0;
     for (; first + kRun <= end; first += kRun) {
-      for (int at = 0; at < kRun; ++at) bits |= std::bit_cast<std::uint32_t>(numbers[first + at]);
+      for (int at = 0; at < kRun; ++at)
+        bits |= beyond(std::bit_cast<std::uint32_t>(numbers[first + at]));
     }
-    for (; first < end; ++first) bits |= std::bit_cast<std::uint32_t>(numbers[first]);
-    return (bits & 0xffff) != 0;
+    for (; first < end; ++first) bits |= beyond(std::bit_cast<std::uint32_t>(numbers[first]));
+    return bits != 0;
   };
-  if (has_long_number(0, 1024)) return *weights.format;
+  if (has_long_number(0, 1024)) return false;
   std::atomic<bool> fits = true;
   parallel_for(divide_up(std::ssize(numbers), kPiece), [&](std::int64_t piece) {
     if (fits && has_long_number(piece * kPiece, kPiece)) fits = false;
   });
-  return fits ? *find_weight_format(dtype_name(DType::BFloat16)) : *weights.format;
+  return fits;
+}
+
+/// A float32 export of a 16-bit checkpoint fits in half its size. That changes no number, and
+/// halves what a product must read, though many rows take an eighth longer. Encoders, which have
+/// many, often come from float16, so that is only for a matrix that outgrows the caches.
+const WeightFormat& packed_format(const Weights& weights) {
+  const std::int64_t size = weights.shape.size() == 2 ? weights.outputs() * weights.inputs() : 0;
+  if (weights.codes.type != DType::Float32 || size < 1 << 16) return *weights.format;
+  const std::span<const float> numbers = weights.codes.memory.data<float>();
+  if (all_fit(numbers, [](std::uint32_t bits) { return bits & 0xffff; })) {
+    return *find_weight_format(dtype_name(DType::BFloat16));
+  }
+  if (size >= 1 << 22 &&
+      all_fit(numbers, [](std::uint32_t bits) { return beyond_float16(bits); })) {
+    return *find_weight_format(dtype_name(DType::Float16));
+  }
+  return *weights.format;
 }
 
 CodeLayout choose_layout(const Weights& weights, const WeightFormat& format, std::int64_t width) {
@@ -405,11 +447,13 @@ bool try_plan_codes(const Weights& weights, Panels& panels) {
 void fill_codes(const Weights& part, std::int64_t first, Panels& panels) {
   const CodeLayout& layout = panels.layout;
   const auto sign_bit = static_cast<float>(code_sign_bit(part.codes.type));
+  const bool is_float16 =
+      panels.codec == &codec_for(*find_weight_format(dtype_name(DType::Float16)));
   fill_panels(part, first, panels, [&](std::byte* panel, Columns columns) {
     write_parameters(part.scales, 0, layout.scale_type, layout, columns, panel);
     write_parameters(part.zeros, sign_bit, layout.zero_type, layout, columns,
                      panel + layout.zeros_offset);
-    const CodeWriter writer(part, columns, layout.bits);
+    const CodeWriter writer(part, columns, layout.bits, is_float16);
     for (std::int64_t block = 0; block < part.blocks(); ++block) {
       writer.write(block * layout.block, std::min(layout.depth, (block + 1) * layout.block),
                    panel + block * layout.block_bytes + layout.codes_offset);
