@@ -13,7 +13,8 @@ namespace {
 /// Checks the inputs' element types against the schema, and gives the outputs those that follow.
 void apply_signature(const Signature& signature, ShapeContext& context) {
   std::array<DType, Signature::kMaxTypeVariables> bound = {};
-  for (std::size_t index = 0; index < context.node().own_input_count(); ++index) {
+  const std::size_t count = context.node().own_input_count();
+  for (std::size_t index = 0; index < count; ++index) {
     const Parameter* parameter = signature.input(index);
     if (parameter == nullptr || !context.has_input(index)) continue;
     const ValueType& type = context.input(index);

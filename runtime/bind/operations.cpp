@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/dtype.h"
+#include "kernels/cpu/indexing/indexing.h"
 #include "kernels/cpu/prepare.h"
 
 namespace minirt {
@@ -210,6 +211,10 @@ View Operations::iota(std::int64_t count) {
     return reshape(sums, {rows * kRow}).sliced(0, 0, count);
   }
   View result = allocate(DType::Int64, {count});
+  if (!has_device()) {
+    launch(cpu::prepare_iota(count), {}, {result});
+    return result;
+  }
   const View ones = dense(scalar(1, DType::Int64).broadcast_to({count}));
   launch(ScanProblem{.type = DType::Int64, .shape = {1, count, 1}, .exclusive = true}, {ones},
          {result});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "core/dtype.h"
 #include "core/limits.h"
@@ -197,6 +198,18 @@ Kernel prepare_indexed_scatter(DType type, Addressing addressing, ScatterReducti
   };
   return {
       .name = "indexed-scatter", .run = run, .bytes = 2 * static_cast<double>(count * row_bytes)};
+}
+
+Kernel prepare_iota(std::int64_t count) {
+  const std::int64_t tasks = divide_up(count, kTaskElements);
+  const auto run = [=](const Operands& operands) {
+    parallel_for(tasks, [&](std::int64_t task) {
+      auto* numbers = operands.output<std::int64_t>(0);
+      const std::int64_t first = task * kTaskElements;
+      std::iota(numbers + first, numbers + std::min(count, first + kTaskElements), first);
+    });
+  };
+  return {.name = "iota", .run = run, .bytes = 8 * static_cast<double>(count), .tasks = tasks};
 }
 
 Kernel prepare_reversal_indices(std::int64_t sequences, std::int64_t steps) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -136,9 +139,66 @@ class MapKernel {
   std::int64_t rectangles_per_task_ = 1;
 };
 
+/// The input of bytes on which alone a result of bytes depends, if a table is quicker than the
+/// program, as for a quantized activation. No step may fail for a byte that the input lacks.
+std::optional<std::size_t> tabulated_input(const MapProblem& problem) {
+  constexpr std::array kDear = {MapOp::Exp,  MapOp::Log,     MapOp::Erf,      MapOp::Tanh,
+                                MapOp::Elu,  MapOp::Sigmoid, MapOp::Softplus, MapOp::Swish,
+                                MapOp::Mish, MapOp::Gelu,    MapOp::GeluTanh, MapOp::Pow};
+  const auto is_dear = [&](const MapInstruction& step) {
+    return std::ranges::count(kDear, step.op) > 0;
+  };
+  const MapProgram& program = problem.program;
+  const auto may_fail = [](const MapInstruction& step) {
+    return is_integer(step.type) && step.op != MapOp::Cast;
+  };
+  if (std::ranges::none_of(program.instructions, is_dear) ||
+      dtype_size(program.result_type()) != 1 || element_count(problem.extents) < kTaskElements ||
+      std::ranges::any_of(program.instructions, may_fail)) {
+    return {};
+  }
+  const std::vector<Loop> loops = merged_loops(problem);
+  const auto strides = std::span(loops.back().strides).first(program.input_types.size());
+  const std::size_t input = std::ranges::find(strides, 1) - strides.begin();
+  const bool is_alone =
+      loops.size() == 2 && loops.front().extent == 1 && std::ranges::count(strides, 1) == 1;
+  if (!is_alone) return {};
+  const DType dtype = program.input_types[input];
+  return dtype == DType::UInt8 || dtype == DType::Int8 ? std::optional(input) : std::nullopt;
+}
+
+Kernel prepare_table(const MapProblem& problem, std::size_t varying) {
+  const std::int64_t count = element_count(problem.extents);
+  const auto run = [evaluator = MapEvaluator(problem.program), varying, count,
+                    input_count = problem.input_strides.size()](const Operands& operands) {
+    std::array<std::uint8_t, 256> bytes;
+    std::iota(bytes.begin(), bytes.end(), 0);
+    std::array<MapEvaluator::Input, MapProgram::kMaxInputs> inputs;
+    for (std::size_t index = 0; index < input_count; ++index) {
+      inputs[index] = {operands.inputs[index], 0, 0};
+    }
+    inputs[varying] = {bytes.data(), 0, 1};
+    std::array<std::uint8_t, 256> table;
+    evaluator.run(inputs.data(), table.data(), 0, 1, std::ssize(table));
+    parallel_for(divide_up(count, kTaskElements), [&](std::int64_t task) {
+      const auto* x = operands.input<std::uint8_t>(varying);
+      auto* y = operands.output<std::uint8_t>(0);
+      const std::uint8_t* results = table.data();
+      const std::int64_t end = std::min(count, (task + 1) * kTaskElements);
+#pragma GCC unroll 8
+      for (std::int64_t at = task * kTaskElements; at < end; ++at) y[at] = results[x[at]];
+    });
+  };
+  return {.name = "map-table",
+          .run = run,
+          .bytes = 2 * static_cast<double>(count),
+          .tasks = divide_up(count, kTaskElements)};
+}
+
 }  // namespace
 
 Kernel prepare(const MapProblem& problem) {
+  if (const auto input = tabulated_input(problem)) return prepare_table(problem, *input);
   MapKernel kernel(problem);
   const double flops = static_cast<double>(element_count(problem.extents)) *
                        static_cast<double>(problem.program.instructions.size());

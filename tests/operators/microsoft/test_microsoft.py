@@ -212,6 +212,7 @@ def test_qlinear_family(minirt, rng, dtype):
         microsoft("QLinearMul", *x, *other, *result),
         microsoft("QLinearLeakyRelu", *x, *result, alpha=0.3),
         microsoft("QLinearSigmoid", *x, *unit),
+        microsoft("QLinearSigmoid", *operand(37, 1001), *unit),  # So many go through a table.
         microsoft("QLinearSoftmax", *x, *unit, axis=2, opset=13),
         microsoft("QLinearSoftmax", *x, *unit, axis=2, opset=11),
         microsoft("QLinearConcat", *result, *x, *other, axis=1),
