@@ -299,7 +299,8 @@ def products(n: Size) -> Cases:
 def images(n: Size) -> Cases:
     """Slide windows over few channels and over many, sample images, and transform signals."""
     for channels, side in ((1, n(400)), (3, n(224)), (64, n(56))):
-        image, window = x(1, channels, side, side), {"kernel_shape": [3, 3], "pads": [1] * 4}
+        image = x(1, channels, side, side)
+        window: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1] * 4}
         yield node("Conv", image, w(16, channels, 3, 3), pads=[1] * 4)
         yield node("Conv", image, w(2 * channels, 1, 3, 3), group=channels)
         yield node("ConvTranspose", image, w(channels, 3, 4, 4), strides=[2, 2])
@@ -372,9 +373,9 @@ def classical(n: Size) -> Cases:
     yield node("StringNormalizer", words, case_change_action="UPPER", locale="C")
     yield node("RegexFullMatch", words, pattern=r".*1\d")
     yield node("Equal", words, x(n(5000), t="string"))
-    grams = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "ngram_counts": [0]}
-    pool = {"pool_int64s": range(50), "ngram_indexes": range(50)}
-    yield node("TfIdfVectorizer", x(n(100), 200, t=I64), mode="TF", **grams, **pool)
+    grams: dict[str, Any] = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+    grams |= {"ngram_counts": [0], "pool_int64s": range(50), "ngram_indexes": range(50)}
+    yield node("TfIdfVectorizer", x(n(100), 200, t=I64), mode="TF", **grams)
 
 
 FAMILIES = [

@@ -28,7 +28,8 @@ class Drawn:
         """Make the array. Bools are true where a number is positive, and strings are words."""
         values: Any
         if self.bounds or "int" in self.dtype or self.dtype == "string":
-            values = random.uniform(*(self.bounds or (0, 100)), self.shape)
+            low, high = self.bounds or (0, 100)
+            values = random.uniform(low, high, self.shape)
         else:
             values = random.standard_normal(self.shape, np.float32)
         if self.dtype == "string":

@@ -36,7 +36,8 @@ def main() -> None:
         prompt = tokenizer.encode(turn + "<|im_start|>assistant\n").ids
         if caches.length + len(prompt) + LONGEST_ANSWER > CONTEXT:
             sys.exit(f"The talk has reached its {CONTEXT} tokens.")
-        token, answer, shown = next_token(prompt), [], 0
+        answer: list[int] = []
+        token, shown = next_token(prompt), 0
         while token != end_of_turn and len(answer) < LONGEST_ANSWER:
             answer.append(token)
             # A character may take several tokens, and a model's text must not steer the terminal.

@@ -326,7 +326,7 @@ def smollm2(precision: str) -> Writer:
 
     def write(path: Path) -> None:
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu"]
-        folders = ["-i", smollm2_files(), "-o", path, "-c", path.with_name("cache")]
+        folders = map(str, ["-i", smollm2_files(), "-o", path, "-c", path.with_name("cache")])
         subprocess.run([*builder, "-p", precision, *folders], check=True, stdout=sys.stderr)
 
     return write

@@ -178,7 +178,7 @@ void reuse_spares(Recorder& recorder, const Accesses& accesses, std::span<const 
 View passable(Recorder& recorder, const Result& result) {
   recorder.set_node(result.producer);
   Operations operations(recorder);
-  const View view = result.passing == Passing::Dense ? operations.dense(result.view) : result.view;
+  View view = result.passing == Passing::Dense ? operations.dense(result.view) : result.view;
   const std::optional<Location> location =
       recorder.buffers()[find_roots(recorder.buffers())[view.buffer]].location;
   const bool has_gaps = view.rank() > 0 && view.shape.back() > 1 && view.strides.back() > 1;

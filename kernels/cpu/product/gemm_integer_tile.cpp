@@ -562,7 +562,8 @@ constexpr IntegerKernels kIntegerKernels = {kTileRows, kPanelWidth, center_rows<
                                             multiply<kHasDots>, finish};
 
 const IntegerKernels* integer_table() {
-  return dots::has_byte_dots() ? &kIntegerKernels<dots::kMayHaveDots> : &kIntegerKernels<false>;
+  if (!dots::has_byte_dots()) return &kIntegerKernels<false>;
+  return &kIntegerKernels<dots::kMayHaveDots>;
 }
 
 }  // namespace

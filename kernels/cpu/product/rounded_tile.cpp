@@ -259,8 +259,8 @@ namespace minirt::cpu::HWY_NAMESPACE {
 namespace {
 
 const RoundedKernels* rounded_table(int bits) {
-  return dots::has_byte_dots() ? tile::kernels_for<dots::kMayHaveDots>(bits)
-                               : tile::kernels_for<false>(bits);
+  if (!dots::has_byte_dots()) return tile::kernels_for<false>(bits);
+  return tile::kernels_for<dots::kMayHaveDots>(bits);
 }
 
 }  // namespace
