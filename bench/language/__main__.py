@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bench import harness, llama_cpp_peer
+from bench import harness
 from bench.harness import Case, Contender, Figures, Settings
+from bench.language import llama_cpp_peer
 from bench.native import Bandwidth
 from models import fetch
 
@@ -45,10 +46,10 @@ def in_place(lengths: tuple[int, ...] = LENGTHS) -> Contender:
 
 
 def loop(runtime: str, *options: object, lengths: tuple[int, ...] = LENGTHS) -> Contender:
-    """Return one of the runtimes of bench/language_loops.py, in a process of its own."""
+    """Return one of the runtimes of bench/language/loops.py, in a process of its own."""
 
     def measure(case: Case, settings: Settings) -> Figures:
-        command = [sys.executable, "-m", "bench.language_loops", runtime, case.model, *options]
+        command = [sys.executable, "-m", "bench.language.loops", runtime, case.model, *options]
         sizes = ["--threads", settings.threads, "--tokens", TOKENS, "--lengths", *lengths]
         return dict(harness.run_json([*command, *sizes, "--build", settings.minirt.parents[1]]))
 

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from bench import cliff_cases, harness
-from bench.cliff_graphs import build, operators_in
+from bench import harness
+from bench.cliffs import cases
+from bench.cliffs.graphs import build, operators_in
 from bench.harness import Settings
 from bench.peers import Feed, time_runs
 
@@ -105,7 +106,7 @@ def main() -> None:
 
     results, faults = [], []
     untimed = supported_operators()
-    for family in cliff_cases.FAMILIES:
+    for family in cases.FAMILIES:
         for case in family(near):
             if not re.search(args.match, f"{family.__name__} {case}"):
                 continue
@@ -121,7 +122,7 @@ def main() -> None:
             except minirt.Error as error:
                 faults.append(f"{case} fails: {error}")
                 continue
-            leeway = family is cliff_cases.randomness, family is cliff_cases.quantization
+            leeway = family is cases.randomness, family is cases.quantization
             if not all(agree(*pair, *leeway) for pair in zip(found, expected, strict=True)):
                 faults.append(f"{case} gives another result")
             rounds = [

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from bench.cliff_graphs import Drawn, Node, node, w, x
+from bench.cliffs.graphs import Drawn, Node, node, w, x
 
 Size = Callable[[int], int]
 Cases = Iterator[Node]

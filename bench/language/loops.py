@@ -16,8 +16,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bench import llama_cpp_peer
 from bench.harness import Figures
+from bench.language import llama_cpp_peer
 from bench.peers import Feed, memory_mb
 
 WHISPER_FRAMES = (1, 1500, 384)
@@ -151,7 +151,7 @@ def main() -> None:
     parser.add_argument("--prompt", type=int)
     args = parser.parse_args()
     if args.runtime == "genai-on-minirt":
-        again = [sys.executable, "-m", "bench.language_loops", "genai", *sys.argv[2:]]
+        again = [sys.executable, "-m", "bench.language.loops", "genai", *sys.argv[2:]]
         sys.exit(subprocess.call([args.build / "bin/minirt", "exec", "--", *again]))
     sys.path += map(os.fspath, [args.build / "python", llama_cpp_peer.FOLDER])
     print(json.dumps(measure(args)))
