@@ -12,6 +12,8 @@ import minirt
 import numpy as np
 from tokenizers import Tokenizer
 
+# As in the model's own chat template.
+SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 CONTEXT = 4096
 LONGEST_ANSWER = 400
 
@@ -30,7 +32,7 @@ def main() -> None:
         (logits,) = session.run_with_caches(["logits"], feed, caches)
         return int(logits[0, -1].argmax())
 
-    before = "<|im_start|>system\nYou are a helpful assistant."
+    before = f"<|im_start|>system\n{SYSTEM}"
     for line in sys.stdin:
         turn = f"{before}<|im_end|>\n<|im_start|>user\n{line.strip()}<|im_end|>\n"
         prompt = tokenizer.encode(turn + "<|im_start|>assistant\n").ids
