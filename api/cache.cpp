@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <iterator>
+#include <tuple>
 
 #include "api/model_impl.h"
 #include "core/format.h"
 #include "core/guard.h"
+#include "core/memory.h"
 #include "core/storage.h"
 #include "graph/shape_context.h"
 
@@ -128,18 +130,28 @@ std::vector<Cache> make_caches(const Model& model, std::int64_t capacity, std::i
          batch);
   }
   return guard_memory([&] {
-    std::vector<Cache> caches;
+    std::vector<std::tuple<CachePair, DType, Shape, std::size_t>> parts;
+    std::size_t bytes = 0;
     for_each_pair(model.impl(), [&](CachePair pair, DType dtype, const std::optional<Dims>& dims) {
-      if (!dims) {
-        fail(ErrorKind::Unsupported, "the model does not tell the rank of the cache '{}'",
-             pair.input);
+      if (!dims || !holds_numbers(dtype)) {
+        fail(ErrorKind::Unsupported, "the cache '{}' must be numbers of a known rank", pair.input);
       }
-      const Shape shape = buffer_shape(pair, *dims, capacity, batch);
-      caches.push_back({std::move(pair.input), pair.axis ? Tensor::uninitialized(dtype, shape)
-                                                         : Tensor::zeros(dtype, shape)});
+      Shape shape = buffer_shape(pair, *dims, capacity, batch);
+      const std::size_t own = (byte_count(dtype, shape) / kAlignment + 1) * kAlignment;
+      parts.emplace_back(std::move(pair), dtype, std::move(shape), bytes);
+      if (__builtin_add_overflow(bytes, own, &bytes)) fail_to_allocate();
     });
-    if (caches.empty()) {
+    if (parts.empty()) {
       fail(ErrorKind::Unsupported, "the model has no cache: no output extends or updates an input");
+    }
+    // One block for all gets huge pages, where each alone might be too small for them.
+    const std::shared_ptr<std::byte> memory = allocate(bytes);
+    std::vector<Cache> caches;
+    for (auto& [pair, dtype, shape, offset] : parts) {
+      void* start = memory.get() + offset;
+      caches.push_back(
+          {std::move(pair.input), Tensor::view(dtype, start, std::move(shape), memory)});
+      if (!pair.axis) clear_bytes(start, caches.back().buffer.byte_size());
     }
     return caches;
   });
