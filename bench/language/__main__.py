@@ -8,7 +8,7 @@ from __future__ import annotations
 import statistics
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import onnx
 from bench import harness
 from bench.harness import Case, Contender, Figures, Settings
 from bench.language import llama_cpp_peer
+from bench.language.loops import WHISPER_FRAMES
 from bench.native import Bandwidth
 from models import fetch
 
@@ -56,20 +57,38 @@ def loop(runtime: str, *options: object, lengths: tuple[int, ...] = LENGTHS) -> 
     return measure
 
 
-def limit(path: Path, bandwidth: Bandwidth) -> Contender:
-    """Return the tokens a second that reading the weights and the cache once would allow."""
+def token_bytes(path: Path) -> Callable[[int], float]:
+    """Return what a token must read after a length: the file's matrices, and the caches."""
     graph = onnx.load(path).graph
-    is_cache = {name for node in graph.node for name in node.input[3:5] if "past" in name}
-    products = {name for node in graph.node if "MatMul" in node.op_type for name in node.input}
-    weights = sum(len(x.raw_data) for x in graph.initializer if x.name in products)
-    element = 2 if graph.input[-1].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 else 4
-    position = len(is_cache) * llama_cpp_peer.cache_width() * element
+    branches = [x.g for node in graph.node for x in node.attribute if x.name == "then_branch"]
+    nodes = [node for part in (graph, *branches) for node in part.node]
+    read = {
+        x for node in nodes if node.op_type.startswith(("MatMul", "Transpose")) for x in node.input
+    }
+    fixed = sum(len(x.raw_data) for x in graph.initializer if x.name in read)
+    growing = 0
+    for past in (x for x in graph.input if x.name.startswith("past")):
+        tensor = past.type.tensor_type
+        element = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize
+        position = tensor.shape.dim[1].dim_value * llama_cpp_peer.HEAD_SIZE * element
+        if "encoder" in past.name:
+            fixed += WHISPER_FRAMES[1] * position
+        else:
+            growing += position
+    return lambda length: fixed + (length + TOKENS / 2) * growing
+
+
+def limit(
+    path: Path, bandwidth: Bandwidth, lengths: tuple[int, ...] = LENGTHS
+) -> dict[str, Contender]:
+    """Return the row of the tokens a second that reading those bytes once would allow."""
+    bytes_after = token_bytes(path)
 
     def measure(_: Case, __: Settings) -> Figures:
         speed = statistics.median(bandwidth.read() for _ in range(5))
-        return {f"after {n}": speed / (weights + (n + TOKENS / 2) * position) for n in LENGTHS}
+        return {f"after {length}": speed / bytes_after(length) for length in lengths}
 
-    return measure
+    return {"The bandwidth's limit": measure}
 
 
 def variant(path: Path, folder: Path, *, exact: bool = False, last_row: bool = False) -> Path:
@@ -93,12 +112,12 @@ def line_up(name: str, folder: Path, bandwidth: Bandwidth) -> tuple[Path, dict[s
     """Return a table's model and its contenders."""
     usual = {"ONNX Runtime": loop("onnxruntime", "--prompt", PROMPT)}
     if name == "whisper":
+        path, early = fetch.obtain("whisper-decoder"), (16,)
         loops = {"minirt": "minirt", "ONNX Runtime": "onnxruntime"}
-        return fetch.obtain("whisper-decoder"), {
-            label: loop(runtime, lengths=(16,)) for label, runtime in loops.items()
-        }
+        rows = {label: loop(runtime, lengths=early) for label, runtime in loops.items()}
+        return path, rows | limit(path, bandwidth, early)
     path = fetch.obtain(f"smollm2-{name if name.startswith('float') else '4-bit'}")
-    ceiling = {"The bandwidth's limit": limit(path, bandwidth)}
+    ceiling = limit(path, bandwidth)
     if name == "loop":
         return path, {"minirt": loop("minirt", "--prompt", PROMPT), **usual}
     if name == "exact":

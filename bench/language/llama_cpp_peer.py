@@ -20,22 +20,12 @@ HEAD_SIZE = 64
 CONTEXT = 2048
 
 
-def configuration() -> dict[str, Any]:
-    """Return the sizes of SmolLM2, under the names that transformers has for them."""
-    return dict(json.loads((fetch.smollm2_files() / "config.json").read_text()))
-
-
-def cache_width() -> int:
-    """Return the numbers that one position takes in one cache."""
-    return int(configuration()["num_key_value_heads"]) * HEAD_SIZE
-
-
 def write_model(path: Path) -> None:
     """Quantize every matrix, as in the ONNX file. It has no tokenizer, since it is only timed."""
     import gguf
     from safetensors.torch import load_file
 
-    config = configuration()
+    config = json.loads((fetch.smollm2_files() / "config.json").read_text())
     writer = gguf.GGUFWriter(path, "llama")
     for key, value in {
         "block_count": config["num_hidden_layers"],

@@ -40,6 +40,8 @@ class UsualLoop:
         options = module.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
+        # Otherwise ONNX Runtime gives a present the buffer of a past that it has cast, and fails.
+        options.enable_mem_reuse = "float16" not in model.parent.name
         self.session = module.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self.inputs = {x.name: x for x in self.session.get_inputs()}
         names = [x.name for x in self.session.get_outputs()]
@@ -70,6 +72,8 @@ class UsualLoop:
         self.feed["input_ids"] = np.array([tokens])
         if "attention_mask" in self.inputs:
             self.feed["attention_mask"] = np.ones((1, self.length), np.int64)
+        if "position_ids" in self.inputs:
+            self.feed["position_ids"] = np.arange(self.length - len(tokens), self.length)[None]
         if "use_cache_branch" in self.inputs:
             self.feed["use_cache_branch"] = np.array([not is_first])
         logits, *presents = self.session.run(self.outputs, self.feed)
